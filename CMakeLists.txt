@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.25)
+project(Heddle VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "A kernel compiler and autotuner for NVIDIA GPUs")
+
+option(HEDDLE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+include(cmake/Targets.cmake)
+include(cmake/Cuda.cmake)
+
+add_subdirectory(runtime)
+add_subdirectory(compiler)
+
+if(HEDDLE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

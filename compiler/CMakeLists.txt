@@ -1,0 +1,1 @@
+heddle_library(HeddleTarget Target.cpp USES HeddlePlan)

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "compiler/frontend/Program.h"
+
+namespace heddle::frontend {
+
+/// Parses and checks every kernel of a file, of which there is at least one. A fault is an `Error`
+/// that reads `file:line:column: error: ...`, then the line, a caret and perhaps a hint.
+std::vector<Program> parsePrograms(std::string_view source, std::string_view fileName);
+
+/// The kernel called `name`, or the file's only one if `name` is empty.
+Program parseProgram(std::string_view source, std::string_view fileName, std::string_view name);
+
+/// Text that identifies what a program computes, and that comments and spacing do not change.
+std::string normalForm(const Program &program);
+
+} // namespace heddle::frontend

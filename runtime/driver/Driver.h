@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cuda.h>
+
+namespace heddle::runtime {
+
+/// The functions of the CUDA Driver API that we call. `cuda.h` renames some with macros, such as
+/// `cuMemAlloc` to `cuMemAlloc_v2`, and that applies to the members of `Driver` alike.
+#define HEDDLE_DRIVER_FUNCTIONS(X)                                                                 \
+  X(cuInit)                                                                                        \
+  X(cuDriverGetVersion)                                                                            \
+  X(cuGetErrorName)                                                                                \
+  X(cuGetErrorString)                                                                              \
+  X(cuDeviceGetCount)                                                                              \
+  X(cuDeviceGet)                                                                                   \
+  X(cuDeviceGetName)                                                                               \
+  X(cuDeviceGetAttribute)                                                                          \
+  X(cuDeviceGetPCIBusId)                                                                           \
+  X(cuDevicePrimaryCtxRetain)                                                                      \
+  X(cuDevicePrimaryCtxRelease)                                                                     \
+  X(cuCtxGetCurrent)                                                                               \
+  X(cuCtxSetCurrent)                                                                               \
+  X(cuCtxPushCurrent)                                                                              \
+  X(cuCtxPopCurrent)                                                                               \
+  X(cuCtxGetDevice)                                                                                \
+  X(cuCtxGetId)                                                                                    \
+  X(cuCtxSynchronize)                                                                              \
+  X(cuModuleLoadDataEx)                                                                            \
+  X(cuModuleUnload)                                                                                \
+  X(cuModuleGetFunction)                                                                           \
+  X(cuFuncGetAttribute)                                                                            \
+  X(cuFuncSetAttribute)                                                                            \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                                                   \
+  X(cuOccupancyMaxActiveClusters)                                                                  \
+  X(cuLaunchKernelEx)                                                                              \
+  X(cuTensorMapEncodeTiled)                                                                        \
+  X(cuMemAlloc)                                                                                    \
+  X(cuMemFree)                                                                                     \
+  X(cuMemAllocAsync)                                                                               \
+  X(cuMemFreeAsync)                                                                                \
+  X(cuMemGetInfo)                                                                                  \
+  X(cuMemHostRegister)                                                                             \
+  X(cuMemHostUnregister)                                                                           \
+  X(cuMemcpyHtoD)                                                                                  \
+  X(cuMemcpyDtoH)                                                                                  \
+  X(cuMemcpyDtoDAsync)                                                                             \
+  X(cuMemsetD8Async)                                                                               \
+  X(cuPointerGetAttributes)                                                                        \
+  X(cuStreamCreate)                                                                                \
+  X(cuStreamDestroy)                                                                               \
+  X(cuStreamGetCtx)                                                                                \
+  X(cuStreamQuery)                                                                                 \
+  X(cuStreamSynchronize)                                                                           \
+  X(cuStreamIsCapturing)                                                                           \
+  X(cuStreamBeginCapture)                                                                          \
+  X(cuStreamEndCapture)                                                                            \
+  X(cuThreadExchangeStreamCaptureMode)                                                             \
+  X(cuGraphInstantiateWithFlags)                                                                   \
+  X(cuGraphLaunch)                                                                                 \
+  X(cuGraphDestroy)                                                                                \
+  X(cuGraphExecDestroy)                                                                            \
+  X(cuEventCreate)                                                                                 \
+  X(cuEventDestroy)                                                                                \
+  X(cuEventRecord)                                                                                 \
+  X(cuEventSynchronize)                                                                            \
+  X(cuEventElapsedTime)
+
+/// A table of driver functions: NVIDIA's, loaded at run time, or the emulator's.
+struct Driver {
+  // NOLINTBEGIN(bugprone-macro-parentheses, readability-identifier-naming)
+#define HEDDLE_DECLARE(name) decltype(&::name) name = nullptr;
+  HEDDLE_DRIVER_FUNCTIONS(HEDDLE_DECLARE)
+#undef HEDDLE_DECLARE
+  // NOLINTEND(bugprone-macro-parentheses, readability-identifier-naming)
+
+  /// The emulator loads PTX, not cubins, and measures no time. After a fault in a kernel, its
+  /// `cuGetErrorString` describes that fault in full.
+  bool isEmulator = false;
+};
+
+} // namespace heddle::runtime

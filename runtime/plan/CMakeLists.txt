@@ -1,0 +1,1 @@
+heddle_library(HeddlePlan Signature.cpp)
