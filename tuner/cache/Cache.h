@@ -1,0 +1,106 @@
+#pragma once
+
+#include "tuner/Binary.h"
+#include "tuner/Measurement.h"
+#include "tuner/cache/Keys.h"
+
+#include <functional>
+
+namespace heddle::tuner {
+
+/// The best configuration known for a case.
+struct Tuned {
+  std::string configuration;
+  Objective objective = Objective::Time;
+  /// The exact sizes at which it was measured, as in "M=1000 N=4096".
+  std::string sizes;
+  /// For one call, of the winner and of the default. Joules are 0 unless energy was measured.
+  double seconds = 0, defaultSeconds = 0, joules = 0, defaultJoules = 0;
+  int candidatesTried = 0, candidatesLegal = 0;
+  /// The largest budget that a search has used up, so 0 if all were interrupted.
+  double budgetSeconds = 0;
+  /// The fields that the search had to keep.
+  std::string pinned;
+};
+
+struct CacheEntry {
+  CaseKey key;
+  /// One for each objective, or none if no search has got that far.
+  std::vector<Tuned> results;
+  std::int64_t measurements = 0;
+};
+
+struct CacheListing {
+  std::vector<CacheEntry> entries;
+  std::int64_t kernels = 0, kernelBytes = 0;
+};
+
+/// The rows that an operation wrote or removed.
+struct CacheCounts {
+  std::int64_t results = 0, measurements = 0, kernels = 0;
+};
+
+struct PruneOptions {
+  /// Compiled kernels go, least recently used first, until they take no more than this.
+  std::optional<std::int64_t> kernelBytes;
+  /// Compiled kernels of other toolchains go.
+  std::optional<Toolchain> keepOnly;
+  /// Whatever is older goes, results and measurements too.
+  std::optional<double> olderThanDays;
+};
+
+/// The SQLite file of tuning results, measurements and compiled kernels; see docs/cache.md.
+/// Any number of threads and processes may share one.
+class Cache {
+public:
+  using Warn = std::function<void(const std::string &message)>;
+  static constexpr std::int64_t defaultKernelLimit = std::int64_t{512} << 20;
+
+  /// An empty `path` means `HEDDLE_CACHE`, else the XDG cache folder. Nothing is opened until it is
+  /// needed. `warn` hears of the first fault only; by default it prints to standard error.
+  explicit Cache(std::string path = {}, Warn warn = {},
+                 std::int64_t kernelLimit = defaultKernelLimit);
+  ~Cache();
+
+  /// Empty if there is no place for a cache.
+  const std::string &path() const;
+
+  // A launch must outlive any fault of the cache, so these never throw: they warn, and then miss.
+
+  /// The result for time or, failing that, energy. Its configuration may have become illegal
+  /// since: if the compiler refuses it, compile without it.
+  std::optional<Tuned> findTuned(const CaseKey &key);
+  std::optional<Tuned> findTuned(const CaseKey &key, Objective objective);
+  /// Results for the same program at other sizes, layouts or cards, the nearest first.
+  std::vector<Tuned> findNearest(const CaseKey &key, std::size_t limit);
+  /// Returns whether it reached the file.
+  bool storeTuned(const CaseKey &key, const Tuned &tuned);
+
+  /// Those made at the key's exact sizes by that compiler build, oldest first.
+  std::vector<Measurement> findMeasurements(const CaseKey &key, Objective objective,
+                                            std::string_view compilerBuild);
+  void storeMeasurements(const CaseKey &key, Objective objective, std::string_view compilerBuild,
+                         const std::vector<Measurement> &measurements);
+
+  /// A kernel stored for an equal request, with a variant whose guards and preferences hold for
+  /// `request.example`. Its plan carries the request's own signature.
+  std::optional<Binary> findKernel(const compiler::Request &request, const Toolchain &toolchain);
+  void storeKernel(const compiler::Request &request, const Toolchain &toolchain,
+                   const Binary &binary);
+
+  // These are asked for by a person, and throw `Error`.
+
+  CacheListing list();
+  /// Results and measurements as JSON. Compiled kernels stay behind.
+  std::string exportJson();
+  /// Merges an export or another cache file, keeping the better result of each case.
+  CacheCounts importFile(const std::string &file);
+  CacheCounts prune(const PruneOptions &options);
+  CacheCounts clear();
+
+private:
+  struct State;
+  std::unique_ptr<State> state;
+};
+
+} // namespace heddle::tuner
