@@ -1,0 +1,202 @@
+#pragma once
+
+#include "heddle/tensor.h"
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+struct CUstream_st; // NOLINT(readability-identifier-naming)
+
+/// Heddle for C++20. Faults are thrown as `heddle::Error`.
+///
+///     auto linear = heddle::Kernel::fromFile("linear.hd");
+///     heddle::TensorView x{xPtr, heddle::DType::bf16, {m, k}};
+///     ...
+///     linear({x, w, bias}, {y}, stream);
+namespace heddle {
+
+/// A `CUstream` or a `cudaStream_t`.
+using Stream = CUstream_st *;
+
+enum class Device : std::uint8_t {
+  /// The GPU, unless every tensor of a call is marked as host memory.
+  automatic,
+  gpu,
+  /// Interprets the generated PTX on the CPU: slow, but it checks every access.
+  emulator,
+};
+
+HEDDLE_API const char *version();
+
+/// Whether there is a driver, and a GPU that Heddle supports.
+HEDDLE_API bool hasGpu();
+
+struct Options {
+  /// Needed only if the source has several kernels.
+  std::string kernel;
+  /// Sizes and integer scalars to compile in. Every call must agree with them.
+  std::map<std::string, std::int64_t> fixed;
+  /// Pins a line of `Kernel::configurations`, or some of its `key=value` fields.
+  std::string configuration;
+  /// Such as "sm_80". By default the device's own.
+  std::string arch;
+  Device device = Device::automatic;
+  /// The cache's file, or ":none:". By default `HEDDLE_CACHE`, else in the XDG cache folder.
+  std::string cache;
+  /// Lets FP8 products accumulate in the tensor cores' reduced precision.
+  bool fastAccum = false;
+  /// Forbids floating-point atomics.
+  bool deterministic = false;
+  /// Makes it an error to fall back on one thread an output.
+  bool requireFast = false;
+};
+
+struct Parameter {
+  std::string name;
+  DType type = DType::f32;
+  /// As declared, such as {"M", "K"}. An input with no dimensions is a scalar.
+  std::vector<std::string> shape;
+  bool isOutput = false;
+  bool isSparse = false;
+  std::optional<std::variant<std::int64_t, double>> defaultValue;
+};
+
+enum class Objective : std::uint8_t { time, energy };
+
+struct TuneProgress {
+  /// Of the budget, or of the candidates if they will run out first.
+  double fraction = 0;
+  int measured = 0;
+  /// 0 until a candidate has passed.
+  double bestSeconds = 0;
+};
+
+struct TuneOptions {
+  std::chrono::duration<double> budget = std::chrono::seconds(10);
+  Objective objective = Objective::time;
+  /// Measures every legal configuration, whatever the budget.
+  bool exhaustive = false;
+  /// The inputs are copied once the work on this stream is done.
+  Stream stream = nullptr;
+  /// Called now and then. The search stops with its best so far if this returns false.
+  std::function<bool(const TuneProgress &)> progress;
+};
+
+struct TuneResult {
+  std::string configuration;
+  /// The time of a call with that configuration, and with the untuned one.
+  double seconds = 0, defaultSeconds = 0;
+  /// Candidates that passed, and those that did not compile, faulted or were wrong.
+  int measured = 0, failed = 0;
+};
+
+struct Statistics {
+  /// Runs of the compiler, and cubins taken from the cache instead.
+  std::int64_t compiles = 0, cacheHits = 0;
+  /// Modules that the kernel holds on devices.
+  std::int64_t variants = 0;
+};
+
+/// Device memory for a kernel's temporaries, aligned to 256 bytes.
+struct Workspace {
+  void *data = nullptr;
+  std::size_t bytes = 0;
+};
+
+/// A kernel made ready for one set of sizes and strides. It may be used from any thread, and
+/// outlive its `Kernel`.
+class HEDDLE_API Plan {
+public:
+  /// In the order of the kernel's outputs.
+  const std::vector<Dims> &outputShapes() const;
+  std::size_t workspaceBytes() const;
+
+  /// Never allocates, locks or compiles. Addresses and floating-point scalars may differ from
+  /// those given to `prepare`; a call that would need other code is refused.
+  void launch(Arguments inputs, Arguments outputs, Stream stream = nullptr,
+              Workspace workspace = {}) const;
+
+  struct State;
+  explicit Plan(std::shared_ptr<const State> state) : state(std::move(state)) {}
+
+private:
+  std::shared_ptr<const State> state;
+};
+
+/// A checked kernel, which compiles as calls need it to. Copies share their code, and any thread
+/// may use one at any time.
+class HEDDLE_API Kernel {
+public:
+  /// These parse and check, and need no GPU.
+  static Kernel fromFile(const std::string &path, const Options &options = {});
+  static Kernel fromSource(std::string_view source, const Options &options = {});
+
+  const std::string &name() const;
+  /// Inputs, then outputs.
+  std::vector<Parameter> parameters() const;
+
+  /// Enqueues the kernel on `stream`, in its context. Sizes that no tensor settles go among the
+  /// inputs, by name. Without a workspace, one is allocated in stream order if it is needed.
+  void operator()(Arguments inputs, Arguments outputs, Stream stream = nullptr,
+                  Workspace workspace = {}) const;
+
+  /// Compiles and loads now. Outputs that are left out are taken to be dense and aligned.
+  Plan prepare(Arguments inputs, Arguments outputs = {}, Stream stream = nullptr) const;
+
+  /// Searches on copies of the inputs, and stores the winner for later calls and processes.
+  TuneResult tune(Arguments inputs, Arguments outputs = {}, const TuneOptions &options = {}) const;
+
+  /// These three need no device, and named sizes may stand in for tensors.
+  std::vector<Dims> outputShapes(Arguments arguments) const;
+  /// The JSON of `heddle explain --json`.
+  std::string explain(Arguments arguments = {}) const;
+  /// The legal configurations, best guess first.
+  std::vector<std::string> configurations(Arguments arguments = {}) const;
+
+  Statistics statistics() const;
+
+  class State;
+  explicit Kernel(std::shared_ptr<State> state) : state(std::move(state)) {}
+
+private:
+  std::shared_ptr<State> state;
+};
+
+/// Device memory, for programs without the CUDA toolkit. Copies wait for the device.
+class HEDDLE_API Buffer {
+public:
+  explicit Buffer(std::size_t bytes, Device device = Device::gpu);
+
+  template <typename Element>
+  explicit Buffer(const std::vector<Element> &values, Device device = Device::gpu)
+      : Buffer(values.size() * sizeof(Element), device) {
+    write(values.data(), size());
+  }
+
+  void *data() const;
+  std::size_t size() const;
+  void write(const void *from, std::size_t bytes);
+  void read(void *to, std::size_t bytes) const;
+
+  template <typename Element>
+  std::vector<Element> read() const {
+    std::vector<Element> values(size() / sizeof(Element));
+    read(values.data(), values.size() * sizeof(Element));
+    return values;
+  }
+
+private:
+  struct State;
+  std::shared_ptr<State> state;
+};
+
+/// Compresses a tensor in host memory to the layout of a `sparse` parameter. With `prune` it keeps
+/// the two largest of each four; without, a group with more than two non-zeros is an error.
+HEDDLE_API std::vector<std::byte> sparsify(const TensorView &dense, bool prune = false);
+
+} // namespace heddle
