@@ -1,1 +1,1 @@
-heddle_library(HeddlePlan Signature.cpp)
+heddle_library(HeddlePlan DType.cpp Expr.cpp ExprFolding.cpp ExprText.cpp Signature.cpp)

@@ -1,0 +1,1 @@
+heddle_test(PlanTest ExprTest.cpp USES HeddlePlan)
