@@ -32,3 +32,8 @@ function(heddle_test name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
+
+# heddle_pack_test(NAME): `./dev pack` takes this test program along, to run on a GPU.
+function(heddle_pack_test name)
+  set_property(GLOBAL APPEND PROPERTY HEDDLE_PACKED_TESTS ${name})
+endfunction()
