@@ -6,6 +6,7 @@ option(HEDDLE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)
+find_package(nlohmann_json 3.11 REQUIRED)
 
 add_subdirectory(runtime)
 add_subdirectory(compiler)

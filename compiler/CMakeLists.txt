@@ -1,1 +1,2 @@
+add_subdirectory(assembler)
 heddle_library(HeddleTarget Target.cpp USES HeddlePlan)

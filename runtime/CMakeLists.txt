@@ -1,1 +1,5 @@
+add_subdirectory(driver)
+add_subdirectory(io)
+add_subdirectory(launch)
 add_subdirectory(plan)
+add_subdirectory(tensor)

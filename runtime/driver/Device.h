@@ -86,7 +86,19 @@ public:
     const Driver *pushedOn = nullptr;
   };
 
+  /// Runs `free` in the context, unless the context is gone and has taken everything with it.
+  template <typename Free>
+  void release(Free free) const noexcept {
+    CUcontext popped = nullptr;
+    if (!isAlive() || driver().cuCtxPushCurrent(context()) != CUDA_SUCCESS)
+      return;
+    free();
+    driver().cuCtxPopCurrent(&popped);
+  }
+
 private:
+  bool isAlive() const;
+
   struct State;
   Device() = default;
   std::shared_ptr<State> state;
@@ -107,6 +119,7 @@ public:
   /// These are ordered with the default stream, and wait.
   void write(std::span<const std::byte> from, std::size_t offset = 0);
   void read(std::span<std::byte> to, std::size_t offset = 0) const;
+  /// Only enqueues.
   void fill(std::uint8_t value, CUstream stream = nullptr);
 
 private:

@@ -12,13 +12,15 @@ namespace heddle::runtime {
 class CallLayout {
 public:
   /// Every call starts with the `fixed` sizes and integer scalars, and must agree with them.
-  explicit CallLayout(plan::Signature signature, plan::Bindings fixed = {});
+  explicit CallLayout(plan::Signature signature, const plan::Bindings &fixed = {});
 
   const plan::Signature &signature() const { return declared; }
   /// The variable that each slot holds.
   const std::vector<std::string> &slotNames() const { return shapes.inputs(); }
   /// A scalar's slot, or that of a tensor's address, which its strides follow.
   std::size_t slotOf(std::size_t parameter) const { return parameters[parameter].slot; }
+  /// A tape whose inputs are the slots, and then the workspace's address.
+  plan::Tape makeTape() const;
 
 private:
   friend class Call;
@@ -102,11 +104,14 @@ private:
   const plan::Parameter &declarationOf(std::size_t parameter) const;
   void setInteger(std::size_t slot, std::int64_t value);
   void inferSizes();
-  void settleTensor(std::size_t parameter, const Dims &shape);
-  void checkExtent(std::size_t parameter, std::size_t dimension, plan::Wide extent) const;
+  void settleExtent(std::size_t parameter, std::size_t dimension, plan::Wide extent);
+  void settleStrides(std::size_t parameter);
+  ShapeRef extentsOf(std::size_t parameter) const;
+  [[noreturn]] void failRequirement(const plan::Requirement &requirement) const;
   std::string explainSizes(const plan::Expr &expr) const;
 
   enum class Given : std::uint8_t { Nothing, Shape, Strides, Bytes, StridedBytes };
+  bool hasBytesOnly(std::size_t parameter) const { return given[parameter] >= Given::Bytes; }
 
   const CallLayout *arranged;
   plan::InlineArray<std::int64_t, 192> values;

@@ -21,7 +21,11 @@ struct RealArgument {
   std::string scalar;
 };
 
+constexpr std::size_t maxTensorMapRank = 5;
+
 /// A tiled `CUtensorMap`, passed by value. Dimensions are innermost first; reads outside give 0.
+/// The driver has no map of an empty tensor, so one of those is passed as zeros and must not be
+/// used.
 struct TensorMapArgument {
   Expr address;
   int elementBytes = 0;
@@ -68,5 +72,8 @@ struct Plan {
   Bindings fixed;
   std::vector<Variant> variants;
 };
+
+/// Throws `Error` on a launch that cannot be made, such as one read from a damaged file.
+void checkWellFormed(const Plan &plan);
 
 } // namespace heddle::plan

@@ -1,0 +1,1 @@
+heddle_library(HeddleDriver Device.cpp Loader.cpp USES HeddleCudaHeader ${CMAKE_DL_LIBS})

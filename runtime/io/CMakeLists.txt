@@ -1,0 +1,1 @@
+heddle_library(HeddleIo Files.cpp USES ${CMAKE_DL_LIBS})
