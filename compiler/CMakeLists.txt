@@ -1,2 +1,3 @@
 add_subdirectory(assembler)
 heddle_library(HeddleTarget Target.cpp USES HeddlePlan)
+add_subdirectory(frontend)

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "compiler/frontend/Syntax.h"
+
+/// The names that the language itself gives a meaning.
+namespace heddle::frontend {
+
+std::optional<Reducer> findReducer(std::string_view name);
+
+/// Counts `softmax` too.
+bool isReducer(std::string_view name);
+
+/// A function of one operand, or `min` or `max`.
+std::optional<Function> findFunction(std::string_view name);
+
+/// A function, `clamp` or a type: what can be called without a `def`.
+bool isCallable(std::string_view name);
+std::vector<std::string_view> callableNames();
+
+/// `relu` and its kin, which are written in the language.
+const std::vector<syntax::Def> &standardDefs();
+
+/// The narrowest type of whole bytes that holds a type's values.
+DType unpacked(DType type);
+
+/// Hints for a name that is not what its place calls for.
+std::string suggestType(std::string_view name);
+std::string suggestReducer(std::string_view name);
+/// Nothing, unless the name is a function or a type elsewhere.
+std::string suggestCounterpart(std::string_view name);
+
+} // namespace heddle::frontend

@@ -1,0 +1,21 @@
+heddle_library(HeddleFrontend
+  Builtins.cpp
+  Declarations.cpp
+  Defs.cpp
+  Draft.cpp
+  Frontend.cpp
+  InferExtents.cpp
+  InferTypes.cpp
+  Interval.cpp
+  Lexer.cpp
+  Literal.cpp
+  Lower.cpp
+  NormalForm.cpp
+  OrderStages.cpp
+  ParseExpression.cpp
+  ParseFile.cpp
+  RequireReadsInRange.cpp
+  ResolveNames.cpp
+  Source.cpp
+  TokenStream.cpp
+  USES HeddlePlan)

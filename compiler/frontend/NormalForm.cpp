@@ -1,0 +1,83 @@
+#include "compiler/frontend/Frontend.h"
+
+#include <sstream>
+
+namespace heddle::frontend {
+namespace {
+
+class Printer {
+public:
+  explicit Printer(const Program &program) : program(program) {}
+
+  std::string run() {
+    text << std::hexfloat;
+    const plan::Signature &signature = program.signature;
+    line("kernel", signature.name, signature.sizes);
+    for (const plan::Parameter &p : signature.parameters)
+      line(p.isOutput ? "output" : "input", p.name, p.type, p.shape, p.isSparse, p.defaultValue);
+    for (const plan::Requirement &requirement : signature.requirements)
+      line("requires", requirement.holds);
+    for (const Tensor &tensor : program.tensors)
+      line("tensor", tensor.name, tensor.type, tensor.shape);
+    for (const Index &index : program.indices)
+      line("index", index.name, index.extent);
+    for (const Node &node : program.nodes) {
+      print(node.type);
+      std::visit([&](const auto &what) { describe(what); }, node.what);
+    }
+    for (const Stage &stage : program.stages) {
+      line("stage");
+      for (const Sweep &sweep : stage.sweeps)
+        line("sweep", sweep.dimension, sweep.isDescending);
+      for (const Equation &equation : stage.equations)
+        line("equation", equation.tensor, equation.indices, equation.value);
+    }
+    return text.str();
+  }
+
+private:
+  void describe(const Constant &constant) { line("constant", constant.value); }
+  void describe(const Size &size) { line("size", size.value); }
+  void describe(const Scalar &scalar) { line("scalar", scalar.parameter); }
+  void describe(const IndexValue &value) { line("index", value.index); }
+  void describe(const Read &read) { line("read", read.tensor, read.subscripts, read.fallback); }
+  void describe(const Cast &cast) { line("cast", cast.operand); }
+  void describe(const Apply &apply) { line("apply", int(apply.function), apply.operands); }
+  void describe(const Reduce &reduce) {
+    line("reduce", int(reduce.reducer), reduce.indices, reduce.where, reduce.term);
+  }
+  void describe(const Softmax &softmax) {
+    line("softmax", softmax.index, softmax.where, softmax.term);
+  }
+
+  void line(const auto &...fields) {
+    (print(fields), ...);
+    text << '\n';
+  }
+
+  void print(const auto &value) { text << value << ';'; }
+  void print(DType type) { print(nameOf(type)); }
+  void print(const Number &number) {
+    std::visit([&](auto value) { print(value); }, number);
+  }
+  template <typename Value>
+  void print(const std::optional<Value> &value) {
+    value ? print(*value) : print("none");
+  }
+  template <typename Value>
+  void print(const std::vector<Value> &values) {
+    text << '[';
+    for (const Value &value : values)
+      print(value);
+    text << ']';
+  }
+
+  const Program &program;
+  std::ostringstream text;
+};
+
+} // namespace
+
+std::string normalForm(const Program &program) { return Printer(program).run(); }
+
+} // namespace heddle::frontend

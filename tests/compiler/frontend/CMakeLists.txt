@@ -1,0 +1,1 @@
+heddle_test(FrontendTest DiagnosticsTest.cpp ProgramTest.cpp USES HeddleFrontend)
