@@ -2,8 +2,12 @@ find_package(GTest REQUIRED)
 
 # The tests mirror the tree: one folder, with its own list, for each part.
 file(GLOB_RECURSE lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
-list(FILTER lists INCLUDE REGEX "^(api|compiler|dialects|runtime|samples|tools|tuner)/")
+list(FILTER lists INCLUDE REGEX "^(api|benchmarks|compiler|dialects|packaging|runtime|samples|tools|tuner)/")
 foreach(list IN LISTS lists)
   cmake_path(GET list PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+
+if(TARGET heddle-cli)
+  include(Acceptance.cmake)
+endif()

@@ -1,0 +1,30 @@
+# The acceptance cases, through the `heddle` tool: all of them on the reference evaluator, and those
+# of device-cases.txt on the emulator and the GPU.
+
+find_program(HEDDLE_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin REQUIRED)
+
+function(heddle_acceptance device cases)
+  set(name acceptance.${device}.${cases})
+  set(command ${HEDDLE_PYTHON} acceptance/run.py --heddle $<TARGET_FILE:heddle-cli>
+              --device ${device} ${ARGN} ${cases})
+  if(device STREQUAL gpu)
+    list(PREPEND command ${HEDDLE_PYTHON} with_gpu.py)
+  endif()
+  add_test(NAME ${name} COMMAND ${command} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set(environment HEDDLE_CACHE=:none: PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "${environment}" LABELS ${device} SKIP_RETURN_CODE 77)
+endfunction()
+
+file(GLOB groups CONFIGURE_DEPENDS acceptance/cases/*.py)
+foreach(group IN LISTS groups)
+  cmake_path(GET group STEM group)
+  heddle_acceptance(reference ${group} --no-code)
+endforeach()
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS device-cases.txt)
+file(STRINGS device-cases.txt listed REGEX "^[a-z]")
+foreach(cases IN LISTS listed)
+  heddle_acceptance(emulator ${cases})
+  heddle_acceptance(gpu ${cases})
+endforeach()
