@@ -11,6 +11,11 @@ find_package(nlohmann_json 3.11 REQUIRED)
 
 add_subdirectory(runtime)
 add_subdirectory(compiler)
+if(TARGET HeddleCompiler AND TARGET HeddleTuner AND TARGET HeddleEmulator)
+  add_subdirectory(api)
+  add_subdirectory(tools/heddle)
+  add_subdirectory(samples/cpp)
+endif()
 
 if(HEDDLE_BUILD_TESTS)
   enable_testing()

@@ -46,7 +46,7 @@ struct Options {
   /// Such as "sm_80". By default the device's own.
   std::string arch;
   Device device = Device::automatic;
-  /// The cache's file, or ":none:". By default `HEDDLE_CACHE`, else in the XDG cache folder.
+  /// The cache's file. By default `HEDDLE_CACHE`, else in the XDG cache folder.
   std::string cache;
   /// Lets FP8 products accumulate in the tensor cores' reduced precision.
   bool fastAccum = false;
@@ -81,6 +81,8 @@ struct TuneOptions {
   Objective objective = Objective::time;
   /// Measures every legal configuration, whatever the budget.
   bool exhaustive = false;
+  /// Searches again, whatever the cache knows of this case.
+  bool fresh = false;
   /// The inputs are copied once the work on this stream is done.
   Stream stream = nullptr;
   /// Called now and then. The search stops with its best so far if this returns false.
@@ -91,7 +93,7 @@ struct TuneResult {
   std::string configuration;
   /// The time of a call with that configuration, and with the untuned one.
   double seconds = 0, defaultSeconds = 0;
-  /// Candidates that passed, and those that did not compile, faulted or were wrong.
+  /// Candidates that were tried, and those of them that did not compile, faulted or were wrong.
   int measured = 0, failed = 0;
 };
 
@@ -110,15 +112,15 @@ struct Workspace {
 
 /// A kernel made ready for one set of sizes and strides. It may be used from any thread, and
 /// outlive its `Kernel`.
-class HEDDLE_API Plan {
+class Plan {
 public:
   /// In the order of the kernel's outputs.
-  const std::vector<Dims> &outputShapes() const;
-  std::size_t workspaceBytes() const;
+  HEDDLE_API const std::vector<Dims> &outputShapes() const;
+  HEDDLE_API std::size_t workspaceBytes() const;
 
   /// Never allocates, locks or compiles. Addresses and floating-point scalars may differ from
   /// those given to `prepare`; a call that would need other code is refused.
-  void launch(Arguments inputs, Arguments outputs, Stream stream = nullptr,
+  HEDDLE_API void launch(Arguments inputs, Arguments outputs, Stream stream = nullptr,
               Workspace workspace = {}) const;
 
   struct State;
@@ -130,35 +132,35 @@ private:
 
 /// A checked kernel, which compiles as calls need it to. Copies share their code, and any thread
 /// may use one at any time.
-class HEDDLE_API Kernel {
+class Kernel {
 public:
   /// These parse and check, and need no GPU.
-  static Kernel fromFile(const std::string &path, const Options &options = {});
-  static Kernel fromSource(std::string_view source, const Options &options = {});
+  HEDDLE_API static Kernel fromFile(const std::string &path, const Options &options = {});
+  HEDDLE_API static Kernel fromSource(std::string_view source, const Options &options = {});
 
-  const std::string &name() const;
+  HEDDLE_API const std::string &name() const;
   /// Inputs, then outputs.
-  std::vector<Parameter> parameters() const;
+  HEDDLE_API std::vector<Parameter> parameters() const;
 
   /// Enqueues the kernel on `stream`, in its context. Sizes that no tensor settles go among the
   /// inputs, by name. Without a workspace, one is allocated in stream order if it is needed.
-  void operator()(Arguments inputs, Arguments outputs, Stream stream = nullptr,
+  HEDDLE_API void operator()(Arguments inputs, Arguments outputs, Stream stream = nullptr,
                   Workspace workspace = {}) const;
 
   /// Compiles and loads now. Outputs that are left out are taken to be dense and aligned.
-  Plan prepare(Arguments inputs, Arguments outputs = {}, Stream stream = nullptr) const;
+  HEDDLE_API Plan prepare(Arguments inputs, Arguments outputs = {}, Stream stream = nullptr) const;
 
   /// Searches on copies of the inputs, and stores the winner for later calls and processes.
-  TuneResult tune(Arguments inputs, Arguments outputs = {}, const TuneOptions &options = {}) const;
+  HEDDLE_API TuneResult tune(Arguments inputs, Arguments outputs = {}, const TuneOptions &options = {}) const;
 
   /// These three need no device, and named sizes may stand in for tensors.
-  std::vector<Dims> outputShapes(Arguments arguments) const;
+  HEDDLE_API std::vector<Dims> outputShapes(Arguments arguments) const;
   /// The JSON of `heddle explain --json`.
-  std::string explain(Arguments arguments = {}) const;
+  HEDDLE_API std::string explain(Arguments arguments = {}) const;
   /// The legal configurations, best guess first.
-  std::vector<std::string> configurations(Arguments arguments = {}) const;
+  HEDDLE_API std::vector<std::string> configurations(Arguments arguments = {}) const;
 
-  Statistics statistics() const;
+  HEDDLE_API Statistics statistics() const;
 
   class State;
   explicit Kernel(std::shared_ptr<State> state) : state(std::move(state)) {}
@@ -168,9 +170,9 @@ private:
 };
 
 /// Device memory, for programs without the CUDA toolkit. Copies wait for the device.
-class HEDDLE_API Buffer {
+class Buffer {
 public:
-  explicit Buffer(std::size_t bytes, Device device = Device::gpu);
+  HEDDLE_API explicit Buffer(std::size_t bytes, Device device = Device::gpu);
 
   template <typename Element>
   explicit Buffer(const std::vector<Element> &values, Device device = Device::gpu)
@@ -178,10 +180,10 @@ public:
     write(values.data(), size());
   }
 
-  void *data() const;
-  std::size_t size() const;
-  void write(const void *from, std::size_t bytes);
-  void read(void *to, std::size_t bytes) const;
+  HEDDLE_API void *data() const;
+  HEDDLE_API std::size_t size() const;
+  HEDDLE_API void write(const void *from, std::size_t bytes);
+  HEDDLE_API void read(void *to, std::size_t bytes) const;
 
   template <typename Element>
   std::vector<Element> read() const {

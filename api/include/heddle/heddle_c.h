@@ -80,6 +80,7 @@ typedef struct HeddleTuneOptions {
   double budgetSeconds; /* 0 for the default */
   HeddleStream stream;
   int32_t exhaustive;
+  int32_t fresh;
   int32_t forEnergy;
   /* Called now and then if set. The search stops with its best so far if this returns 0. */
   int (*progress)(void *user, double fraction, double bestSeconds);
@@ -136,8 +137,8 @@ int heddle_buffer_write(HeddleBuffer *buffer, const void *from, size_t bytes);
 int heddle_buffer_read(const HeddleBuffer *buffer, void *to, size_t bytes);
 void heddle_buffer_free(HeddleBuffer *buffer);
 
-/* Compresses a tensor in host memory to the 2:4 layout. Sets `*bytes` to the size of the result,
- * and writes it to `to` unless that is null. */
+/* Compresses a tensor in host memory to the 2:4 layout. `*bytes` is the room at `to`, and
+ * becomes the size of the result. With a null `to`, that size is all that is computed. */
 int heddle_sparsify(const HeddleArgument *dense, int prune, void *to, size_t *bytes);
 
 #pragma GCC visibility pop

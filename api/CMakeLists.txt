@@ -1,0 +1,32 @@
+find_package(nlohmann_json REQUIRED)
+find_path(HEDDLE_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+
+add_library(Heddle SHARED
+  CInterface.cpp Explanation.cpp Json.cpp Kernel.cpp Tensors.cpp
+  commands/Case.cpp commands/Compile.cpp commands/Housekeeping.cpp commands/Measure.cpp
+  commands/Run.cpp
+  jit/Aliasing.cpp jit/Binding.cpp jit/Builder.cpp jit/Dispatcher.cpp jit/Enqueue.cpp
+  jit/Search.cpp jit/Site.cpp)
+add_library(Heddle::heddle ALIAS Heddle)
+
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(Heddle PROPERTIES
+  OUTPUT_NAME heddle EXPORT_NAME heddle LINK_DEPENDS ${exports}
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_compile_features(Heddle INTERFACE cxx_std_20)
+target_compile_definitions(Heddle PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
+target_include_directories(Heddle PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>)
+target_include_directories(Heddle SYSTEM PRIVATE ${HEDDLE_DLPACK_INCLUDE_DIR})
+target_link_libraries(Heddle PRIVATE
+  HeddleAssembler HeddleCache HeddleCompiler HeddleEmulator HeddleFrontend HeddleLaunch
+  HeddleManifest HeddleReference HeddleTensorFile HeddleTuner nlohmann_json::nlohmann_json)
+target_link_options(Heddle PRIVATE -Wl,--version-script=${exports} -Wl,--no-undefined)
+
+# The Python package, importable from the build tree with PYTHONPATH=build/python.
+file(GLOB modules CONFIGURE_DEPENDS python/heddle/*.py python/heddle/py.typed)
+foreach(module IN LISTS modules)
+  cmake_path(GET module FILENAME name)
+  configure_file(${module} ${PROJECT_BINARY_DIR}/python/heddle/${name} COPYONLY)
+endforeach()

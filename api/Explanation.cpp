@@ -1,0 +1,147 @@
+#include "api/Explanation.h"
+
+#include "runtime/plan/Message.h"
+
+namespace heddle::api {
+namespace {
+
+constexpr std::string_view tellingInstructions[] = {
+    "wgmma.mma_async", "mma.",      "cp.async.bulk.tensor", "cp.async.bulk.shared", "cp.async.c",
+    "cp.reduce",       "ldmatrix.", "stmatrix.",            "ld.global",            "st.global",
+    "atom.",           "red.",      "redux.",               "shfl."};
+
+std::map<std::string, int> countInstructions(std::string_view ptx, const std::string &entry) {
+  std::map<std::string, int> counts;
+  std::size_t start = ptx.find(".entry " + entry + "(");
+  if (start == std::string_view::npos)
+    return counts;
+  std::istringstream words(std::string(ptx.substr(start, ptx.find(".entry ", start + 1) - start)));
+  for (std::string word; words >> word;)
+    for (std::string_view prefix : tellingInstructions)
+      if (word.starts_with(prefix) && !word.ends_with(';'))
+        ++counts[word];
+  return counts;
+}
+
+std::string join(const std::vector<std::string> &parts) {
+  std::string text;
+  for (const std::string &part : parts)
+    text += (text.empty() ? "" : ", ") + part;
+  return text;
+}
+
+} // namespace
+
+std::string describeSizes(const plan::Bindings &sizes) {
+  std::string text;
+  for (const auto &[name, value] : sizes)
+    text += concat(text.empty() ? "" : " ", name, "=", value);
+  return text;
+}
+
+plan::Bindings sizesAmong(const plan::Bindings &values, const plan::Signature &signature) {
+  plan::Bindings sizes = values;
+  std::erase_if(sizes, [&](auto &each) { return !std::ranges::count(signature.sizes, each.first); });
+  return sizes;
+}
+
+Explanation::Explanation(Builder &builder, const plan::Bindings &example) {
+  const plan::Signature &signature = builder.program.signature;
+  Site site = Site::assumed(builder.options);
+  auto [compiled, source] = builder.compile(site, builder.requestFor(site, example));
+  plan::Bindings values = compiled.example;
+  values.insert(builder.fixed.begin(), builder.fixed.end());
+
+  kernel = signature.name;
+  arch = site.target.arch;
+  configuration = compiled.configuration;
+  origin = source;
+  sizes = sizesAmong(values, signature);
+  for (const std::string &size : signature.sizes)
+    if (!example.contains(size) && !builder.fixed.contains(size))
+      assumed.push_back(size);
+
+  compiler::Assembly assembly;
+  if (std::optional<compiler::Assembler> assembler = compiler::Assembler::find())
+    assembly = assembler->assemble(compiled.ptx, site.cubinArch.empty() ? arch : site.cubinArch);
+  const plan::Variant &variant = compiled.plan.variants.at(0);
+  workspaceBytes = variant.workspaceBytes.evaluate(values);
+  for (const plan::Launch &launch : variant.launches) {
+    const compiler::EntryResources *resources = assembly.find(launch.entry);
+    launches.push_back({compiled.launches.at(launches.size()), launch,
+                        launch.clusters.evaluate(values),
+                        countInstructions(compiled.ptx, launch.entry),
+                        resources ? std::optional(*resources) : std::nullopt});
+    std::vector<std::string> &notes = launches.back().report.notes;
+    if (resources)
+      for (const std::string &note : resources->performanceNotes)
+        notes.push_back("ptxas: " + note);
+  }
+}
+
+Json Explanation::json() const {
+  std::vector<Json> list;
+  for (const auto &[report, plan, clusters, instructions, resources] : launches) {
+    auto resource = [&](int compiler::EntryResources::*field) {
+      return resources ? Json((*resources).*field) : Json();
+    };
+    list.push_back(Json::object({
+        {"entry", report.entry},
+        {"form", report.form},
+        {"equations", Json::arrayOf(report.equations)},
+        {"configuration", report.configuration},
+        {"clusters", clusters},
+        {"persistent", plan.isPersistent},
+        {"blocks_per_cluster", plan.blocksPerCluster},
+        {"threads_per_block", plan.threadsPerBlock},
+        {"shared_bytes", plan.sharedBytes},
+        {"registers", resource(&compiler::EntryResources::registers)},
+        {"stack_bytes", resource(&compiler::EntryResources::stackBytes)},
+        {"spill_store_bytes", resource(&compiler::EntryResources::spillStoreBytes)},
+        {"spill_load_bytes", resource(&compiler::EntryResources::spillLoadBytes)},
+        {"instructions", Json::objectOf(instructions)},
+        {"operations", report.operations},
+        {"bytes", report.bytes},
+        {"notes", Json::arrayOf(report.notes)},
+    }));
+  }
+  return Json::object({{"kernel", kernel},
+                       {"arch", arch},
+                       {"sizes", Json::objectOf(sizes)},
+                       {"assumed_sizes", Json::arrayOf(assumed)},
+                       {"configuration", configuration},
+                       {"configuration_origin", origin},
+                       {"workspace_bytes", workspaceBytes},
+                       {"launches", Json::array(list)}});
+}
+
+std::string Explanation::text() const {
+  std::ostringstream out;
+  out << kernel << " for " << arch << (sizes.empty() ? "" : " at ") << describeSizes(sizes);
+  if (!assumed.empty())
+    out << " (assumed: " << join(assumed) << ")";
+  out << "\nconfiguration: " << origin << "\nworkspace: " << workspaceBytes << " bytes\n";
+  int number = 0;
+  for (const auto &[report, plan, clusters, instructions, resources] : launches) {
+    out << "\nlaunch " << ++number << ": " << report.form << ", computing "
+        << join(report.equations) << "\n";
+    out << "  entry          " << report.entry << "\n";
+    out << "  configuration  " << report.configuration << "\n";
+    out << "  grid           " << (plan.isPersistent ? "persistent, up to " : "")
+        << clusters * plan.blocksPerCluster << " blocks of " << plan.threadsPerBlock << " threads";
+    if (plan.blocksPerCluster > 1)
+      out << ", in clusters of " << plan.blocksPerCluster;
+    out << "\n  shared memory  " << plan.sharedBytes << " bytes\n";
+    if (resources)
+      out << "  registers      " << resources->registers << ", with " << resources->spillStoreBytes
+          << " bytes spilled\n";
+    std::string_view label = "  instructions   ";
+    for (const auto &[instruction, count] : instructions)
+      out << std::exchange(label, "                 ") << count << " x " << instruction << "\n";
+    for (const std::string &note : report.notes)
+      out << "  note           " << note << "\n";
+  }
+  return out.str();
+}
+
+} // namespace heddle::api

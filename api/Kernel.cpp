@@ -1,0 +1,143 @@
+#include "heddle/heddle.h"
+
+#include "api/Explanation.h"
+#include "api/jit/Enqueue.h"
+#include "api/jit/Search.h"
+#include "compiler/frontend/Frontend.h"
+#include "runtime/plan/Message.h"
+
+namespace heddle {
+namespace {
+
+/// What the arguments say of a call, for work that launches nothing.
+plan::Bindings exampleOf(const Kernel::State &kernel, Arguments arguments) {
+  return api::Binding(kernel.layout, arguments, {}).call.finishPartly();
+}
+
+std::vector<Dims> outputShapesFor(const plan::Signature &signature, const plan::Bindings &values) {
+  std::vector<Dims> shapes;
+  for (const plan::Parameter &parameter : signature.parameters) {
+    if (!parameter.isOutput)
+      continue;
+    runtime::Shape shape;
+    for (const plan::Expr &dimension : parameter.shape) {
+      plan::Expr extent = dimension.substitute(values);
+      if (!extent.constant())
+        fail("the shape of '", parameter.name, "' depends on the size ",
+             *extent.variables().begin(), ", which no argument gives");
+      shape.push_back(*extent.constant());
+    }
+    shapes.emplace_back(shape);
+  }
+  return shapes;
+}
+
+} // namespace
+
+struct Plan::State {
+  std::shared_ptr<Kernel::State> kernel;
+  api::Residence &residence;
+  api::Variant &variant;
+  /// With every size fixed.
+  runtime::CallLayout layout;
+  std::vector<Dims> outputShapes;
+  std::size_t workspaceBytes;
+};
+
+const char *version() { return HEDDLE_VERSION; }
+
+bool hasGpu() { return runtime::hasGpu(); }
+
+Kernel Kernel::fromFile(const std::string &path, const Options &options) {
+  return Kernel(std::make_shared<State>(api::readProgram(path, options.kernel), options));
+}
+
+Kernel Kernel::fromSource(std::string_view source, const Options &options) {
+  return Kernel(
+      std::make_shared<State>(frontend::parseProgram(source, "<source>", options.kernel), options));
+}
+
+const std::string &Kernel::name() const { return state->layout.signature().name; }
+
+std::vector<Parameter> Kernel::parameters() const {
+  std::vector<Parameter> parameters;
+  for (const plan::Parameter &each : state->layout.signature().parameters) {
+    parameters.push_back({each.name, each.type, {}, each.isOutput, each.isSparse, each.defaultValue});
+    for (const plan::Expr &dimension : each.shape)
+      parameters.back().shape.push_back(dimension.str());
+  }
+  return parameters;
+}
+
+void Kernel::operator()(Arguments inputs, Arguments outputs, Stream stream,
+                        Workspace workspace) const {
+  api::Binding binding(state->layout, inputs, outputs);
+  binding.requireTensors(/*outputsToo=*/true);
+  binding.call.finish();
+  api::Aliasing aliasing(binding, state->inPlaceInputs);
+  api::Residence &residence = state->residenceFor(binding, stream);
+  residence.checkMemory(binding, aliasing);
+  api::enqueue(residence, state->select(residence, binding.call), binding, aliasing, stream,
+               workspace);
+}
+
+Plan Kernel::prepare(Arguments inputs, Arguments outputs, Stream stream) const {
+  api::Binding binding(state->layout, inputs, outputs);
+  binding.call.finish();
+  api::Aliasing aliasing(binding, state->inPlaceInputs);
+  api::Residence &residence = state->residenceFor(binding, stream);
+  auto [variant, choice] = state->select(residence, binding.call);
+
+  const plan::Signature &signature = state->layout.signature();
+  plan::Bindings values = binding.call.bindings(), fixed = state->builder.fixed;
+  for (const std::string &size : signature.sizes)
+    fixed[size] = values.at(size);
+  return Plan(std::make_shared<Plan::State>(Plan::State{
+      state, residence, variant, runtime::CallLayout(signature, fixed),
+      outputShapesFor(signature, values), api::workspaceBytesFor(choice, aliasing)}));
+}
+
+TuneResult Kernel::tune(Arguments inputs, Arguments outputs, const TuneOptions &options) const {
+  api::Binding binding(state->layout, inputs, outputs);
+  tuner::TuneResult result = api::search(*state, binding, options);
+  return {result.best.configuration, result.best.seconds, result.best.defaultSeconds,
+          result.best.candidatesTried, result.failed};
+}
+
+std::vector<Dims> Kernel::outputShapes(Arguments arguments) const {
+  return outputShapesFor(state->layout.signature(), exampleOf(*state, arguments));
+}
+
+std::string Kernel::explain(Arguments arguments) const {
+  return api::Explanation(state->builder, exampleOf(*state, arguments)).json().str();
+}
+
+std::vector<std::string> Kernel::configurations(Arguments arguments) const {
+  const api::Builder &builder = state->builder;
+  return builder.configurations(api::Site::assumed(builder.options), exampleOf(*state, arguments));
+}
+
+Statistics Kernel::statistics() const {
+  return {state->builder.compiles, state->builder.cacheHits, state->variantCount};
+}
+
+const std::vector<Dims> &Plan::outputShapes() const { return state->outputShapes; }
+
+std::size_t Plan::workspaceBytes() const { return state->workspaceBytes; }
+
+void Plan::launch(Arguments inputs, Arguments outputs, Stream stream, Workspace workspace) const {
+  api::Binding binding(state->layout, inputs, outputs);
+  binding.requireTensors(/*outputsToo=*/true);
+  binding.call.finish();
+  api::Aliasing aliasing(binding, state->kernel->inPlaceInputs);
+  state->residence.checkMemory(binding, aliasing);
+  const runtime::LoadedKernel &code = state->variant.code;
+  std::optional<runtime::Choice> choice = code.choose(binding.call);
+  if (!choice)
+    fail("the plan was prepared for tensors that lie otherwise: ", code.whyNot(binding.call));
+  if (std::size_t needed = api::workspaceBytesFor(*choice, aliasing); needed && !workspace.data)
+    fail("a plan never allocates, and this call needs a workspace of ", needed, " bytes");
+  api::enqueue(state->residence, {state->variant, *choice}, binding, aliasing, stream, workspace);
+}
+
+} // namespace heddle

@@ -1,0 +1,120 @@
+#include "api/commands/Case.h"
+
+#include "runtime/plan/Message.h"
+#include "runtime/tensor/Sparse.h"
+#include "runtime/tensor/TensorFile.h"
+
+namespace heddle::commands {
+namespace {
+
+/// A NaN in every floating-point type, so that an element which a kernel misses stands out.
+constexpr std::uint8_t poison = 0xff;
+
+Options withDevice(Options options, Device kind) {
+  options.device = kind;
+  return options;
+}
+
+} // namespace
+
+std::size_t findTensor(const plan::Signature &signature, const std::string &name, bool isOutput) {
+  std::string choices;
+  for (const plan::Parameter &parameter : signature.parameters) {
+    if (parameter.isOutput != isOutput)
+      continue;
+    if (parameter.name == name)
+      return &parameter - signature.parameters.data();
+    choices += (choices.empty() ? "" : ", ") + parameter.name;
+  }
+  fail("'", signature.name, "' has no ", isOutput ? "output" : "input", " named '", name,
+       "'; it has ", choices.empty() ? "none" : choices);
+}
+
+Case::Case(const Job &job, frontend::Program checked)
+    : job(job), program(std::move(checked)), layout(program.signature), call(layout),
+      inputs(program.signature.parameters.size()) {
+  for (const auto &[name, value] : job.defines)
+    call.setValue(name, value);
+  for (const auto &[name, file] : job.inputs)
+    readInput(name, file);
+
+  const plan::Signature &signature = program.signature;
+  for (const auto &[name, value] : runtime::Call(call).finishPartly())
+    if (std::ranges::count(signature.sizes, name) || signature.find(name))
+      fixed[name] = value;
+}
+
+void Case::readInput(const std::string &name, const std::string &file) {
+  std::size_t index = findTensor(program.signature, name, /*isOutput=*/false);
+  const plan::Parameter &parameter = program.signature.parameters[index];
+  runtime::HostTensor tensor = runtime::readTensor(file);
+  if (parameter.isScalar()) {
+    if (tensor.size() != 1)
+      fail("'", name, "' is a scalar, but ", file, " has shape ", runtime::describe(tensor.shape()));
+    return call.setScalar(index, tensor.get(0));
+  }
+  call.setShape(index, tensor.shape());
+  inputs[index] =
+      tensor.type() == parameter.type ? std::move(tensor) : tensor.convertedTo(parameter.type, name);
+  // The promise holds on every device, also on one that never compresses.
+  if (parameter.isSparse)
+    runtime::compressSparse(*inputs[index], name);
+}
+
+Options Case::options() const {
+  Options options = job.options;
+  options.fixed.insert(fixed.begin(), fixed.end());
+  return options;
+}
+
+void Case::complete() {
+  call.finish();
+  std::string filled;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    const plan::Parameter &parameter = program.signature.parameters[index];
+    if (inputs[index] || parameter.isOutput || parameter.isScalar())
+      continue;
+    Dims shape = call.shapeOf(index);
+    inputs[index] = runtime::HostTensor::random(parameter.type, {shape.begin(), shape.end()},
+                                                job.seed * inputs.size() + index);
+    if (parameter.isSparse)
+      runtime::pruneSparse(*inputs[index]);
+    filled += (filled.empty() ? "" : ", ") + parameter.name;
+  }
+  if (!filled.empty())
+    job.note(concat("filled ", filled, " with random values (seed ", job.seed, ")"));
+}
+
+DeviceCase::DeviceCase(const Case &source, Device kind)
+    : device(api::driverOf(kind)),
+      kernel(std::make_shared<Kernel::State>(source.program, withDevice(source.options(), kind))),
+      source(source) {
+  const runtime::Call &call = source.call;
+  for (const plan::Parameter &parameter : source.program.signature.parameters) {
+    std::size_t index = buffers.size();
+    const std::optional<runtime::HostTensor> &input = source.inputs[index];
+    if (parameter.isScalar()) {
+      buffers.emplace_back(device, 0);
+      std::visit([&](auto value) { arguments.emplace_back(value); }, call.scalarOf(index));
+      continue;
+    }
+    if (parameter.isOutput)
+      buffers.emplace_back(device, call.bytesOf(index)).fill(poison);
+    else if (parameter.isSparse)
+      buffers.emplace_back(device, runtime::compressSparse(*input, parameter.name).bytes());
+    else
+      buffers.emplace_back(device, input->bytes());
+    arguments.emplace_back(TensorView(buffers.back().address(), parameter.type, call.shapeOf(index)));
+  }
+}
+
+runtime::HostTensor DeviceCase::readOutput(std::size_t parameter) const {
+  device.synchronize();
+  Dims shape = source.call.shapeOf(parameter);
+  runtime::HostTensor output(source.program.signature.parameters[parameter].type,
+                             {shape.begin(), shape.end()});
+  buffers[parameter].read(output.bytes());
+  return output;
+}
+
+} // namespace heddle::commands

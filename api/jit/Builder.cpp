@@ -1,0 +1,146 @@
+#include "api/jit/Builder.h"
+
+#include "compiler/frontend/Frontend.h"
+#include "runtime/io/Files.h"
+#include "runtime/plan/Message.h"
+
+namespace heddle::api {
+namespace {
+
+std::optional<compiler::Assembler> assemblerFor(const Site &site) {
+  if (site.cubinArch.empty())
+    return std::nullopt;
+  std::optional<compiler::Assembler> assembler = compiler::Assembler::find();
+  // A driver cannot load the cubins of a later release, but it can still assemble the PTX itself.
+  if (assembler && site.cudaRelease && std::atoi(assembler->version().c_str()) > site.cudaRelease)
+    return std::nullopt;
+  return assembler;
+}
+
+std::string textOf(const tuner::CaseKey &key) {
+  return concat(key.bucket, "|", key.layout, "|", key.arch, "|", key.card, "|", key.smCount);
+}
+
+std::string joinFields(const std::vector<std::string> &parts) {
+  std::string line;
+  for (const std::string &part : parts)
+    line += line.empty() || part.empty() ? part : " " + part;
+  return line;
+}
+
+} // namespace
+
+frontend::Program readProgram(const std::string &path, const std::string &kernel) {
+  return frontend::parseProgram(runtime::readFile(path, sourceReadLimit), path, kernel);
+}
+
+tuner::Toolchain toolchainOf(const std::optional<compiler::Assembler> &assembler) {
+  return {std::string(compiler::buildId()), assembler ? "ptxas " + assembler->version() : "ptx"};
+}
+
+Builder::Builder(frontend::Program checked, Options chosen)
+    : program(std::move(checked)), options(std::move(chosen)),
+      fixed(options.fixed.begin(), options.fixed.end()), cache(options.cache) {
+  if (!options.arch.empty())
+    compiler::Target::forArch(options.arch);
+}
+
+compiler::Request Builder::requestFor(const Site &site, plan::Bindings example) const {
+  return {.program = program,
+          .target = site.target,
+          .options = {options.fastAccum, options.deterministic, options.requireFast},
+          .fixed = fixed,
+          .example = std::move(example),
+          .configuration = options.configuration};
+}
+
+void Builder::remember(const tuner::CaseKey &key, const std::string &configuration) {
+  std::lock_guard lock(mutex);
+  remembered[textOf(key)] = configuration;
+}
+
+std::optional<std::string> Builder::findTuned(const tuner::CaseKey &key) {
+  std::lock_guard lock(mutex);
+  if (auto found = remembered.find(textOf(key)); found != remembered.end())
+    return found->second;
+  std::optional<tuner::Tuned> tuned = cache.findTuned(key);
+  return tuned ? std::optional(tuned->configuration) : std::nullopt;
+}
+
+std::string_view
+Builder::withBestConfiguration(const Site &site, const compiler::Request &request,
+                               const std::function<void(const compiler::Request &)> &use) {
+  if (std::optional<std::string> configuration = findTuned(tuner::caseOf(request, site.card))) {
+    compiler::Request tuned = request;
+    tuned.configuration = *configuration;
+    try {
+      use(tuned);
+      return "tuned";
+    } catch (const Error &) { // NOLINT(bugprone-empty-catch)
+      // It was only advice. A fault that is not its own comes again below.
+    }
+  }
+  use(request);
+  return options.configuration.empty() ? "default" : "pinned";
+}
+
+Build Builder::compile(const Site &site, const compiler::Request &request) {
+  Build build;
+  build.origin = withBestConfiguration(site, request, [&](const compiler::Request &best) {
+    build.compiled = compiler::compile(best);
+  });
+  return build;
+}
+
+tuner::Binary Builder::assemble(const Site &site, compiler::Compiled compiled) const {
+  std::optional<compiler::Assembler> assembler = assemblerFor(site);
+  return {std::move(compiled.plan),
+          assembler ? assembler->assemble(compiled.ptx, site.cubinArch).cubin : compiled.ptx,
+          compiled.configuration};
+}
+
+tuner::Binary Builder::obtain(const Site &site, plan::Bindings example) {
+  std::optional<compiler::Assembler> assembler = assemblerFor(site);
+  tuner::Toolchain toolchain = toolchainOf(assembler);
+  if (assembler && site.cubinArch != site.target.arch)
+    toolchain.assembler += " for " + site.cubinArch;
+
+  std::optional<tuner::Binary> binary;
+  auto findOrCompile = [&](const compiler::Request &request) {
+    if ((binary = cache.findKernel(request, toolchain))) {
+      ++cacheHits;
+      return;
+    }
+    binary = assemble(site, compiler::compile(request));
+    ++compiles;
+    cache.storeKernel(request, toolchain, *binary);
+  };
+  withBestConfiguration(site, requestFor(site, std::move(example)), findOrCompile);
+  return std::move(*binary);
+}
+
+std::vector<std::string> Builder::configurations(const Site &site, plan::Bindings example) const {
+  auto launches = compiler::listCandidates(requestFor(site, std::move(example)));
+  std::erase_if(launches, [](const auto &candidates) { return candidates.empty(); });
+  std::vector<std::string> best;
+  for (const auto &candidates : launches)
+    best.push_back(candidates.front().configuration);
+
+  // Launches are tuned one at a time, so each line departs from the best guess in one of them.
+  std::multimap<double, std::string> byLoss;
+  for (std::size_t launch = 0; launch < launches.size(); ++launch) {
+    std::vector<std::string> parts = best;
+    double loss = 0;
+    for (const compiler::Candidate &candidate : std::span(launches[launch]).subspan(1)) {
+      parts[launch] = candidate.configuration;
+      loss = std::max(loss, candidate.predictedSeconds - launches[launch].front().predictedSeconds);
+      byLoss.emplace(loss, joinFields(parts));
+    }
+  }
+  std::vector<std::string> lines{joinFields(best)};
+  for (auto &[loss, line] : byLoss)
+    lines.push_back(std::move(line));
+  return lines;
+}
+
+} // namespace heddle::api

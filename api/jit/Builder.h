@@ -1,0 +1,66 @@
+#pragma once
+
+#include "api/jit/Site.h"
+#include "compiler/Compiler.h"
+#include "compiler/assembler/Assembler.h"
+#include "tuner/cache/Cache.h"
+
+#include <atomic>
+#include <mutex>
+
+namespace heddle::api {
+
+/// Past the limit of the language, which the parser reports, but short of all memory.
+constexpr std::uint64_t sourceReadLimit = 64 << 20;
+
+frontend::Program readProgram(const std::string &path, const std::string &kernel);
+
+/// How kernels assembled by `assembler` are filed in the cache.
+tuner::Toolchain toolchainOf(const std::optional<compiler::Assembler> &assembler);
+
+struct Build {
+  compiler::Compiled compiled;
+  /// Where its configuration came from: "pinned", "tuned" or "default".
+  std::string_view origin;
+};
+
+/// Makes code for a program, with whatever the cache knows: the best configuration for the case
+/// and, better still, the finished cubin. Any number of threads may use one.
+class Builder {
+public:
+  Builder(frontend::Program program, Options options);
+
+  const frontend::Program program;
+  const Options options;
+  const plan::Bindings fixed;
+  tuner::Cache cache;
+  std::atomic<std::int64_t> compiles = 0, cacheHits = 0;
+
+  /// With the pinned configuration, and not the tuned one.
+  compiler::Request requestFor(const Site &site, plan::Bindings example) const;
+
+  /// Calls `use` on the request with the case's tuned configuration. If there is none, or it is no
+  /// longer legal, calls it on the request as it is. Returns the configuration's origin.
+  std::string_view withBestConfiguration(const Site &site, const compiler::Request &request,
+                                         const std::function<void(const compiler::Request &)> &use);
+
+  Build compile(const Site &site, const compiler::Request &request);
+
+  /// Code that the site can load and that serves `example`: from the cache, or compiled and stored.
+  tuner::Binary obtain(const Site &site, plan::Bindings example);
+  tuner::Binary assemble(const Site &site, compiler::Compiled compiled) const;
+
+  /// The legal configurations, each for all launches, best guess first.
+  std::vector<std::string> configurations(const Site &site, plan::Bindings example) const;
+
+  /// Keeps a search's result, so that it serves even if the cache could not store it.
+  void remember(const tuner::CaseKey &key, const std::string &configuration);
+
+private:
+  std::optional<std::string> findTuned(const tuner::CaseKey &key);
+
+  std::mutex mutex;
+  std::map<std::string, std::string> remembered;
+};
+
+} // namespace heddle::api

@@ -1,0 +1,116 @@
+#include "api/jit/Dispatcher.h"
+
+#include "runtime/plan/Message.h"
+
+namespace heddle::api {
+
+void Residence::checkAddress(std::uint64_t address, std::string_view name) {
+  std::atomic<std::uint64_t> &known = knownAddresses[address % knownAddresses.size()];
+  if (address != 0 && known.load(std::memory_order_relaxed) == address)
+    return;
+  if (address == 0)
+    fail("'", name, "' is a null pointer, but it is not empty");
+  device.checkReachable(address, name);
+  // The emulator's memory comes from the host's heap, where an address may change sides.
+  if (!device.driver().isEmulator)
+    known.store(address, std::memory_order_relaxed);
+}
+
+void Residence::checkMemory(const Binding &binding, const Aliasing &aliasing) {
+  if (!device.driver().isEmulator)
+    binding.refuseHostMemory();
+  for (std::size_t index = 0; index < binding.given.size(); ++index)
+    if (!aliasing.extentOf(index).isEmpty() &&
+        (!binding.tensorOf(index)->isHost || binding.call.addressOf(index) == 0))
+      checkAddress(binding.call.addressOf(index), binding.parameters()[index].name);
+}
+
+Dispatcher::Dispatcher(frontend::Program program, Options options)
+    : builder(std::move(program), std::move(options)),
+      layout(builder.program.signature, builder.fixed),
+      inPlaceInputs(findInPlaceInputs(builder.program)) {}
+
+Residence &Dispatcher::residenceFor(const Binding &binding, CUstream stream) {
+  Device kind = builder.options.device;
+  if (kind == Device::automatic && binding.isOnHost())
+    kind = Device::emulator;
+  if (kind != Device::emulator)
+    binding.refuseHostMemory();
+  const runtime::Driver &driver = driverOf(kind);
+
+  auto find = [&](std::uint64_t contextId) {
+    return residences.find([&](const Residence &each) {
+      return &each.device.driver() == &driver && each.device.contextId() == contextId;
+    });
+  };
+  auto findPrimary = [&] {
+    return primaries.find([&](const runtime::Device &each) { return &each.driver() == &driver; });
+  };
+  CUcontext context = runtime::Device::contextOf(driver, stream);
+  if (const runtime::Device *primary = context ? nullptr : findPrimary())
+    context = primary->context();
+  if (unsigned long long id = 0; context && driver.cuCtxGetId(context, &id) == CUDA_SUCCESS)
+    if (Residence *known = find(id))
+      return *known;
+
+  runtime::Device device = runtime::Device::fromContext(driver, context);
+  std::lock_guard lock(residenceMutex);
+  if (!context && !findPrimary())
+    primaries.add(device);
+  if (Residence *known = find(device.contextId()))
+    return *known;
+  return residences.add(device, Site::on(device, builder.options.arch));
+}
+
+std::span<const std::int64_t> Dispatcher::sizesOf(const runtime::Call &call) const {
+  return call.slots().first(layout.signature().sizes.size());
+}
+
+bool Dispatcher::isInBucket(const Variant &variant, const runtime::Call &call) const {
+  return std::ranges::equal(variant.bucket, sizesOf(call), {}, {}, tuner::bucketOf);
+}
+
+std::optional<Selection> Dispatcher::findLoaded(Residence &residence,
+                                                const runtime::Call &call) const {
+  std::optional<runtime::Choice> choice;
+  Variant *found = residence.variants.find([&](const Variant &variant) {
+    if (variant.isRetired.load(std::memory_order_relaxed) || !isInBucket(variant, call))
+      return false;
+    choice = variant.code.choose(call);
+    return choice && (choice->isPreferred || !variant.canBeBettered);
+  });
+  return found ? std::optional(Selection{*found, *choice}) : std::nullopt;
+}
+
+Selection Dispatcher::select(Residence &residence, const runtime::Call &call) {
+  if (std::optional<Selection> warm = findLoaded(residence, call))
+    return *warm;
+  std::lock_guard lock(compileMutex);
+  if (std::optional<Selection> justLoaded = findLoaded(residence, call))
+    return *justLoaded;
+
+  tuner::Binary binary = builder.obtain(residence.site, call.bindings());
+  runtime::LoadedKernel code(residence.device, std::move(binary.plan), binary.image);
+  std::optional<runtime::Choice> choice = code.choose(call);
+  if (!choice)
+    fail(code.whyNot(call));
+  std::vector<std::int64_t> bucket;
+  std::ranges::transform(sizesOf(call), std::back_inserter(bucket), tuner::bucketOf);
+  ++variantCount;
+  return {residence.variants.add(std::move(bucket), std::move(code), binary.configuration,
+                                 choice->isPreferred),
+          *choice};
+}
+
+void Dispatcher::retireAllBut(Residence &residence, const runtime::Call &call,
+                              const std::string &configuration) {
+  std::lock_guard lock(compileMutex);
+  residence.variants.find([&](Variant &variant) {
+    if (variant.configuration != configuration && isInBucket(variant, call) &&
+        variant.code.choose(call))
+      variant.isRetired = true;
+    return false;
+  });
+}
+
+} // namespace heddle::api

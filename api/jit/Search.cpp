@@ -1,0 +1,62 @@
+#include "api/jit/Search.h"
+
+#include "runtime/plan/Message.h"
+#include "tuner/Tuner.h"
+
+namespace heddle::api {
+namespace {
+
+void refuseCapture(const runtime::Driver &driver, CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUresult result = driver.cuStreamIsCapturing(stream, &status);
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE)
+    fail("cannot tune while a graph is being captured: tune before the capture begins");
+  runtime::check(driver, result, "asking whether the stream is being captured");
+}
+
+} // namespace
+
+tuner::Objective toTuner(Objective objective) {
+  return objective == Objective::energy ? tuner::Objective::Energy : tuner::Objective::Time;
+}
+
+tuner::TuneResult search(Dispatcher &kernel, Binding &binding, const TuneOptions &options,
+                         int jobs) {
+  if (!(options.budget.count() > 0))
+    fail("the budget must be above zero, but it is ", options.budget.count(), " s");
+  binding.requireTensors(/*outputsToo=*/false);
+  binding.call.finish();
+  Residence &residence = kernel.residenceFor(binding, options.stream);
+  const runtime::Device &device = residence.device;
+  runtime::Device::Scope scope(device);
+  refuseCapture(device.driver(), options.stream);
+  if (device.driver().isEmulator)
+    fail("tuning needs a GPU, and tensors in its memory: the emulator measures no time");
+  residence.checkMemory(binding, Aliasing(binding, kernel.inPlaceInputs));
+  device.synchronize(options.stream);
+
+  bool isCancelled = false;
+  tuner::TuneOptions settings{.budgetSeconds = options.budget.count(),
+                              .objective = toTuner(options.objective),
+                              .isExhaustive = options.exhaustive,
+                              .ignoresCache = options.fresh,
+                              .jobs = jobs};
+  settings.onProgress = [&](const tuner::Progress &now) {
+    if (options.progress && !options.progress({now.fraction, now.tried, now.bestSeconds}))
+      isCancelled = true;
+  };
+  settings.isCancelled = [&] { return isCancelled; };
+
+  Builder &builder = kernel.builder;
+  compiler::Request request = builder.requestFor(residence.site, binding.call.bindings());
+  tuner::TuneResult result =
+      tuner::tune({request, binding.call.reals(), device.driver(), residence.site.card},
+                  builder.cache, settings);
+  if (result.best.seconds > 0) {
+    builder.remember(result.key, result.best.configuration);
+    kernel.retireAllBut(residence, binding.call, result.best.configuration);
+  }
+  return result;
+}
+
+} // namespace heddle::api

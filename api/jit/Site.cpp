@@ -1,0 +1,60 @@
+#include "api/jit/Site.h"
+
+#include "runtime/emulator/Emulator.h"
+#include "runtime/plan/Message.h"
+
+namespace heddle::api {
+namespace {
+
+/// The share of its pins' rate that a copy reaches on an H100.
+constexpr double memoryEfficiency = 0.9025;
+
+bool canRun(const runtime::DeviceFacts &facts, const compiler::Target &target) {
+  if (target.isHopper())
+    return facts.arch == target.arch;
+  return std::stoi(target.arch.substr(3)) <= facts.major * 10 + facts.minor;
+}
+
+} // namespace
+
+const runtime::Driver &driverOf(Device device) {
+  return device == Device::emulator ? runtime::emulatorDriver() : runtime::nvidiaDriver();
+}
+
+Site Site::on(const runtime::Device &device, const std::string &arch) {
+  const runtime::DeviceFacts &facts = device.facts();
+  Site site{compiler::Target::forArch(arch.empty() ? facts.arch : arch)};
+  compiler::Target &target = site.target;
+  if (!canRun(facts, target))
+    fail("code for ", target.arch, " cannot run on ", facts.name, ", which is sm_", facts.major,
+         facts.minor);
+  target.smCount = facts.smCount;
+  target.sharedBytesPerBlock = std::min(target.sharedBytesPerBlock, facts.sharedBytesPerBlock);
+  if (device.driver().isEmulator)
+    return site;
+
+  target.l2Bytes = facts.l2Bytes;
+  double transfers = 2e3 * device.attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+  double busBytes = device.attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8.0;
+  if (transfers * busBytes > 0)
+    target.memoryBytesPerSecond = transfers * busBytes * memoryEfficiency;
+  site.card = facts.name;
+  site.cudaRelease = facts.driverVersion / 1000;
+  if (device.takesCubin(target.arch))
+    site.cubinArch = target.arch;
+  else if (device.takesCubin(facts.arch))
+    site.cubinArch = facts.arch;
+  return site;
+}
+
+Site Site::assumed(const Options &options) {
+  auto typical = compiler::Target::forArch(options.arch.empty() ? "sm_90a" : options.arch);
+  if (options.device == Device::emulator || runtime::hasGpu()) {
+    runtime::Device device(driverOf(options.device));
+    if (options.arch.empty() || canRun(device.facts(), typical))
+      return on(device, options.arch);
+  }
+  return {typical};
+}
+
+} // namespace heddle::api

@@ -1,0 +1,27 @@
+"""Heddle: kernels for NVIDIA GPUs from index notation.
+
+    linear = heddle.Kernel.from_file("linear.hd")
+    linear.tune(X=x, W=w, bias=b, Y=y, budget=10)
+    linear(X=x, W=w, bias=b, Y=y)
+
+Tensors are anything that speaks DLPack. Those in host memory run on the emulator.
+"""
+
+from ._arguments import View, sparsify, view
+from ._kernel import Kernel, Parameter, Plan, Statistics, TuneResult
+from ._library import Error, has_gpu
+from ._library import version as __version__
+
+__all__ = [
+    "Error",
+    "Kernel",
+    "Parameter",
+    "Plan",
+    "Statistics",
+    "TuneResult",
+    "View",
+    "__version__",
+    "has_gpu",
+    "sparsify",
+    "view",
+]

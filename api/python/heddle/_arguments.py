@@ -1,0 +1,234 @@
+"""Turns Python values into an array of `HeddleArgument`.
+
+PyTorch's tensors are read directly, which is several times quicker than DLPack and also serves
+tensors that require gradients. PyTorch is never imported here: a caller who has its tensors has
+imported it already.
+"""
+
+import ctypes
+import functools
+import numbers
+import struct
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ._library import Error, c_string, check, library
+
+TYPES = "f64 f32 tf32 f16 bf16 e4m3 e5m2 i64 i32 i16 i8 u8 bool i4 u4 b1".split()
+_TORCH_TYPES = {
+    "torch.float64": "f64",
+    "torch.float32": "f32",
+    "torch.float16": "f16",
+    "torch.bfloat16": "bf16",
+    "torch.float8_e4m3fn": "e4m3",
+    "torch.float8_e5m2": "e5m2",
+    "torch.int64": "i64",
+    "torch.int32": "i32",
+    "torch.int16": "i16",
+    "torch.int8": "i8",
+    "torch.uint8": "u8",
+    "torch.bool": "bool",
+}
+_ELEMENT_BITS = dict(zip(TYPES, (64, 32, 32, 16, 16, 8, 8, 64, 32, 16, 8, 8, 8, 4, 4, 1), strict=True))
+
+_TENSOR, _INTEGER, _REAL = range(3)
+_STRIDED, _HOST = 1, 2
+_MAX_RANK = 8
+_DLPACK_CUDA = (2, 13)
+
+# `HeddleArgument`, with padding in place of the dimensions that a rank does not use.
+_TENSOR_LAYOUTS = [struct.Struct(f"=Q4iQ{r}q{64 - 8 * r}x{r}q{80 - 8 * r}x") for r in range(_MAX_RANK + 1)]
+_SCALAR_LAYOUT = struct.Struct("=Qi148xqd")
+
+# Type, flags, address, shape and strides.
+_Tensor = tuple[int, int, int, Sequence[int], Sequence[int]]
+
+_capsule_is_valid = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor's memory under another type. `view` makes one."""
+
+    tensor: Any
+    type: str
+    shape: tuple[int, ...] | None
+
+
+def view(tensor: Any, type: str, shape: Sequence[int] | None = None) -> View:
+    """Passes a tensor's memory as a type that its library lacks.
+
+    Without `shape` the two types have one width, as for bf16 in a NumPy `int16`. With it, the tensor
+    is contiguous and holds the bytes of a packed or sparse tensor of that shape.
+    """
+    if type not in TYPES:
+        raise Error(f"unknown type '{type}': choose one of {', '.join(TYPES)}")
+    return View(tensor, type, None if shape is None else tuple(shape))
+
+
+@functools.cache
+def _stored_name(name: str) -> tuple[int, Any]:
+    """The address of a C string, and the object that keeps it alive."""
+    text = ctypes.create_string_buffer(c_string(name))
+    return ctypes.addressof(text), text
+
+
+@functools.cache
+def _torch_type(dtype: object) -> int:
+    if str(dtype) not in _TORCH_TYPES:
+        raise Error(f"Heddle has no type for {dtype}")
+    return TYPES.index(_TORCH_TYPES[str(dtype)])
+
+
+def _contiguous_bytes(tensor: _Tensor) -> int:
+    type, flags, _, shape, strides = tensor
+    elements = 1
+    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if flags & _STRIDED and size > 1 and stride != elements and 0 not in shape:
+            raise Error("it must be contiguous")
+        elements *= size
+    return elements * _ELEMENT_BITS[TYPES[type]] // 8
+
+
+class Call:
+    """The packed arguments of one call, its stream, and what must stay alive while it is made."""
+
+    __slots__ = ("_capsules", "_read_only", "_torch", "count", "data", "stream")
+
+    def __init__(
+        self,
+        positional: Sequence[Any],
+        named: Mapping[str, Any],
+        stream: Any = None,
+        parameters: Sequence[Any] = (),
+    ) -> None:
+        self.stream: int | None = None if stream is None else _stream_handle(stream)
+        self._capsules: list[object] = []
+        self._torch: Any = sys.modules.get("torch")
+        self._read_only = False
+        packed = []
+        name: str | None = None
+        try:
+            for value in positional:
+                packed.append(self._pack(0, value))
+                if self._read_only:
+                    self._refuse_output(parameters[len(packed) - 1 : len(packed)], packed)
+            for name, value in named.items():
+                packed.append(self._pack(_stored_name(name)[0], value))
+                if self._read_only:
+                    self._refuse_output([p for p in parameters if p.name == name], packed)
+        except (Error, BufferError, struct.error) as fault:
+            if name is None and len(packed) < len(parameters):
+                name = parameters[len(packed)].name
+            raise Error(f"argument '{name or len(packed) + 1}': {fault}") from None
+        self.data = b"".join(packed)
+        self.count = len(packed)
+
+    def _refuse_output(self, parameters: Sequence[Any], packed: list[bytes]) -> None:
+        self._read_only = False
+        if any(parameter.is_output for parameter in parameters):
+            packed.pop()
+            raise Error("an output must be writable")
+
+    def memory(self, value: Any) -> tuple[int | None, int]:
+        """The address and size of a contiguous tensor that serves as a workspace."""
+        if value is None:
+            return None, 0
+        try:
+            tensor = self._tensor(value)
+            return tensor[2], _contiguous_bytes(tensor)
+        except (Error, BufferError) as fault:
+            raise Error(f"the workspace: {fault}") from None
+
+    def _pack(self, name: int, value: Any) -> bytes:
+        if not (self._torch and isinstance(value, self._torch.Tensor)):
+            if isinstance(value, numbers.Integral):
+                return _SCALAR_LAYOUT.pack(name, _INTEGER, int(value), 0)
+            if isinstance(value, numbers.Real):
+                return _SCALAR_LAYOUT.pack(name, _REAL, 0, float(value))
+        type, flags, address, shape, strides = self._tensor(value)
+        rank = len(shape)
+        if rank > _MAX_RANK:
+            raise Error(f"it has {rank} dimensions, and a tensor has at most {_MAX_RANK}")
+        return _TENSOR_LAYOUTS[rank].pack(name, _TENSOR, type, rank, flags, address, *shape, *strides)
+
+    def _tensor(self, value: Any) -> _Tensor:
+        if self._torch and isinstance(value, self._torch.Tensor):
+            return self._from_torch(value)
+        if isinstance(value, View):
+            return self._from_view(value)
+        if hasattr(value, "__dlpack__"):
+            return self._from_dlpack(value)
+        raise Error(f"expected a number or a tensor that speaks DLPack, not {type(value).__name__}")
+
+    def _from_torch(self, tensor: Any) -> _Tensor:
+        flags = _STRIDED
+        if tensor.is_cuda:
+            if self.stream is None:
+                self.stream = self._torch._C._cuda_getCurrentRawStream(tensor.get_device())
+        elif tensor.is_cpu:
+            flags |= _HOST
+        else:
+            raise Error(f"it is on the device '{tensor.device}'")
+        if tensor.is_neg():
+            raise Error("it is negated lazily; pass its resolve_neg()")
+        return _torch_type(tensor.dtype), flags, tensor.data_ptr(), tensor.shape, tensor.stride()
+
+    def _from_view(self, value: View) -> _Tensor:
+        tensor = self._tensor(value.tensor)
+        type, flags, address, shape, strides = tensor
+        bits = _ELEMENT_BITS[value.type]
+        if value.shape is None:
+            if _ELEMENT_BITS[TYPES[type]] != bits:
+                raise Error(f"to view {TYPES[type]} as {value.type}, give a shape")
+            return TYPES.index(value.type), flags, address, shape, strides
+        _contiguous_bytes(tensor)
+        return TYPES.index(value.type), flags & _HOST, address, value.shape, value.shape
+
+    def _from_dlpack(self, value: Any) -> _Tensor:
+        options = {}
+        if value.__dlpack_device__()[0] in _DLPACK_CUDA:
+            options["stream"] = self.stream or 1  # DLPack's number for the default stream
+        try:
+            capsule = value.__dlpack__(max_version=(1, 1), **options)
+        except TypeError:
+            capsule = value.__dlpack__(**options)
+        # The capsule is borrowed, not consumed, so its own destructor releases the tensor.
+        self._capsules.append(capsule)
+        if _capsule_is_valid(capsule, b"dltensor_versioned"):
+            header = _capsule_pointer(capsule, b"dltensor_versioned")
+            self._read_only = bool(ctypes.c_uint64.from_address(header + 24).value & 1)
+            address = header + 32
+        else:
+            address = _capsule_pointer(capsule, b"dltensor")
+        argument = ctypes.create_string_buffer(_SCALAR_LAYOUT.size)
+        check(library.heddle_argument_from_dlpack(address, argument))
+        _, _, type, rank, flags, data, *dims = _TENSOR_LAYOUTS[_MAX_RANK].unpack(argument.raw)
+        return type, flags, data, dims[:rank], dims[_MAX_RANK : _MAX_RANK + rank]
+
+
+def _stream_handle(stream: Any) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    return int(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)))
+
+
+def sparsify(dense: Any, prune: bool = False) -> bytearray:
+    """Compresses a tensor in host memory to the layout of a `sparse` parameter.
+
+    With `prune` it keeps the two largest of each four. Pass a tensor of the result's bytes to a
+    kernel as `view(tensor, type, dense.shape)`.
+    """
+    call = Call((), {"dense": dense})
+    size = ctypes.c_size_t()
+    check(library.heddle_sparsify(call.data, prune, None, ctypes.byref(size)))
+    result = bytearray(size.value)
+    check(library.heddle_sparsify(call.data, prune, (ctypes.c_char * len(result)).from_buffer(result), size))
+    return result

@@ -1,0 +1,221 @@
+"""Kernels, and plans that launch them."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from . import _library
+from ._arguments import Call
+from ._library import Error, c_string, check, handle_from, library, report_from
+
+if TYPE_CHECKING:
+    from typing import Unpack
+
+_DEVICES = (None, "gpu", "emulator")
+
+
+class Options(TypedDict, total=False):
+    """As `heddle::Options` in C++."""
+
+    kernel: str
+    fixed: Mapping[str, int]
+    config: str
+    arch: str
+    device: Literal["gpu", "emulator"] | None
+    cache: str | os.PathLike[str] | None
+    fast_accum: bool
+    deterministic: bool
+    require_fast: bool
+
+
+class TuneResult(TypedDict):
+    configuration: str
+    seconds: float
+    default_seconds: float
+    measured: int
+    failed: int
+
+
+class Statistics(TypedDict):
+    compiles: int
+    cache_hits: int
+    variants: int
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str
+    shape: tuple[str, ...]
+    is_output: bool
+    is_sparse: bool
+    default: int | float | None
+
+
+class Kernel:
+    """A checked kernel, which compiles as calls need it to.
+
+    Arguments go by position (inputs, then outputs) or by name; sizes go by name. A parameter that
+    shares its name with a keyword of a method, such as `stream`, goes by position.
+    """
+
+    def __init__(self, make: Any, text: bytes, options: Options) -> None:
+        """Use `from_file` or `from_source`."""
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"unknown option '{min(unknown)}': choose from {', '.join(Options.__annotations__)}")
+        if options.get("device") not in _DEVICES:
+            raise Error(f"unknown device '{options['device']}': choose gpu or emulator")
+        fixed = Call((), options.get("fixed") or {})
+        settings = _library.Options(
+            size=ctypes.sizeof(_library.Options),
+            kernel=c_string(options.get("kernel") or ""),
+            configuration=c_string(options.get("config") or ""),
+            arch=c_string(options.get("arch") or ""),
+            cache=c_string(os.fspath(options.get("cache") or "")),
+            fixed=fixed.data,
+            fixedCount=fixed.count,
+            device=_DEVICES.index(options.get("device")),
+            fastAccum=options.get("fast_accum", False),
+            deterministic=options.get("deterministic", False),
+            requireFast=options.get("require_fast", False),
+        )
+        self._handle = handle_from(make, text, settings)
+        # At exit the driver may be gone already, and the process frees everything anyway.
+        weakref.finalize(self, library.heddle_kernel_free, self._handle).atexit = False
+        signature = report_from(library.heddle_kernel_signature, self._handle)
+        self.name: str = signature["name"]
+        self.parameters = [Parameter(**{**each, "shape": tuple(each["shape"])}) for each in signature["parameters"]]
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **options: Unpack[Options]) -> Kernel:
+        """Parses and checks a `.hd` file. Needs no GPU."""
+        return cls(library.heddle_kernel_from_file, c_string(os.fspath(path)), options)
+
+    @classmethod
+    def from_source(cls, source: str, **options: Unpack[Options]) -> Kernel:
+        """Parses and checks a program. Needs no GPU."""
+        return cls(library.heddle_kernel_from_source, c_string(source), options)
+
+    def __repr__(self) -> str:
+        return f"<heddle.Kernel {self.name}({', '.join(each.name for each in self.parameters)})>"
+
+    def __call__(self, /, *arguments: Any, stream: Any = None, workspace: Any = None, **named: Any) -> None:
+        """Enqueues the kernel: on PyTorch's current stream for its tensors, else on the default one."""
+        call = Call(arguments, named, stream, self.parameters)
+        memory, size = call.memory(workspace)
+        check(library.heddle_kernel_call(self._handle, call.data, call.count, call.stream, memory, size))
+
+    def prepare(self, /, *arguments: Any, stream: Any = None, **named: Any) -> Plan:
+        """Compiles and loads now. Outputs that are left out are taken to be dense and aligned."""
+        call = Call(arguments, named, stream, self.parameters)
+        handle = handle_from(library.heddle_kernel_prepare, self._handle, call.data, call.count, call.stream)
+        return Plan(handle, self.parameters, self.output_shapes(*arguments, **named))
+
+    def tune(
+        self,
+        /,
+        *arguments: Any,
+        budget: float = 10,
+        objective: Literal["time", "energy"] = "time",
+        exhaustive: bool = False,
+        fresh: bool = False,
+        progress: Callable[[float, float], object] | None = None,
+        stream: Any = None,
+        **named: Any,
+    ) -> TuneResult:
+        """Searches for `budget` seconds on copies of the inputs, and stores the winner.
+
+        `progress` is told the fraction done and the best time so far. Ctrl-C stops the search,
+        keeps its best so far, and then raises `KeyboardInterrupt`.
+        """
+        if objective not in ("time", "energy"):
+            raise Error(f"unknown objective '{objective}': choose time or energy")
+        if not budget > 0:
+            raise Error(f"the budget must be a positive number of seconds, not {budget}")
+        call = Call(arguments, named, stream, self.parameters)
+        with _deferred_exceptions() as raised:
+
+            def on_progress(_: object, fraction: float, best_seconds: float) -> bool:
+                try:
+                    if progress:
+                        progress(fraction, best_seconds)
+                except BaseException as fault:
+                    raised.append(fault)
+                return not raised
+
+            settings = _library.TuneOptions(
+                size=ctypes.sizeof(_library.TuneOptions),
+                budgetSeconds=budget,
+                stream=call.stream,
+                exhaustive=exhaustive,
+                fresh=fresh,
+                forEnergy=objective == "energy",
+                progress=_library.Progress(on_progress),
+            )
+            result: TuneResult = report_from(library.heddle_kernel_tune, self._handle, call.data, call.count, settings)
+        return result
+
+    def output_shapes(self, /, *arguments: Any, **named: Any) -> dict[str, tuple[int, ...]]:
+        """The shape of each output. Here and in the next two, sizes may stand in for tensors."""
+        shapes = self._report(library.heddle_kernel_output_shapes, arguments, named)
+        outputs = (each.name for each in self.parameters if each.is_output)
+        return dict(zip(outputs, map(tuple, shapes), strict=True))
+
+    def explain(self, /, *arguments: Any, **named: Any) -> dict[str, Any]:
+        """What `heddle explain --json` prints."""
+        return dict(self._report(library.heddle_kernel_explain, arguments, named))
+
+    def configs(self, /, *arguments: Any, **named: Any) -> list[str]:
+        """The legal configurations, best guess first."""
+        return list(self._report(library.heddle_kernel_configurations, arguments, named))
+
+    def statistics(self) -> Statistics:
+        """How often this kernel has compiled, and how much code it holds."""
+        result: Statistics = report_from(library.heddle_kernel_statistics, self._handle)
+        return result
+
+    def _report(self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        call = Call(arguments, named, None, self.parameters)
+        return report_from(function, self._handle, call.data, call.count)
+
+
+class Plan:
+    """A kernel made ready for one set of sizes and strides. `Kernel.prepare` makes one."""
+
+    def __init__(self, handle: object, parameters: list[Parameter], shapes: dict[str, tuple[int, ...]]) -> None:
+        self._handle = handle
+        self._parameters = parameters
+        weakref.finalize(self, library.heddle_plan_free, handle).atexit = False
+        self.output_shapes = shapes
+        self.workspace_bytes: int = library.heddle_plan_workspace_bytes(handle)
+
+    def __call__(self, /, *arguments: Any, stream: Any = None, workspace: Any = None, **named: Any) -> None:
+        """Enqueues the kernel without compiling or allocating device memory."""
+        call = Call(arguments, named, stream, self._parameters)
+        memory, size = call.memory(workspace)
+        check(library.heddle_plan_launch(self._handle, call.data, call.count, call.stream, memory, size))
+
+
+@contextmanager
+def _deferred_exceptions() -> Iterator[list[BaseException]]:
+    """Holds Ctrl-C and what is appended until the block ends: ctypes would drop them in a callback."""
+    raised: list[BaseException] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    takes_over = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if takes_over:
+        signal.signal(signal.SIGINT, lambda *_: raised.append(KeyboardInterrupt()))
+    try:
+        yield raised
+    finally:
+        if takes_over:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        if raised:
+            raise raised[0]

@@ -1,0 +1,65 @@
+/* The C interface, from C99, on the emulator. */
+
+#include <heddle/heddle_c.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define EXPECT(condition) expect(condition, #condition, __LINE__)
+
+static void expect(int holds, const char *condition, int line) {
+  if (!holds) {
+    fprintf(stderr, "line %d: not so: %s\nlast error: %s\n", line, condition, heddle_last_error());
+    exit(1);
+  }
+}
+
+static int failsWith(int status, const char *part) {
+  return status != 0 && strstr(heddle_last_error(), part) != NULL;
+}
+
+int main(void) {
+  const char *source = "kernel scale(x: f32[N], a: f32) -> (y: f32[N]) { y[i] = a * x[i] }";
+  HeddleOptions options = {.size = sizeof options, .device = HEDDLE_EMULATOR};
+  HeddleKernel *kernel = NULL;
+  EXPECT(failsWith(heddle_kernel_from_source("kernel", &options, &kernel), "error"));
+  EXPECT(failsWith(heddle_kernel_from_source(NULL, NULL, &kernel), "'source'"));
+  EXPECT(heddle_kernel_from_source(source, &options, &kernel) == 0);
+
+  float values[3] = {1, 2, 3};
+  HeddleBuffer *x = NULL, *y = NULL;
+  EXPECT(heddle_buffer_create(HEDDLE_EMULATOR, sizeof values, &x) == 0);
+  EXPECT(heddle_buffer_create(HEDDLE_EMULATOR, sizeof values, &y) == 0);
+  EXPECT(heddle_buffer_write(x, values, sizeof values) == 0);
+  EXPECT(heddle_buffer_write(x, values, sizeof values + 1) != 0);
+
+  HeddleArgument arguments[3] = {
+      {.type = HEDDLE_F32, .rank = 1, .data = heddle_buffer_data(x), .shape = {3}},
+      {.name = "a", .kind = HEDDLE_REAL, .real = 0.5},
+      {.type = HEDDLE_F32, .rank = 1, .data = heddle_buffer_data(y), .shape = {3}}};
+  EXPECT(heddle_kernel_call(kernel, arguments, 3, NULL, NULL, 0) == 0);
+  EXPECT(heddle_buffer_read(y, values, sizeof values) == 0 && values[2] == 1.5f);
+  EXPECT(failsWith(heddle_kernel_call(kernel, arguments, 2, NULL, NULL, 0), "'y'"));
+
+  HeddlePlan *plan = NULL;
+  HeddleArgument output = {0};
+  EXPECT(heddle_kernel_prepare(kernel, arguments, 2, NULL, &plan) == 0);
+  EXPECT(heddle_plan_output(plan, 0, &output) == 0 && output.rank == 1 && output.shape[0] == 3);
+  EXPECT(failsWith(heddle_plan_output(plan, 1, &output), "no output 1"));
+  arguments[1].real = 4;
+  EXPECT(heddle_plan_launch(plan, arguments, 3, NULL, NULL, 0) == 0);
+  EXPECT(heddle_buffer_read(y, values, sizeof values) == 0 && values[2] == 12);
+
+  char *json = NULL;
+  EXPECT(heddle_kernel_statistics(kernel, &json) == 0 && strstr(json, "\"variants\": 1") != NULL);
+  arguments[0].rank = 9;
+  EXPECT(failsWith(heddle_kernel_call(kernel, arguments, 3, NULL, NULL, 0), "rank 9"));
+
+  heddle_text_free(json);
+  heddle_plan_free(plan);
+  heddle_kernel_free(kernel);
+  heddle_buffer_free(x);
+  heddle_buffer_free(y);
+  return 0;
+}
