@@ -1,4 +1,5 @@
 add_subdirectory(driver)
+add_subdirectory(emulator)
 add_subdirectory(io)
 add_subdirectory(launch)
 add_subdirectory(plan)
