@@ -11,10 +11,12 @@ find_package(nlohmann_json 3.11 REQUIRED)
 
 add_subdirectory(runtime)
 add_subdirectory(compiler)
+add_subdirectory(tuner)
 if(TARGET HeddleCompiler AND TARGET HeddleTuner AND TARGET HeddleEmulator)
   add_subdirectory(api)
   add_subdirectory(tools/heddle)
   add_subdirectory(samples/cpp)
+  add_subdirectory(benchmarks)
 endif()
 
 if(HEDDLE_BUILD_TESTS)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace heddle::tuner {
@@ -9,6 +10,7 @@ enum class Outcome : std::uint8_t { Ok, CompileError, CompileTimeout, Wrong, Fau
 
 /// "ok", "compile-error", "compile-timeout", "wrong", "fault" or "hang".
 std::string_view nameOf(Outcome outcome);
+std::optional<Outcome> parseOutcome(std::string_view name);
 
 /// What became of one configuration.
 struct Measurement {

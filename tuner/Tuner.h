@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/assembler/Assembler.h"
 #include "tuner/Tuning.h"
 
 namespace heddle::runtime {
@@ -20,6 +21,10 @@ struct Call {
   const runtime::Driver &driver;
   /// The driver's name for the GPU, as given to `caseOf`.
   std::string card;
+  /// What makes the candidates' cubins, and for which architecture. Without one the worker's driver
+  /// assembles them, one at a time, which is far slower.
+  std::optional<compiler::Assembler> assembler;
+  std::string cubinArch;
 };
 
 /// Finds the fastest configuration for the call and stores it in `cache`.

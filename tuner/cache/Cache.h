@@ -19,8 +19,11 @@ struct Tuned {
   int candidatesTried = 0, candidatesLegal = 0;
   /// The largest budget that a search has used up, so 0 if all were interrupted.
   double budgetSeconds = 0;
-  /// The fields that the search had to keep.
-  std::string pinned;
+
+  /// The winner's time or energy over the default's.
+  double relative() const {
+    return objective == Objective::Energy ? joules / defaultJoules : seconds / defaultSeconds;
+  }
 };
 
 struct CacheEntry {

@@ -23,9 +23,9 @@ struct CaseKey {
   std::string program;
   /// Each size's bucket, as in "M=1024 N=4096". A size that is not known is written "M=?".
   std::string bucket;
-  /// "dense", or how each unusual tensor lies, as in "W:order=1,0 X:align=2".
+  /// "dense", or how each unusual tensor lies, as in "W:order=1,0 X:align=4".
   std::string layout;
-  /// Such as "fast-accum deterministic".
+  /// Options and the fields that the caller pinned, as in "deterministic fast-accum stages=3".
   std::string flags;
   std::string arch;
   /// The driver's name for the GPU. In a look-up, empty stands for any card of that architecture.
@@ -36,7 +36,8 @@ struct CaseKey {
   std::string kernel, sizes;
 };
 
-/// Sizes come from `request.fixed` and `request.example` alike.
+/// Sizes come from `request.fixed` and `request.example` alike. `request.configuration` must be the
+/// caller's own, not yet the tuned one.
 CaseKey caseOf(const compiler::Request &request, std::string_view card);
 
 /// What turns a request into bytes.

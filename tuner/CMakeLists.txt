@@ -1,0 +1,45 @@
+find_package(Threads REQUIRED)
+find_path(HEDDLE_SQLITE_INCLUDE_DIR sqlite3.h REQUIRED)
+# Static, so that the packed library runs on machines without it.
+find_library(HEDDLE_SQLITE NAMES libsqlite3.a sqlite3 REQUIRED)
+
+heddle_library(HeddleCache
+  Fields.cpp
+  Measurement.cpp
+  cache/Cache.cpp
+  cache/Database.cpp
+  cache/Exchange.cpp
+  cache/Kernels.cpp
+  cache/Keys.cpp
+  cache/Schema.cpp
+  cache/Tables.cpp
+  USES HeddleFrontend HeddleManifest ${HEDDLE_SQLITE} Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(HeddleCache SYSTEM PRIVATE ${HEDDLE_SQLITE_INCLUDE_DIR})
+
+heddle_library(HeddleSearch
+  measure/Race.cpp
+  report/Plot.cpp
+  report/Report.cpp
+  search/Builder.cpp
+  search/Recording.cpp
+  search/Search.cpp
+  search/Strategy.cpp
+  search/Surrogate.cpp
+  USES HeddleCache)
+
+if(NOT TARGET HeddleEmulator OR NOT TARGET HeddleReference)
+  return()
+endif()
+
+heddle_library(HeddleWorkerProtocol worker/Protocol.cpp USES HeddleTensor)
+heddle_library(HeddleWorker
+  worker/Comparer.cpp worker/EnergyMeter.cpp worker/Stage.cpp worker/Stopwatch.cpp
+  USES HeddleLaunch HeddleWorkerProtocol Threads::Threads)
+add_executable(heddle-worker worker/Main.cpp)
+target_link_libraries(heddle-worker PRIVATE HeddleEmulator HeddleManifest HeddleWorker)
+
+heddle_library(HeddleMeasure
+  measure/Judge.cpp measure/Snapshot.cpp measure/WorkerMeasurer.cpp measure/WorkerProcess.cpp
+  USES HeddleDriver HeddleIo HeddleManifest HeddleReference HeddleWorkerProtocol)
+
+heddle_library(HeddleTuner Tuner.cpp USES HeddleAssembler HeddleCompiler HeddleMeasure HeddleSearch)

@@ -1,0 +1,133 @@
+#include "tuner/Tuner.h"
+
+#include "runtime/driver/Device.h"
+#include "runtime/plan/Message.h"
+#include "tuner/measure/Race.h"
+#include "tuner/measure/WorkerMeasurer.h"
+#include "tuner/search/Search.h"
+
+#include <mutex>
+
+namespace heddle::tuner {
+namespace {
+
+/// Long after the search has given up on it, this ends an assembler that is still at work.
+constexpr std::chrono::seconds assemblerTimeout(120);
+
+/// A request that owns its program, and notes the work that it does.
+struct Compilation {
+  explicit Compilation(const Call &call)
+      : program(call.request.program), assembler(call.assembler), cubinArch(call.cubinArch),
+        request{program,
+                call.request.target,
+                call.request.options,
+                call.request.fixed,
+                call.request.example,
+                call.request.withFallback} {}
+
+  Binary build(const std::string &configuration) {
+    compiler::Request configured = request;
+    configured.configuration = configuration;
+    compiler::Compiled compiled = compiler::compile(configured);
+    if (std::lock_guard lock(mutex); launches.empty())
+      launches = compiled.launches;
+    return {std::move(compiled.plan),
+            assembler ? assembler->assemble(compiled.ptx, cubinArch, assemblerTimeout).cubin
+                      : compiled.ptx,
+            compiled.configuration};
+  }
+
+  frontend::Program program;
+  std::optional<compiler::Assembler> assembler;
+  std::string cubinArch;
+  compiler::Request request;
+  std::mutex mutex;
+  std::vector<compiler::LaunchReport> launches;
+};
+
+void noteWork(TuneResult &result, const std::vector<compiler::LaunchReport> &launches) {
+  double computeSeconds = 0;
+  for (const compiler::LaunchReport &launch : launches) {
+    result.operations += launch.operations;
+    result.bytes += launch.bytes;
+    computeSeconds += launch.peakOperations > 0 ? launch.operations / launch.peakOperations : 0;
+  }
+  result.peakOperations = computeSeconds > 0 ? result.operations / computeSeconds : 0;
+}
+
+void requireClock(const Call &call) {
+  if (call.driver.isEmulator)
+    fail("timing needs a GPU, since the emulator measures no time; `heddle configs` lists the "
+         "configurations, best guess first");
+}
+
+std::unique_ptr<WorkerMeasurer> startMeasurer(const Call &call, double referenceSeconds) {
+  const runtime::Driver &driver = call.driver;
+  runtime::Device device =
+      runtime::Device::fromContext(driver, runtime::Device::contextOf(driver, nullptr));
+  plan::Bindings bindings = call.request.fixed;
+  bindings.insert(call.request.example.begin(), call.request.example.end());
+  bool hasAllSms =
+      call.request.target.smCount >= device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  return std::make_unique<WorkerMeasurer>(
+      call.request.program, bindings, call.reals, driver,
+      WorkerSettings{.device = {.ordinal = device.facts().ordinal,
+                                .smLimit = hasAllSms ? 0 : call.request.target.smCount},
+                     .fastAccum = call.request.options.fastAccum,
+                     .referenceSeconds = referenceSeconds});
+}
+
+} // namespace
+
+TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
+  requireClock(call);
+  double start = steadySeconds();
+  auto compilation = std::make_shared<Compilation>(call);
+  std::unique_ptr<Builder> builder = makeThreadedBuilder(
+      [compilation](const std::string &configuration) { return compilation->build(configuration); },
+      options.jobs);
+
+  // The reference works while the first kernels compile.
+  double referenceSeconds =
+      options.isExhaustive ? 3 : std::clamp(0.07 * options.budgetSeconds, 0.3, 10.0);
+  std::unique_ptr<WorkerMeasurer> measurer;
+  TuneResult result = search({.key = caseOf(call.request, call.card),
+                              .compilerBuild = std::string(compiler::buildId()),
+                              .space = compiler::listCandidates(call.request),
+                              .builder = *builder,
+                              .startMeasurer = [&]() -> Measurer & {
+                                return *(measurer = startMeasurer(call, referenceSeconds));
+                              },
+                              .start = start},
+                             cache, options);
+
+  if (measurer)
+    for (const std::string &output : measurer->unreferenced())
+      result.notes.push_back(concat("the reference evaluator is too slow for ", output,
+                                    " at these sizes, so candidates were checked only against the "
+                                    "default configuration"));
+  std::unique_lock lock(compilation->mutex);
+  if (compilation->launches.empty() && result.ending == TuneResult::Ending::CacheHit) {
+    compiler::Request best = call.request;
+    best.configuration = result.best.configuration;
+    // The work is that of this call, so it says nothing of a time taken at other sizes.
+    if (result.key.sizes == caseOf(call.request, call.card).sizes)
+      compilation->launches = compiler::compile(best).launches;
+  }
+  noteWork(result, compilation->launches);
+  result.peakBytes = call.request.target.memoryBytesPerSecond;
+  return result;
+}
+
+Timing bench(const Call &call, const Binary &binary, double seconds, Objective objective) {
+  requireClock(call);
+  if (!(seconds > 0 && seconds < 1e6))
+    fail("the time to measure for must be a positive number of seconds, not ", seconds);
+  try {
+    return race(*startMeasurer(call, 0), {std::make_shared<Binary>(binary)}, seconds, objective)[0];
+  } catch (const Rejection &rejection) {
+    fail(binary.plan.signature.name, " failed while it was timed: ", rejection.message);
+  }
+}
+
+} // namespace heddle::tuner

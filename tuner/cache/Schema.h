@@ -1,0 +1,19 @@
+#pragma once
+
+#include "tuner/cache/Database.h"
+
+#include <optional>
+
+/// The cache's tables, and the checks that keep us out of any file that is not a cache we know.
+/// Both functions return a connection inside a transaction.
+namespace heddle::tuner {
+
+constexpr int schemaVersion = 1;
+
+/// Creates nothing, and returns nothing if there is no cache yet.
+std::optional<Database> openToRead(const std::string &path, int busyMilliseconds);
+
+/// Creates the folder, the file and the tables as needed. The caller commits.
+Database openToWrite(const std::string &path, int busyMilliseconds);
+
+} // namespace heddle::tuner

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "runtime/driver/Driver.h"
+#include "tuner/worker/Protocol.h"
+
+#include <functional>
+
+namespace heddle::tuner {
+
+/// A call, with a copy of its inputs in memory that the worker and the reference evaluator share.
+/// Making one is all that the tuner ever does with the caller's tensors.
+class Snapshot {
+public:
+  /// `bindings` has every size, integer scalar, stride and input address. Copies nothing yet.
+  Snapshot(const plan::Signature &signature, const plan::Bindings &bindings,
+           const std::map<std::string, double> &reals);
+  Snapshot(const Snapshot &) = delete;
+  Snapshot &operator=(const Snapshot &) = delete;
+  ~Snapshot();
+
+  /// From the current context. `whileWaiting` is called between pieces.
+  void copyInputs(const runtime::Driver &driver, const std::function<void()> &whileWaiting);
+
+  const Workload &workload() const { return call; }
+  int descriptor() const { return file; }
+  /// What stands for an input's address on the host.
+  const std::byte *hostAddressOf(const Placement &input) const {
+    return data + input.fileOffset - input.first;
+  }
+
+private:
+  Workload call;
+  int file = -1;
+  std::byte *data = nullptr;
+  std::size_t size = 1;
+};
+
+} // namespace heddle::tuner

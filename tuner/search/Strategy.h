@@ -1,0 +1,70 @@
+#pragma once
+
+#include "tuner/search/Surrogate.h"
+
+#include <deque>
+
+/// Decides what to try next. It keeps no clock and touches no device, so recordings can drive it.
+///
+/// Every trial is the baseline with the schedule of one launch changed. So each launch has a search
+/// of its own, and trials go to whichever is expected to save the most time.
+namespace heddle::tuner {
+
+/// For each launch, its candidates, best guess first.
+using Space = std::vector<std::vector<compiler::Candidate>>;
+/// For each launch, a position in its list.
+using Choice = std::vector<std::size_t>;
+
+std::string configurationOf(const Space &space, const Choice &choice);
+
+/// In each launch, the candidate that shares the most fields with `configuration`.
+Choice nearestChoice(const Space &space, std::string_view configuration);
+
+struct Trial {
+  std::size_t launch, candidate;
+  auto operator<=>(const Trial &) const = default;
+};
+
+class Strategy {
+public:
+  /// The baseline counts as measured.
+  Strategy(const Space &space, const Choice &baseline);
+
+  /// Has these schedules tried before any of its own choosing.
+  void suggest(const Choice &choice);
+
+  /// Never the same twice. Many may be proposed before any is reported.
+  std::optional<Trial> propose();
+
+  /// `relative` is the whole program's time over the baseline's, or nothing for a failure.
+  void report(Trial trial, std::optional<double> relative);
+
+  Choice choiceOf(Trial trial) const;
+  /// The best that one trial measured, and its relative time.
+  std::pair<Choice, double> bestMeasured() const;
+  /// The best of each launch together, then the runners-up worth timing again; not the baseline.
+  std::vector<Choice> finalists(std::size_t limit) const;
+
+private:
+  enum class Status : std::uint8_t { Untried, Pending, Reported };
+  struct Launch {
+    Surrogate surrogate;
+    /// Its predicted part of the baseline's time.
+    double share;
+    std::vector<Status> status;
+    std::vector<std::size_t> pending;
+    /// Relative times and their candidates, the best first.
+    std::multimap<double, std::size_t> ranking;
+    /// The baseline's cost on the surrogate's scale.
+    double origin;
+
+    double logCost(double relative) const;
+    double expectedSaving(std::size_t candidate) const;
+  };
+
+  Choice baseline;
+  std::vector<Launch> launches;
+  std::deque<Trial> suggestions;
+};
+
+} // namespace heddle::tuner

@@ -1,0 +1,160 @@
+// heddle-worker runs the tuner's candidates in a process and a context of their own, so that one
+// that faults or hangs takes nothing else with it. Protocol.h lists what it can be asked.
+
+#include "runtime/emulator/Emulator.h"
+#include "runtime/plan/Manifest.h"
+#include "runtime/plan/Message.h"
+#include "tuner/worker/EnergyMeter.h"
+#include "tuner/worker/Stopwatch.h"
+
+#include <csignal>
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+namespace heddle::tuner {
+namespace {
+
+std::span<const std::byte> mapInputs() {
+  struct stat file{};
+  void *data =
+      fstat(inputsDescriptor, &file) == 0
+          ? mmap(nullptr, file.st_size, PROT_READ, MAP_SHARED | MAP_POPULATE, inputsDescriptor, 0)
+          : MAP_FAILED;
+  if (data == MAP_FAILED)
+    fail("cannot map the inputs: ", std::strerror(errno));
+  return {static_cast<const std::byte *>(data), static_cast<std::size_t>(file.st_size)};
+}
+
+class Worker {
+public:
+  Packet serve(Packet &request) {
+    blame = Status::Failure;
+    switch (request.take<Command>()) {
+    case Command::Open:
+      open(request);
+      break;
+    case Command::Place:
+      stage.emplace(*device, request.take<Workload>(), mapInputs());
+      break;
+    case Command::Load:
+      load(request);
+      break;
+    case Command::Adopt:
+      blame = Status::KernelFault;
+      stage->adopt(kernels.at(request.take<int>()));
+      break;
+    case Command::Check:
+      return check(request);
+    case Command::Time:
+      return time(request);
+    case Command::Restore:
+      stage->restoreInputs();
+      break;
+    }
+    return Packet::of(Status::Done);
+  }
+
+  /// For whatever the request in hand throws.
+  Status blame = Status::Failure;
+
+private:
+  void open(Packet &request) {
+    if (request.take<int>() != protocolVersion)
+      fail("heddle-worker and the library are not of one version");
+    choice = request.take<DeviceChoice>();
+    device.emplace(choice.isEmulator ? runtime::emulatorDriver() : runtime::nvidiaDriver(),
+                   choice.ordinal);
+  }
+
+  void load(Packet &request) {
+    auto id = request.take<int>();
+    plan::Plan plan = plan::readManifest(request.take<std::string>());
+    auto image = request.take<std::string>();
+    for (int unused : request.take<std::vector<int>>())
+      if (auto node = kernels.extract(unused); node && stopwatch)
+        stopwatch->forget(node.mapped());
+
+    blame = Status::KernelFault;
+    auto loaded = kernels.try_emplace(id, *device, std::move(plan), image,
+                                      runtime::LoadOptions{.smLimit = choice.smLimit});
+    if (stage->reserveWorkspace(loaded.first->second) && stopwatch)
+      for (const auto &[other, kernel] : kernels)
+        stopwatch->forget(kernel);
+  }
+
+  Packet check(Packet &request) {
+    blame = Status::KernelFault;
+    const runtime::LoadedKernel &kernel = kernels.at(request.take<int>());
+    std::vector<Finding> findings = stage->check(kernel, request.take<std::vector<Probe>>());
+    return Packet::of(Status::Done, findings, stage->isWorkspaceGuardWhole());
+  }
+
+  Packet time(Packet &request) {
+    std::vector<const runtime::LoadedKernel *> order;
+    for (int id : request.take<std::vector<int>>())
+      order.push_back(&kernels.at(id));
+    auto sliceSeconds = request.take<double>();
+    if (!stopwatch)
+      stopwatch.emplace(*device, *stage);
+    if (request.take<bool>())
+      return timeWithEnergy(order, sliceSeconds);
+    blame = Status::KernelFault;
+    return Packet::of(Status::Done, stopwatch->time(order, sliceSeconds),
+                      std::vector<double>(order.size()));
+  }
+
+  Packet timeWithEnergy(const std::vector<const runtime::LoadedKernel *> &order,
+                        double sliceSeconds) {
+    if (!meter) {
+      char busId[32] = {};
+      runtime::check(device->driver(),
+                     device->driver().cuDeviceGetPCIBusId(busId, sizeof busId, device->handle()),
+                     "finding the GPU's bus");
+      meter.emplace(busId);
+    }
+    std::vector<double> seconds, joules;
+    for (const runtime::LoadedKernel *kernel : order) {
+      blame = Status::KernelFault;
+      std::optional<double> watts = meter->wattsDuring(
+          [&] { seconds.push_back(stopwatch->time({kernel}, sliceSeconds)[0]); });
+      blame = Status::Failure;
+      if (!watts)
+        fail("this GPU's energy counter did not move twice in ", sliceSeconds, " s");
+      joules.push_back(*watts * seconds.back());
+    }
+    return Packet::of(Status::Done, seconds, joules);
+  }
+
+  DeviceChoice choice;
+  std::optional<runtime::Device> device;
+  std::optional<Stage> stage;
+  std::optional<Stopwatch> stopwatch;
+  std::optional<EnergyMeter> meter;
+  std::map<int, runtime::LoadedKernel> kernels;
+};
+
+} // namespace
+} // namespace heddle::tuner
+
+int main() {
+  using namespace heddle::tuner;
+  if (struct stat socket{}; fstat(socketDescriptor, &socket) != 0 || !S_ISSOCK(socket.st_mode)) {
+    std::fputs("heddle-worker is started by Heddle's tuner; see `heddle tune --help`\n", stderr);
+    return 2;
+  }
+  // While it waits for a kernel that hangs, it would not see the socket close.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+
+  Worker worker;
+  try {
+    while (std::optional<Packet> request = Packet::receive(socketDescriptor))
+      worker.serve(*request).send(socketDescriptor);
+  } catch (const std::exception &error) {
+    Packet::of(worker.blame, std::string(error.what())).send(socketDescriptor);
+  }
+  // The context may be lost, and the driver frees everything anyway.
+  _exit(0);
+}
