@@ -1,0 +1,1 @@
+"""Races the samples against the fastest peers. See docs/benchmarks.md."""

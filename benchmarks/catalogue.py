@@ -1,0 +1,114 @@
+"""What the suite runs, and what each row is held to. Plain data: it needs no GPU and no PyTorch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    #: The function that sets it up, as "module.function", and its arguments.
+    recipe: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Ratios are our speed over the peer's."""
+
+    group: str
+    work: str
+    rows: Sequence[Row]
+    #: The least that any row, and that the rows' geometric mean, may reach.
+    floor: float | None = None
+    geomean: float | None = None
+
+
+def _product(group: str, recipe: str, m: int, n: int, k: int, tag: str = "", **more: object) -> Row:
+    name = "/".join(part for part in (group, tag, f"{m}x{n}x{k}") if part)
+    return Row(name, f"products.{recipe}", {"m": m, "n": n, "k": k, **more})
+
+
+def _cube(group: str, recipe: str, tag: str = "", size: int = 4096, **more: object) -> Row:
+    return _product(group, recipe, size, size, size, tag, **more)
+
+
+def _shaped(name: str, recipe: str, shape: tuple[int, ...], **more: object) -> Row:
+    return Row(f"{name}/{'x'.join(map(str, shape))}", recipe, {"shape": shape, **more})
+
+
+def _products() -> Iterator[Target]:
+    shapes = [(size,) * 3 for size in (1024, 2048, 4096, 8192)]
+    shapes += [(2048, 11008, 4096), (2048, 4096, 11008), (256, 4096, 4096), (128, 128, 65536)]
+    yield Target("gemm", "bf16 products", [_product("gemm", "plain", *shape) for shape in shapes], 0.92, 1.00)
+    yield Target("gemm", "Few rows", [_product("gemm", "plain", m, 8192, 8192) for m in (1, 16)], 0.98)
+    yield Target("gemm", "Odd sizes", [_product("gemm", "plain", 4095, 4097, 4099)], 3)
+    yield Target("gemm", "The sm_80 path", [_cube("gemm", "plain", "sm_80", arch="sm_80")], 0.55)
+
+    yield Target("fused", "Bias and tanh GELU", [_cube("fused", "linear_gelu", "gelu")], 1.00)
+    yield Target("fused", "SwiGLU", [_product("fused", "swiglu", 2048, 11008, 4096, "swiglu")], 1.05)
+
+    yield Target("formats", "FP8", [_cube("formats", "fp8", "fp8", fast_accum=False)], 0.95)
+    yield Target("formats", "FP8, fast-accum", [_cube("formats", "fp8", "fp8-fast", fast_accum=True)], 0.95)
+    for kind, floor in (("tf32", 0.95), ("f64", 0.90), ("f32", 0.85)):
+        yield Target("formats", kind.upper(), [_cube("formats", "wide", kind, kind=kind)], floor)
+    yield Target("formats", "INT8", [_cube("formats", "int8", "int8")], 1.4)
+    yield Target("formats", "FP8 with block scales", [_cube("formats", "fp8_blocks", "fp8-blocks")], 0.88)
+    yield Target("formats", "INT4 weights", [_product("formats", "int4_weights", 16, 8192, 8192, "int4")], 2.2)
+
+    for tag, work, floor in (("library", "2:4 sparse", 1.10), ("dense", "2:4 sparse over our dense", 1.35)):
+        rows = [_cube("sparse", "sparse", tag, size, against_dense=tag == "dense") for size in (4096, 8192)]
+        yield Target("sparse", work, rows, floor)
+
+
+def _attention() -> Iterator[Target]:
+    shapes = [(4, 32, 512, 128), (4, 16, 4096, 128), (1, 16, 16384, 128), (4, 32, 4096, 64)]
+    rows = [
+        _shaped(f"attention/{mask}", "attention.standard", shape, is_causal=mask == "causal")
+        for mask in ("full", "causal")
+        for shape in shapes
+    ]
+    yield Target("attention", "Full and causal", rows, 0.85, 0.95)
+    rows = [_shaped(f"attention/{kind}", f"attention.{kind}", shapes[1]) for kind in ("window", "alibi", "softcap")]
+    yield Target("attention", "Window, ALiBi, soft cap", rows, 1.2)
+    yield Target("attention", "Decode", [_shaped("attention/decode", "attention.decode", (8, 8, 4, 8192, 128))], 0.80)
+
+
+def _rows() -> Iterator[Target]:
+    rows = [
+        _shaped(f"rows/{kind}", f"rows.{kind}", shape)
+        for kind in ("softmax", "rmsnorm")
+        for shape in ((32768, 4096), (1024, 131072))
+    ]
+    rows += [_shaped("rows/transpose", "rows.transpose", (8192, 8192)), _shaped("rows/sum", "rows.total", (2**27,))]
+    yield Target("rows", "Rows, transpose and sum", rows, 0.90)
+
+
+def _all() -> Iterator[Target]:
+    kernels = [*_products(), *_attention(), *_rows()]
+    yield from kernels
+    yield Target("costs", "Cold compile", [Row("costs/compile", "costs.cold_compile")], 0.8)
+    yield Target("costs", "Host time of a call", [Row("costs/host", "costs.host_time")], 0.7)
+    tuned = [row for target in kernels if target.group in ("gemm", "attention", "rows") for row in target.rows]
+    for tag, work, budget, geomean in (("default", "Untuned", 0, 0.90), ("search", "A 10 s search", 10, 0.98)):
+        rows = [
+            Row(f"tuner/{tag}/{row.name}", "tuning.against_exhaustive", {"row": row, "budget": budget}) for row in tuned
+        ]
+        yield Target("tuner", work, rows, geomean=geomean)
+
+
+TARGETS = list(_all())
+ROWS = {row.name: row for target in TARGETS for row in target.rows}
+
+
+def select(patterns: Sequence[str]) -> list[str]:
+    """The rows that are named, lie under a prefix such as `gemm`, or match a shell pattern."""
+    names: list[str] = []
+    for pattern in patterns:
+        found = [name for name in ROWS if fnmatchcase(name, pattern) or name.startswith(pattern.rstrip("/") + "/")]
+        if not found:
+            raise ValueError(f"no row matches '{pattern}'; see --list")
+        names += [name for name in found if name not in names]
+    return names

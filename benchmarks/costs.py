@@ -1,0 +1,66 @@
+"""The group costs: time spent on the host."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+
+from . import products, triton_product
+from .contest import Ours, check
+from .results import ROOT, Result, Settings, entry_of
+
+Measure = Callable[[str, Settings], Result]
+
+
+def _result(name: str, peer: str, configuration: str, ours: Sequence[float], theirs: Sequence[float]) -> Result:
+    entry = entry_of(configuration, ours, theirs)
+    return Result(name=name, peer=peer, peer_seconds=statistics.median(theirs), entries=[entry])
+
+
+def cold_compile() -> Measure:
+    """From source to a first finished call, with nothing cached, in a process that has compiled before."""
+
+    def measure(name: str, settings: Settings) -> Result:
+        problem = products.plain(4096, 4096, 4096)
+        t, want = problem.tensors, problem.expected()
+
+        def timed(call: Callable[[], object]) -> float:
+            t["Y"].zero_()
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            call()
+            torch.cuda.synchronize()
+            seconds = time.perf_counter() - start
+            check(t["Y"], want, problem.tolerance)
+            return seconds
+
+        ours, theirs = [], []
+        os.environ["TRITON_CACHE_DIR"] = f"{settings.scratch}/triton"
+        for _ in range(1 + min(settings.rounds, 5)):
+            theirs.append(timed(lambda: triton_product.compile_and_run(t["X"], t["W"], t["Y"])))
+            ours.append(timed(lambda: Ours(problem, settings).kernel(**t)))
+        return _result(name, "Triton", Ours(problem, settings).configuration(), ours[1:], theirs[1:])
+
+    return measure
+
+
+def host_time() -> Measure:
+    def measure(name: str, settings: Settings) -> Result:
+        folders = [str(ROOT / folder) for folder in ("build/bin", "bin")]
+        program = shutil.which("heddle-host-time", path=os.pathsep.join([*folders, os.environ.get("PATH", "")]))
+        if not program:
+            raise ValueError("heddle-host-time was not found: build it, or put it on PATH")
+        command = [program, f"{settings.samples}/matmul.hd", f"{settings.scratch}/host.sqlite"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise ValueError(done.stderr or f"heddle-host-time ended with status {done.returncode}")
+        rounds = [json.loads(line) for line in done.stdout.splitlines()]
+        ours, theirs = [each["heddle"] for each in rounds], [each["driver"] for each in rounds]
+        return _result(name, "a bare driver launch", "", ours, theirs)
+
+    return measure

@@ -1,0 +1,3 @@
+if(COMMAND heddle_pytest)
+  heddle_pytest(BenchmarkSuite)
+endif()
