@@ -32,6 +32,8 @@ struct Estimate {
   double bound = 0;
 };
 
+class Machine;
+
 /// Evaluates one call of a program. It computes only what the points asked for need, and remembers
 /// the temporaries on the way. It stays usable after `Stopped`, and is for one thread at a time.
 class Evaluator {
@@ -57,7 +59,9 @@ public:
   std::int64_t work() const;
 
 private:
-  class Machine;
+  frontend::TensorId find(std::string_view output) const;
+
+  const frontend::Program *program;
   std::unique_ptr<Machine> machine;
 };
 

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "compiler/frontend/Program.h"
+#include "compiler/reference/Cell.h"
+
+#include <span>
+
+namespace heddle::reference {
+
+/// What the language lets a compiler do to one operation, given its neighbours.
+struct Liberties {
+  /// A sum that feeds `exp`: its operands may each be scaled first, for `exp2`.
+  bool isRescaled = false;
+  /// A cast that a softmax's shift and normaliser may cross, so that it rounds another value.
+  bool isShifted = false;
+  /// A function whose result is next rounded to 16 bits or fewer.
+  bool isCoarse = false;
+};
+
+/// `type` is that of the last operand.
+void applyFunction(frontend::Function function, DType type, Liberties liberties,
+                   std::span<const Lanes> operands, std::span<Cell> results);
+
+void convertLanes(DType from, DType to, Liberties liberties, Lanes values, std::span<Cell> results);
+
+/// One step of a reduction in an arithmetic type.
+Cell combine(frontend::Function function, DType type, const Cell &a, const Cell &b);
+
+} // namespace heddle::reference

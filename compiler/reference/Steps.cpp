@@ -1,0 +1,211 @@
+#include "compiler/reference/Steps.h"
+
+#include "compiler/frontend/Arithmetic.h"
+
+namespace heddle::reference {
+namespace {
+
+using frontend::Function;
+using frontend::IndexId;
+using frontend::NodeId;
+using frontend::Reducer;
+
+std::vector<IndexId> unite(const std::vector<IndexId> &a, const std::vector<IndexId> &b) {
+  std::vector<IndexId> both;
+  std::ranges::set_union(a, b, std::back_inserter(both));
+  return both;
+}
+
+/// Whether a cell of one type is already the cell of the other.
+bool isWidening(DType from, DType to) {
+  if (isFloat(from) || isFloat(to))
+    return isFloat(from) && (to == DType::f64 || (to == DType::f32 && from != DType::f64));
+  return integerRange(to).first <= integerRange(from).first &&
+         integerRange(to).second >= integerRange(from).second;
+}
+
+class Flattening {
+public:
+  Flattening(const frontend::Program &program, const plan::Bindings &values,
+             std::span<const Number> scalars, bool fastAccum)
+      : program(program), values(values), scalars(scalars), fastAccum(fastAccum) {}
+
+  Steps run() {
+    // The step of an index has the index's own number.
+    for (const frontend::Index &index : program.indices) {
+      auto id = IndexId(result.extents.size());
+      result.extents.push_back(index.extent.evaluate(values));
+      add({.opcode = Opcode::Index, .type = DType::i64, .subject = id, .indices = {id}});
+    }
+    result.tables.resize(program.tensors.size());
+    for (const frontend::Node &node : program.nodes)
+      stepOf.push_back(
+          std::visit([&](const auto &what) { return of(what, node.type); }, node.what));
+    for (const frontend::Stage &stage : program.stages)
+      for (const frontend::Equation &equation : stage.equations)
+        result.tables[equation.tensor] = {
+            .keys = equation.indices, .value = stepOf[equation.value], .sweeps = stage.sweeps};
+    markShiftedCasts();
+    markCoarseFunctions();
+    return std::move(result);
+  }
+
+private:
+  StepId add(Step step) {
+    for (StepId operand : step.operands)
+      step.indices = unite(step.indices, result.steps[operand].indices);
+    result.steps.push_back(std::move(step));
+    return StepId(result.steps.size() - 1);
+  }
+
+  std::vector<StepId> stepsOf(const std::vector<NodeId> &nodes) const {
+    std::vector<StepId> steps;
+    for (NodeId node : nodes)
+      steps.push_back(stepOf[node]);
+    return steps;
+  }
+  StepId optionOf(std::optional<NodeId> node) const { return node ? stepOf[*node] : noStep; }
+
+  StepId constant(Number value, DType type) {
+    Cell cell = cellOf(convert(value, type));
+    return add({.opcode = Opcode::Constant, .type = type, .constant = cell});
+  }
+
+  /// `type` is that of the last operand.
+  StepId apply(Function function, std::vector<StepId> operands, DType type) {
+    if (function == Function::Exp || function == Function::Exp2)
+      result.steps[operands[0]].liberties.isRescaled = true;
+    bool isTest = frontend::isComparison(function) || function == Function::IsNan;
+    return add(
+        {Opcode::Apply, isTest ? DType::boolean : type, std::move(operands), 0, function, type});
+  }
+
+  StepId converted(StepId value, DType type) {
+    DType from = result.steps[value].type;
+    if (from == type || isWidening(from, type))
+      return value;
+    return add({.opcode = Opcode::Convert, .type = type, .operands = {value}, .operandType = from});
+  }
+
+  StepId reduce(Reduction reduction, const std::vector<IndexId> &reduced, StepId where, StepId term,
+                DType type) {
+    const Step &value = result.steps[term];
+    reduction.isProduct =
+        (reduction.reducer == Reducer::Sum || reduction.reducer == Reducer::Mean) &&
+        isFloat(reduction.type) && value.opcode == Opcode::Apply && value.function == Function::Mul;
+    reduction.isFp8 =
+        reduction.isProduct && std::ranges::all_of(value.operands, [&](StepId factor) {
+          return isFloat(result.steps[factor].type) && storageBits(result.steps[factor].type) == 8;
+        });
+    reduction.fastAccum = fastAccum;
+
+    std::vector<IndexId> keys =
+        unite(value.indices, result.steps[where == noStep ? term : where].indices);
+    std::erase_if(keys, [&](IndexId index) { return std::ranges::count(reduced, index) > 0; });
+    result.tables.push_back({keys, reduced, reduction, term, where});
+    return add({Opcode::Lookup, type, keys, std::int32_t(result.tables.size() - 1)});
+  }
+
+  StepId of(const frontend::Constant &c, DType type) { return constant(c.value, type); }
+  StepId of(const frontend::Size &size, DType type) {
+    return constant(size.value.evaluate(values), type);
+  }
+  StepId of(const frontend::Scalar &s, DType type) { return constant(scalars[s.parameter], type); }
+  static StepId of(const frontend::IndexValue &value, DType) { return value.index; }
+  StepId of(const frontend::Cast &cast, DType type) {
+    return converted(stepOf[cast.operand], type);
+  }
+  StepId of(const frontend::Apply &call, DType) {
+    return apply(call.function, stepsOf(call.operands), program.nodes[call.operands.back()].type);
+  }
+
+  StepId of(const frontend::Read &read, DType type) {
+    const frontend::Tensor &tensor = program.tensors[read.tensor];
+    bool isInput = tensor.parameter && !program.signature.parameters[*tensor.parameter].isOutput;
+    std::vector<StepId> subscripts = stepsOf(read.subscripts);
+    StepId element =
+        add({isInput ? Opcode::Load : Opcode::Lookup, tensor.type, subscripts, read.tensor});
+    if (!read.fallback)
+      return element;
+    StepId inRange = add({Opcode::InRange, DType::boolean, subscripts, read.tensor});
+    return apply(Function::Select, {inRange, converted(element, type), stepOf[*read.fallback]},
+                 type);
+  }
+
+  StepId of(const frontend::Reduce &r, DType type) {
+    return reduce({r.reducer, program.nodes[r.term].type}, r.indices, optionOf(r.where),
+                  stepOf[r.term], type);
+  }
+
+  StepId of(const frontend::Softmax &softmax, DType type) {
+    StepId where = optionOf(softmax.where), term = stepOf[softmax.term], zero = constant(0.0, type);
+    StepId top = reduce({Reducer::Max, type}, {softmax.index}, where, term, type);
+    StepId isEmpty = apply(Function::Equal, {top, constant(-HUGE_VAL, type)}, type);
+    StepId shifted = apply(Function::Sub, {term, add({Opcode::Trust, type, {top}})}, type);
+    StepId weight = apply(Function::Exp, {shifted}, type);
+    StepId total = reduce({Reducer::Sum, type}, {softmax.index}, where, weight, type);
+    StepId share =
+        apply(Function::Select, {isEmpty, zero, apply(Function::Div, {weight, total}, type)}, type);
+    return where == noStep ? share : apply(Function::Select, {where, share, zero}, type);
+  }
+
+  /// The step that a read of a temporary stands for.
+  StepId definitionOf(const Step &step) const {
+    bool readsEquation = step.opcode == Opcode::Lookup && !result.tables[step.subject].reduction;
+    return readsEquation ? result.tables[step.subject].value : noStep;
+  }
+
+  /// Finds narrow casts of a multiple of `exp` of something that depends on a maximum.
+  void markShiftedCasts() {
+    enum Origin : std::uint8_t { Other, Maximum, Weight };
+    std::vector<Origin> origins(result.steps.size());
+    for (std::size_t id = 0; id < origins.size(); ++id) {
+      Step &step = result.steps[id];
+      Origin &origin = origins[id];
+      if (step.opcode == Opcode::Lookup) {
+        const auto &reduction = result.tables[step.subject].reduction;
+        origin = !reduction                           ? origins[definitionOf(step)]
+                 : reduction->reducer == Reducer::Max ? Maximum
+                                                      : Other;
+        continue;
+      }
+      for (StepId operand : step.operands)
+        origin = std::max(origin, origins[operand]);
+      if (step.opcode == Opcode::Apply && origin == Maximum &&
+          (step.function == Function::Exp || step.function == Function::Exp2))
+        origin = Weight;
+      step.liberties.isShifted =
+          step.opcode == Opcode::Convert && origin == Weight &&
+          (step.type == DType::tf32 || step.type == DType::f16 || step.type == DType::bf16);
+    }
+  }
+
+  void markCoarseFunctions() {
+    for (std::size_t id = result.steps.size(); id-- > 0;) {
+      const Step &step = result.steps[id];
+      if (!step.liberties.isCoarse &&
+          (step.opcode != Opcode::Convert || storageBits(step.type) > 16))
+        continue;
+      for (StepId operand : step.operands)
+        result.steps[operand].liberties.isCoarse = true;
+      if (StepId definition = definitionOf(step); definition != noStep)
+        result.steps[definition].liberties.isCoarse = true;
+    }
+  }
+
+  const frontend::Program &program;
+  const plan::Bindings &values;
+  std::span<const Number> scalars;
+  bool fastAccum;
+  Steps result;
+  std::vector<StepId> stepOf;
+};
+
+} // namespace
+
+Steps flatten(const frontend::Program &program, const plan::Bindings &values,
+              std::span<const Number> scalars, bool fastAccum) {
+  return Flattening(program, values, scalars, fastAccum).run();
+}
+
+} // namespace heddle::reference

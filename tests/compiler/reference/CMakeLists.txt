@@ -1,0 +1,1 @@
+heddle_test(ReferenceTest BoundsTest.cpp EvaluatorTest.cpp USES HeddleFrontend HeddleReference)
