@@ -3,6 +3,7 @@ project(Heddle VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "A kernel compiler and autotuner for NVIDIA GPUs")
 
 option(HEDDLE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(HEDDLE_WARNINGS_ARE_ERRORS "Stop at a compiler's warning" ${HEDDLE_BUILD_TESTS})
 
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)

@@ -11,7 +11,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_library(HeddleSettings INTERFACE)
 target_compile_options(HeddleSettings INTERFACE
-  -Wall -Wextra -Werror -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+  -Wall -Wextra $<$<BOOL:${HEDDLE_WARNINGS_ARE_ERRORS}>:-Werror> -Wno-missing-field-initializers
+  -ffunction-sections -fdata-sections)
 target_link_options(HeddleSettings INTERFACE -Wl,--gc-sections)
 target_include_directories(HeddleSettings INTERFACE
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include)

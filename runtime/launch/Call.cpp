@@ -12,20 +12,12 @@ namespace {
 using plan::Expr;
 using plan::Parameter;
 
-std::string declarationText(const Parameter &parameter) {
-  std::string shape;
-  for (const Expr &extent : parameter.shape)
-    shape += concat(shape.empty() ? "[" : ", ", extent);
-  return concat(nameOf(parameter.type), shape, shape.empty() ? "" : "]",
-                parameter.isSparse ? " sparse" : "");
-}
-
 void checkRank(const Parameter &parameter, ShapeRef shape) {
   if (parameter.isScalar())
     fail("'", parameter.name, "' is a scalar passed by value, not a tensor");
   if (shape.size() != parameter.shape.size())
     fail("'", parameter.name, "' has rank ", shape.size(), ", with shape ", describe(shape),
-         ", but is declared as ", declarationText(parameter), ", of rank ", parameter.shape.size());
+         ", but is declared as ", declarationOf(parameter), ", of rank ", parameter.shape.size());
 }
 
 void checkLimits(const Parameter &parameter, std::size_t dimension, plan::Wide extent) {
@@ -55,18 +47,15 @@ bool repeatsElements(ShapeRef shape, ShapeRef strides) {
 
 CallLayout::CallLayout(plan::Signature signature, const plan::Bindings &fixed)
     : declared(std::move(signature)) {
-  std::vector<std::string> names = declared.sizes;
-  std::size_t dimensionCount = 0;
+  shapes = checks = plan::Tape(plan::variablesOf(declared));
+  Parameter next{declared.sizes.size(), 0};
   for (const plan::Parameter &parameter : declared.parameters) {
-    if (parameter.shape.size() > Dims::maxRank)
+    std::size_t rank = parameter.shape.size();
+    if (rank > Dims::maxRank)
       fail("'", parameter.name, "' has more than ", Dims::maxRank, " dimensions");
-    parameters.push_back({names.size(), dimensionCount});
-    dimensionCount += parameter.shape.size();
-    names.push_back(parameter.isScalar() ? parameter.name : plan::addressOf(parameter.name).str());
-    for (std::size_t d = 0; d < parameter.shape.size(); ++d)
-      names.push_back(plan::strideOf(parameter.name, d).str());
+    parameters.push_back(next);
+    next = {next.slot + 1 + rank, next.firstDimension + rank};
   }
-  shapes = checks = plan::Tape(std::move(names));
 
   for (const plan::Parameter &parameter : declared.parameters)
     for (const Expr &extent : parameter.shape) {
@@ -106,14 +95,14 @@ Call::Call(const CallLayout &layout)
   }
 }
 
-const Parameter &Call::declarationOf(std::size_t parameter) const {
+const Parameter &Call::parameterAt(std::size_t parameter) const {
   if (parameter >= given.size())
     fail("'", arranged->declared.name, "' has only ", given.size(), " parameters");
   return arranged->declared.parameters[parameter];
 }
 
 void Call::setShape(std::size_t parameter, ShapeRef shape) {
-  const Parameter &declared = declarationOf(parameter);
+  const Parameter &declared = parameterAt(parameter);
   checkRank(declared, shape);
   for (std::size_t d = 0; d < shape.size(); ++d) {
     checkLimits(declared, d, shape[d]);
@@ -123,7 +112,7 @@ void Call::setShape(std::size_t parameter, ShapeRef shape) {
 }
 
 void Call::setTensor(std::size_t parameter, const TensorView &tensor) {
-  const Parameter &declared = declarationOf(parameter);
+  const Parameter &declared = parameterAt(parameter);
   setShape(parameter, tensor.shape);
   bool isBytes = false;
   if (tensor.type != declared.type) {
@@ -131,7 +120,7 @@ void Call::setTensor(std::size_t parameter, const TensorView &tensor) {
     if (!isBytes && (tensor.type != DType::f32 || declared.type != DType::tf32))
       fail("'", declared.name, "' has the type ",
            tensor.type <= DType::b1 ? nameOf(tensor.type) : "of no known name",
-           ", but is declared as ", declarationText(declared));
+           ", but is declared as ", declarationOf(declared));
   }
   setAddress(parameter, reinterpret_cast<std::uint64_t>(tensor.data));
   if (tensor.strides.empty()) {
@@ -146,7 +135,7 @@ void Call::setTensor(std::size_t parameter, const TensorView &tensor) {
 }
 
 void Call::setAddress(std::size_t parameter, std::uint64_t address) {
-  const Parameter &declared = declarationOf(parameter);
+  const Parameter &declared = parameterAt(parameter);
   if (declared.isScalar())
     checkRank(declared, {});
   if (unsigned width = storageBits(declared.type) / 8; width > 1 && (address & (width - 1)) != 0)
@@ -166,9 +155,9 @@ void Call::setInteger(std::size_t slot, std::int64_t value) {
 }
 
 void Call::setScalar(std::size_t parameter, Number value) {
-  const Parameter &declared = declarationOf(parameter);
+  const Parameter &declared = parameterAt(parameter);
   if (!declared.isScalar())
-    fail("'", declared.name, "' is a tensor, ", declarationText(declared), ", not a number");
+    fail("'", declared.name, "' is a tensor, ", declarationOf(declared), ", not a number");
   std::optional<Number> converted = convertExactly(value, declared.type);
   if (!converted)
     fail("'", declared.name, "' is ", describeMisfit(value, declared.type));
@@ -229,7 +218,7 @@ std::string Call::explainSizes(const Expr &expr) const {
     text += concat(text.empty() ? "" : ", ", name, " is ", values[slot],
                    origins[slot] == Fixed    ? " as fixed"
                    : origins[slot] == Caller ? " as given"
-                                             : " from '" + declarationOf(origins[slot]).name + "'");
+                                             : " from '" + parameterAt(origins[slot]).name + "'");
   }
   return text.empty() ? text : " (" + text + ")";
 }
@@ -240,12 +229,12 @@ void Call::settleExtent(std::size_t parameter, std::size_t dimension, plan::Wide
   bool isRowOfBytes = hasBytesOnly(parameter) && dimension + 1 == declared.shape.size();
   if (given[parameter] != Given::Nothing && !isRowOfBytes && held != extent)
     fail("dimension ", dimension, " of '", declared.name, "' is ", held, ", but ",
-         declarationText(declared), " makes it ", plan::toString(extent),
+         declarationOf(declared), " makes it ", plan::toString(extent),
          explainSizes(declared.shape[dimension]));
   checkLimits(declared, dimension, extent);
   auto settled = static_cast<std::int64_t>(extent);
   if (isRowOfBytes && held != Storage(declared).rowBytes(settled))
-    fail("'", declared.name, "' has ", held, " bytes in a row, but ", declarationText(declared),
+    fail("'", declared.name, "' has ", held, " bytes in a row, but ", declarationOf(declared),
          " needs ", Storage(declared).rowBytes(settled), explainSizes(declared.shape[dimension]));
   held = settled;
 }
@@ -275,7 +264,7 @@ void Call::settleStrides(std::size_t parameter) {
     span = storage.rowBytes(shape[--outer]);
     if (strides[outer] != 1 && span > 1)
       fail("the last stride of '", declared.name, "' is ", strides[outer], ", but must be 1 for ",
-           declarationText(declared));
+           declarationOf(declared));
     strides[outer] = 1;
   }
   for (std::size_t d = outer; d-- > 0;) {
@@ -333,7 +322,7 @@ plan::Bindings Call::finishPartly() {
   inferSizes();
   plan::Bindings known = bindings();
   for (std::size_t parameter = 0; parameter < given.size(); ++parameter) {
-    const std::vector<Expr> &shape = declarationOf(parameter).shape;
+    const std::vector<Expr> &shape = parameterAt(parameter).shape;
     bool isSettled = !shape.empty() && given[parameter] != Given::Nothing;
     for (std::size_t d = 0; d < shape.size(); ++d) {
       Expr extent = shape[d].substitute(known);
@@ -352,14 +341,14 @@ plan::Bindings Call::finishPartly() {
 }
 
 ShapeRef Call::extentsOf(std::size_t parameter) const {
-  std::size_t rank = declarationOf(parameter).shape.size();
+  std::size_t rank = parameterAt(parameter).shape.size();
   return {extents.begin() + arranged->parameters[parameter].firstDimension, rank};
 }
 
 Dims Call::shapeOf(std::size_t parameter) const { return extentsOf(parameter); }
 
 Dims Call::stridesOf(std::size_t parameter) const {
-  std::size_t rank = declarationOf(parameter).shape.size();
+  std::size_t rank = parameterAt(parameter).shape.size();
   return slots().subspan(arranged->slotOf(parameter) + 1, rank);
 }
 
@@ -368,11 +357,11 @@ std::uint64_t Call::addressOf(std::size_t parameter) const {
 }
 
 std::int64_t Call::bytesOf(std::size_t parameter) const {
-  return Storage(declarationOf(parameter)).denseBytes(extentsOf(parameter));
+  return Storage(parameterAt(parameter)).denseBytes(extentsOf(parameter));
 }
 
 Number Call::scalarOf(std::size_t parameter) const {
-  bool isReal = isFloat(declarationOf(parameter).type);
+  bool isReal = isFloat(parameterAt(parameter).type);
   std::int64_t bits = values[arranged->slotOf(parameter)];
   return isReal ? Number(std::bit_cast<double>(bits)) : Number(bits);
 }
@@ -390,7 +379,7 @@ plan::Bindings Call::bindings() const {
 std::map<std::string, double> Call::reals() const {
   std::map<std::string, double> result;
   for (std::size_t parameter = 0; parameter < given.size(); ++parameter)
-    if (const Parameter &declared = declarationOf(parameter);
+    if (const Parameter &declared = parameterAt(parameter);
         declared.isScalar() && isFloat(declared.type) &&
         origins[arranged->slotOf(parameter)] != Unknown)
       result[declared.name] = std::get<double>(scalarOf(parameter));

@@ -7,8 +7,7 @@ namespace heddle::runtime {
 
 /// A signature, arranged once so that binding a call needs no names and no allocation.
 ///
-/// A call is a row of 64-bit slots: the sizes, then for each parameter either its value, or its
-/// address and strides. The order depends on the signature alone.
+/// A call is a row of 64-bit slots: one for each of `plan::variablesOf` the signature.
 class CallLayout {
 public:
   /// Every call starts with the `fixed` sizes and integer scalars, and must agree with them.
@@ -101,7 +100,7 @@ private:
   /// Where a slot's value came from: a parameter's position, or one of these.
   enum Origin : std::int32_t { Unknown = -1, Caller = -2, Fixed = -3 };
 
-  const plan::Parameter &declarationOf(std::size_t parameter) const;
+  const plan::Parameter &parameterAt(std::size_t parameter) const;
   void setInteger(std::size_t slot, std::int64_t value);
   void inferSizes();
   void settleExtent(std::size_t parameter, std::size_t dimension, plan::Wide extent);

@@ -1,3 +1,4 @@
 heddle_library(HeddlePlan
   DType.cpp Expr.cpp ExprFolding.cpp ExprText.cpp Plan.cpp Signature.cpp Tape.cpp)
-heddle_library(HeddleManifest Manifest.cpp USES HeddlePlan nlohmann_json::nlohmann_json)
+heddle_library(HeddleManifest CHeader.cpp CSupport.cpp CText.cpp Manifest.cpp
+  USES HeddlePlan nlohmann_json::nlohmann_json)

@@ -113,6 +113,14 @@ std::optional<DType> parseDType(std::string_view name) {
 int storageBits(DType type) { return formatOf(type).bits; }
 bool isFloat(DType type) { return formatOf(type).exponentBits != 0; }
 
+FloatLimits floatLimits(DType type) {
+  const Format &format = formatOf(type);
+  double largest = type == DType::e4m3
+                       ? decodeMagnitude(e4m3NaN - 1, type)
+                       : std::ldexp(2 - std::ldexp(1, -format.fractionBits), format.bias());
+  return {format.fractionBits, 1 - format.bias(), largest};
+}
+
 std::pair<std::int64_t, std::int64_t> integerRange(DType type) {
   return {formatOf(type).lowest, formatOf(type).highest};
 }

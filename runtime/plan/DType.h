@@ -18,6 +18,14 @@ int storageBits(DType type);
 bool isFloat(DType type);
 inline bool isPacked(DType type) { return storageBits(type) < 8; }
 
+/// Of a floating-point type: the bits of its fraction, the exponent of its least normal value, and
+/// its largest finite value.
+struct FloatLimits {
+  int fractionBits, leastExponent;
+  double largest;
+};
+FloatLimits floatLimits(DType type);
+
 /// The lowest and highest value of a type that is not floating point.
 std::pair<std::int64_t, std::int64_t> integerRange(DType type);
 

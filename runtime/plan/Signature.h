@@ -5,6 +5,12 @@
 
 namespace heddle::plan {
 
+/// Each dimension is below this.
+constexpr std::int64_t dimensionLimit = std::int64_t{1} << 31;
+
+/// The rows of a `sparse` tensor are padded to a multiple of this many dense columns.
+constexpr std::int64_t sparseColumnMultiple = 256;
+
 struct Parameter {
   std::string name;
   DType type = DType::f32;
@@ -36,9 +42,19 @@ struct Signature {
   const Parameter *find(std::string_view parameter) const;
 };
 
+/// As it is written after the name, such as "f16[N, K] sparse".
+std::string declarationOf(const Parameter &parameter);
+
+/// All that a call gives values to: the sizes, then for each parameter either its name, or its
+/// address and its strides.
+std::vector<std::string> variablesOf(const Signature &signature);
+
 /// The variable for a tensor's stride, counted in elements. For a packed type, the strides of all
 /// but the last dimension count bytes, and the last is 1.
 Expr strideOf(std::string_view tensor, std::size_t dimension);
+
+/// The bytes of one run along a tensor's last dimension, as it is stored.
+Expr rowBytesOf(const Parameter &tensor);
 
 /// The variable for a tensor's address.
 Expr addressOf(std::string_view tensor);

@@ -27,11 +27,6 @@ std::int64_t Storage::rowBytes(std::int64_t columns) const {
   return blocks * (sparseColumnMultiple / 16 * bits + sparseColumnMultiple / 8);
 }
 
-plan::Expr Storage::rowBytes(const plan::Expr &columns) const {
-  return isSparse ? plan::ceilDiv(columns, sparseColumnMultiple) * rowBytes(sparseColumnMultiple)
-                  : plan::ceilDiv(columns * storageBits(type), 8);
-}
-
 std::int64_t Storage::denseBytes(ShapeRef shape) const {
   if (shape.empty())
     return rowBytes(1);

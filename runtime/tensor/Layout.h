@@ -11,11 +11,8 @@ namespace heddle::runtime {
 using Shape = std::vector<std::int64_t>;
 using ShapeRef = std::span<const std::int64_t>;
 
-/// Each dimension is below this.
-constexpr std::int64_t dimensionLimit = std::int64_t{1} << 31;
-
-/// The rows of a `sparse` tensor are padded to a multiple of this many dense columns.
-constexpr std::int64_t sparseColumnMultiple = 256;
+using plan::dimensionLimit;
+using plan::sparseColumnMultiple;
 
 /// How elements are stored: their type, and whether they are compressed as `Sparse.h` describes.
 struct Storage {
@@ -28,7 +25,6 @@ struct Storage {
   std::int64_t strideUnit() const { return hasByteStrides() ? 1 : storageBits(type) / 8; }
 
   std::int64_t rowBytes(std::int64_t columns) const;
-  plan::Expr rowBytes(const plan::Expr &columns) const;
 
   /// With no gaps, in row-major order. These throw `Error` if the result is past 2^62.
   std::int64_t denseBytes(ShapeRef shape) const;

@@ -1,0 +1,1 @@
+heddle_test(AssemblerTest AssemblerTest.cpp USES HeddleAssembler)

@@ -1,0 +1,1 @@
+heddle_test(TensorTest TensorTest.cpp USES HeddleTensorFile)
