@@ -65,6 +65,8 @@ bool Grid::landsEarly() {
 }
 
 void Grid::defer(Warp &issuer, std::function<void()> land) {
+  if (settings.seed % LandingCount == Early)
+    return land();
   issuer.block.cluster.inFlight.emplace_back(
       [&issuer, lane = issuer.culprit, pc = issuer.pc, land = std::move(land)] {
         try {
