@@ -158,6 +158,11 @@ std::string Cluster::describe(Agent agent) const {
   return concat(name.role, name.number, " of block ", toString(blocks[name.rank].index));
 }
 
+void Cluster::checkGlobalWrite() const {
+  if (grid.shape.mayStartEarly && !hasAwaitedPredecessor)
+    fault(missingGridWait, "global memory is written while the launch before may still be running");
+}
+
 void Cluster::completeBarrierIfDone() {
   if (arrivedThreads == 0 || arrivedThreads < runningThreads)
     return;

@@ -78,12 +78,14 @@ struct Cluster {
   Agent addAgent(const AgentName &name);
   std::string describe(Agent agent) const;
   void completeBarrierIfDone();
+  void checkGlobalWrite() const;
 
   Grid &grid;
   const Dim3 index;
   std::vector<AgentName> agents;
   std::deque<Block> blocks;
   uint32_t runningThreads = 0;
+  bool hasAwaitedPredecessor = false; ///< Whether any thread has run `griddepcontrol.wait`.
   Gathering barrier;
   uint32_t arrivedThreads = 0;
   Clock completedBarrier;

@@ -32,6 +32,7 @@ inline constexpr FaultKind race{"shared-memory race", CUDA_ERROR_LAUNCH_FAILED};
 inline constexpr FaultKind bufferInFlight{"buffer in flight", CUDA_ERROR_LAUNCH_FAILED};
 inline constexpr FaultKind registerInFlight{"register in flight", CUDA_ERROR_LAUNCH_FAILED};
 inline constexpr FaultKind missingProxyFence{"missing proxy fence", CUDA_ERROR_LAUNCH_FAILED};
+inline constexpr FaultKind missingGridWait{"missing griddepcontrol.wait", CUDA_ERROR_LAUNCH_FAILED};
 inline constexpr FaultKind misusedBarrier{"misused barrier", CUDA_ERROR_LAUNCH_FAILED};
 inline constexpr FaultKind illegalUse{"illegal instruction", CUDA_ERROR_ILLEGAL_INSTRUCTION};
 inline constexpr FaultKind trapped{"trap", CUDA_ERROR_LAUNCH_FAILED};

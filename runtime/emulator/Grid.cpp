@@ -38,10 +38,14 @@ Grid::Grid(const Kernel &kernel, const LaunchShape &shape, std::vector<uint8_t> 
       memory(memory), randomState(settings.seed) {
   uint64_t clusters = volume(shape.clusterCounts());
   uint64_t resident = std::max<uint64_t>(settings.smCount / volume(shape.cluster), 1);
-  seats.resize(shape.isCooperative ? clusters : std::min(clusters, resident));
   size_t wordsPerWarp = kernel.slotNames.size() * warpSize;
+  size_t wordsPerCluster = volume(shape.cluster) * shape.warpsPerBlock() * wordsPerWarp;
+  // Registers are virtual, and a long kernel on many SMs would have gigabytes of them.
+  constexpr size_t mostWords = size_t{1} << 24;
+  resident = std::min<uint64_t>(resident, mostWords / wordsPerCluster + 1);
+  seats.resize(shape.isCooperative ? clusters : std::min(clusters, resident));
   for (Seat &seat : seats) {
-    seat.registers.assign(volume(shape.cluster) * shape.warpsPerBlock() * wordsPerWarp, ~0ULL);
+    seat.registers.assign(wordsPerCluster, ~0ULL);
     for (size_t start = 0; start < seat.registers.size(); start += wordsPerWarp)
       for (const Preset &preset : kernel.presets)
         std::fill_n(&seat.registers[start + size_t{preset.slot} * warpSize], warpSize,

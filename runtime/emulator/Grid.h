@@ -15,6 +15,7 @@ struct LaunchShape {
   Dim3 grid, block, cluster{1, 1, 1};
   uint32_t dynamicSharedBytes = 0;
   bool isCooperative = false;
+  bool mayStartEarly = false; ///< While the launch before it still runs.
 
   uint32_t warpsPerBlock() const { return roundUp(volume(block), warpSize) / warpSize; }
   Dim3 clusterCounts() const {

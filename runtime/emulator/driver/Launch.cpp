@@ -201,6 +201,8 @@ LaunchShape shapeOf(const CUlaunchConfig &config, const Function &function) {
       cluster = Dim3{size.x, size.y, size.z};
     else if (attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
       shape.isCooperative = attribute.value.cooperative;
+    else if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+      shape.mayStartEarly = attribute.value.programmaticStreamSerializationAllowed;
   }
   checkCluster(function, cluster);
   shape.cluster = cluster.value_or(shape.cluster);

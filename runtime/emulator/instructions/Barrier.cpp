@@ -210,6 +210,7 @@ void decodeFence(Decoder &d) {
   bool ordersAccesses = !d.take("mbarrier_init");
   d.takeOrdering();
   d.take("gl");
+  d.takePrefixed("sync_restrict::");
   d.emit([=](Warp &warp, Mask) {
     if (ordersAccesses)
       warp.synchroniseThroughMemory();

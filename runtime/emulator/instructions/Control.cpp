@@ -82,11 +82,15 @@ void decodeSetRegisterCount(Decoder &d) {
   });
 }
 
+void decodeGridDependency(Decoder &d) {
+  d.needs(90);
+  d.emit([waits = d.expectOneOf({"launch_dependents", "wait"}) == 1](Warp &warp, Mask) {
+    warp.block.cluster.hasAwaitedPredecessor |= waits;
+  });
+}
+
 void decodeHint(Decoder &d) {
-  if (d.opcode == "griddepcontrol") {
-    d.needs(90);
-    d.expectOneOf({"wait", "launch_dependents"});
-  } else if (d.opcode == "nanosleep") {
+  if (d.opcode == "nanosleep") {
     d.source(d.takeType());
   } else if (d.opcode == "createpolicy") {
     d.expect("fractional");
@@ -121,8 +125,9 @@ bool decodeControl(Decoder &d) {
     d.emit([](Warp &, Mask) { fault(trapped, "the kernel stopped itself"); });
   else if (op == "setmaxnreg")
     decodeSetRegisterCount(d);
-  else if (op == "griddepcontrol" || op == "nanosleep" || op == "createpolicy" ||
-           op == "prefetch" || op == "prefetchu")
+  else if (op == "griddepcontrol")
+    decodeGridDependency(d);
+  else if (op == "nanosleep" || op == "createpolicy" || op == "prefetch" || op == "prefetchu")
     decodeHint(d);
   else
     return false;

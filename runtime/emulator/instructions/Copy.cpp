@@ -199,8 +199,8 @@ public:
     isLoad = d.expectOneOf({"bulk_group", "mbarrier::complete_tx::bytes"});
     if (reduces && !(reduction = d.takeReduction()))
       d.reject("the reduction is missing");
-    if (reduces && !rank)
-      type = d.takeType();
+    if (reduces && !rank && (type = d.takeType()).bits < 16)
+      d.reject("there is no reduction of this type");
     Space to = d.takeSpace(), from = d.takeSpace();
     if (isLoad)
       near = d.address(to);
@@ -276,6 +276,7 @@ private:
   }
 
   void store(Warp &warp, int lane, const SharedTransfer &transfer) const {
+    warp.block.cluster.checkGlobalWrite();
     CopyQueue &queue = queueOf(warp, lane, true);
     SharedMemory &shared = warp.block.shared;
     for (const Transfer::Piece &piece : transfer->pieces) {

@@ -114,6 +114,15 @@ void decodeAsyncStore(Decoder &d) {
   });
 }
 
+void flushFloats(Buffer &buffer, uint32_t size) {
+  for (uint32_t at = 0; at < size; at += sizeof(float)) {
+    float value;
+    std::memcpy(&value, &buffer[at], sizeof value);
+    value = static_cast<float>(f32Format.flush(value));
+    std::memcpy(&buffer[at], &value, sizeof value);
+  }
+}
+
 void decodeAtomic(Decoder &d) {
   std::optional<Reduction> reduction = d.takeReduction();
   if (!reduction)
@@ -132,8 +141,16 @@ void decodeAtomic(Decoder &d) {
     place.load(old.data(), warp.accessor(access.kind));
     access.gather(warp, lane, values, operand.data());
     Buffer updated = old;
+    // In global memory, the atomic sum of floats flushes subnormal inputs and results.
+    bool flushes = access.type.format == &f32Format && place.space == Space::Global;
+    if (flushes) {
+      flushFloats(updated, place.size);
+      flushFloats(operand, place.size);
+    }
     if (reduction || access.element(old.data(), 0) == access.type.extend(warp[expected][lane]))
       reduceInto(updated.data(), operand.data(), place.size, reduction, access.type);
+    if (flushes)
+      flushFloats(updated, place.size);
     place.store(updated.data(), warp.accessor(access.kind));
     for (size_t i = 0; i < access.count; ++i)
       warp[results[i]][lane] = access.element(old.data(), i);

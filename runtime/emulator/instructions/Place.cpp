@@ -7,7 +7,7 @@
 namespace heddle::emulator {
 
 Place::Place(Warp &warp, int lane, const Address &address, uint32_t size, uint32_t alignment)
-    : size(size), space(address.space) {
+    : cluster(&warp.block.cluster), size(size), space(address.space) {
   uint64_t at = address.of(warp, lane);
   if (space == Space::Generic) {
     space = Space::Global;
@@ -43,6 +43,8 @@ void Place::load(void *to, const Accessor &reader) const {
 void Place::store(const void *from, const Accessor &writer) const {
   if (space == Space::Param)
     fault(outOfRange, "a kernel's parameters cannot be written");
+  if (space == Space::Global)
+    cluster->checkGlobalWrite();
   if (block)
     block->shared.noteWrite(offset, size, writer,
                             writer.kind == Accessor::Plain && std::memcmp(bytes, from, size) == 0);

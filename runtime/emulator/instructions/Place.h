@@ -24,6 +24,7 @@ struct Place {
   /// Faults unless the bytes are in shared memory.
   Block &sharedOwner() const;
 
+  const Cluster *cluster;
   uint8_t *bytes = nullptr;
   uint32_t size;
   Space space;

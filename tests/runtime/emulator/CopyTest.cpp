@@ -124,6 +124,20 @@ TEST_P(Copy, StoresAndReducesBoxesClippedToTheTensor) {
   });
 }
 
+TEST_P(Copy, AStoreWritesTheWholeChunkInWhichARowEnds) {
+  std::string ptx = moduleWith(R"(
+    st.shared.v4.b32 [%s], {-1, -1, -1, -1};
+    st.shared.v4.b32 [%s+16], {-1, -1, -1, -1};
+    fence.proxy.async;
+    cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%map, {0, 0}], [%s];
+    cp.async.bulk.commit_group;
+    cp.async.bulk.wait_group 0;)");
+  CUdeviceptr tensor = rig->upload(Words(8));
+  rig->run(ptx, {.threads = 1, .sharedBytes = 32}, {}, 1,
+           rig->tensorMap(tensor, {{3, 1}, {32}, {16, 1}}));
+  EXPECT_EQ(rig->download<int32_t>(tensor, 8), (std::vector{-1, -1, -1, -1, 0, 0, 0, 0}));
+}
+
 TEST_P(Copy, SmallCopiesFillWithZerosAndFinishByGroup) {
   std::string ptx = moduleWith(R"(
     setp.eq.u32 %p0, %t, 0;

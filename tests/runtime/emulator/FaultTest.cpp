@@ -116,6 +116,10 @@ const Twins allTwins[] = {
      "setp.eq.u32 %p3, %b, 1; <@%p3 ret;|>" + clusterSync +
          "mapa.shared::cluster.u32 %r0, %s, 1; @!%p3 st.shared::cluster.u32 [%r0], 1;" +
          clusterSync},
+    {"WriteBeforeTheLaunchBeforeHasEnded",
+     "missing griddepcontrol.wait",
+     {.mayStartEarly = true},
+     "griddepcontrol.<launch_dependents|wait>; st.global.u32 [%out], 1;"},
     {"RankOutsideCluster", "out-of-range access", twoBlocks,
      "mapa.shared::cluster.u32 %r0, %s, <2|1>;" + clusterSync + "st.shared::cluster.u32 [%r0], 1;" +
          clusterSync},

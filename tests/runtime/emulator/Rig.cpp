@@ -72,10 +72,14 @@ void Rig::launch(CUfunction kernel, const Shape &shape, std::vector<void *> argu
                  CUstream stream) {
   check(driver.cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                   static_cast<int>(shape.sharedBytes)));
-  CUlaunchAttribute cluster{CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
-  cluster.value.clusterDim = {shape.cluster, 1, 1};
-  CUlaunchConfig config{shape.blocks,      1,      1,        shape.threads,    1, 1,
-                        shape.sharedBytes, stream, &cluster, shape.cluster > 1};
+  std::array<CUlaunchAttribute, 2> attributes{
+      {{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION},
+       {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION}}};
+  attributes[0].value.programmaticStreamSerializationAllowed = shape.mayStartEarly;
+  attributes[1].value.clusterDim = {shape.cluster, 1, 1};
+  CUlaunchConfig config{shape.blocks, 1, 1, shape.threads, 1, 1, shape.sharedBytes, stream};
+  config.attrs = attributes.data();
+  config.numAttrs = shape.cluster > 1 ? 2 : 1;
   check(driver.cuLaunchKernelEx(&config, kernel, arguments.data(), nullptr));
   if (!stream)
     check(driver.cuCtxSynchronize());

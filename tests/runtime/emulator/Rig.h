@@ -14,6 +14,7 @@ using Words = std::vector<uint32_t>;
 
 struct Shape {
   unsigned threads = 32, blocks = 1, cluster = 1, sharedBytes = 0;
+  bool mayStartEarly = false;
 };
 
 /// A module with the kernel `test(in, out, map)`. Before `body`, it sets `%in` and `%out` to those

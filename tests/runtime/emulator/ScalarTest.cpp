@@ -224,6 +224,7 @@ TEST_P(Scalar, MemoryAndCalls) {
        {"atom.global.add.u32 %r4, [counter], %r1; atom.global.exch.b32 %r0, [counter], 1", {3}, 10},
        {"atom.global.cas.b32 %r4, [counter], 2, 9; ld.global.u32 %r0, [counter]", {}, 1},
        {"atom.global.cas.b32 %r4, [counter], 1, 9; ld.global.u32 %r0, [counter]", {}, 9},
+       {"red.global.add.f32 [counter], %r1; atom.global.exch.b32 %r0, [counter], 9", {1}, 0},
        {"red.global.inc.u32 [counter], 9; ld.global.u32 %r0, [counter]", {}, 0},
        {"red.relaxed.gpu.global.min.s32 [counter], %r1; ld.global.u32 %r0, [counter]",
         {i(-4)},
