@@ -7,6 +7,7 @@ imported it already.
 
 import ctypes
 import functools
+import math
 import numbers
 import struct
 import sys
@@ -66,7 +67,7 @@ def view(tensor: Any, type: str, shape: Sequence[int] | None = None) -> View:
     """Passes a tensor's memory as a type that its library lacks.
 
     Without `shape` the two types have one width, as for bf16 in a NumPy `int16`. With it, the tensor
-    is contiguous and holds the bytes of a packed or sparse tensor of that shape.
+    is contiguous and holds the bytes of a tensor of that shape, such as a packed one.
     """
     if type not in TYPES:
         raise Error(f"unknown type '{type}': choose one of {', '.join(TYPES)}")
@@ -189,7 +190,10 @@ class Call:
             if _ELEMENT_BITS[TYPES[type]] != bits:
                 raise Error(f"to view {TYPES[type]} as {value.type}, give a shape")
             return TYPES.index(value.type), flags, address, shape, strides
-        _contiguous_bytes(tensor)
+        *outer, columns = value.shape or (1,)
+        held, needed = _contiguous_bytes(tensor), math.prod(outer) * ((columns * bits + 7) // 8)
+        if held != needed:
+            raise Error(f"it has {held} bytes, but {value.type}{list(value.shape)} takes {needed}")
         return TYPES.index(value.type), flags & _HOST, address, value.shape, value.shape
 
     def _from_dlpack(self, value: Any) -> _Tensor:
@@ -223,8 +227,8 @@ def _stream_handle(stream: Any) -> int:
 def sparsify(dense: Any, prune: bool = False) -> bytearray:
     """Compresses a tensor in host memory to the layout of a `sparse` parameter.
 
-    With `prune` it keeps the two largest of each four. Pass a tensor of the result's bytes to a
-    kernel as `view(tensor, type, dense.shape)`.
+    With `prune` it keeps the two largest of each four. A kernel takes the result as a `uint8` tensor
+    with the dense tensor's shape, but for the last dimension.
     """
     call = Call((), {"dense": dense})
     size = ctypes.c_size_t()

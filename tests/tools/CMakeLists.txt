@@ -1,0 +1,3 @@
+if(TARGET heddle-cli)
+  heddle_pytest(CommandLine)
+endif()
