@@ -68,8 +68,11 @@ def test_sparse_operands() -> None:
     a, b, c = np.tile(np.float16([1, -3, 0, 2]), (4, 2)), whole(3, 8, dtype=np.float16), whole(4, 3)
     with pytest.raises(heddle.Error, match="row 0"):
         heddle.sparsify(a)
-    kernel(np.frombuffer(heddle.sparsify(a, prune=True), np.uint8).reshape(4, -1), b, c)
-    assert (c == np.where(a == 1, 0, a) @ b.T).all()
+    compressed = np.frombuffer(heddle.sparsify(a, prune=True), np.uint8)
+    for given in (compressed.reshape(4, -1), heddle.view(compressed, "f16", a.shape)):
+        c[:] = 99
+        kernel(given, b, c)
+        assert (c == np.where(a == 1, 0, a) @ b.T).all()
 
 
 @pytest.mark.parametrize(

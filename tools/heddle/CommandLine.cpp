@@ -99,7 +99,7 @@ private:
 
   void addCacheFlag(CLI::App &command) {
     addText(command, "--cache", "PATH", job.options.cache,
-            "The cache's file (default: HEDDLE_CACHE, else in the XDG cache folder)");
+            "The cache's file, or :none: (default: HEDDLE_CACHE, else in the XDG cache folder)");
   }
 
   void addSourceFlags(CLI::App &command) {

@@ -46,7 +46,7 @@ struct Options {
   /// Such as "sm_80". By default the device's own.
   std::string arch;
   Device device = Device::automatic;
-  /// The cache's file. By default `HEDDLE_CACHE`, else in the XDG cache folder.
+  /// The cache's file, or ":none:". By default `HEDDLE_CACHE`, else in the XDG cache folder.
   std::string cache;
   /// Lets FP8 products accumulate in the tensor cores' reduced precision.
   bool fastAccum = false;

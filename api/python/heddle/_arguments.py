@@ -55,6 +55,16 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 @dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str
+    shape: tuple[str, ...]
+    is_output: bool
+    is_sparse: bool
+    default: int | float | None
+
+
+@dataclass(frozen=True)
 class View:
     """A tensor's memory under another type. `view` makes one."""
 
@@ -67,7 +77,7 @@ def view(tensor: Any, type: str, shape: Sequence[int] | None = None) -> View:
     """Passes a tensor's memory as a type that its library lacks.
 
     Without `shape` the two types have one width, as for bf16 in a NumPy `int16`. With it, the tensor
-    is contiguous and holds the bytes of a tensor of that shape, such as a packed one.
+    is contiguous and holds the bytes of a tensor of that shape, such as a packed or sparse one.
     """
     if type not in TYPES:
         raise Error(f"unknown type '{type}': choose one of {', '.join(TYPES)}")
@@ -98,45 +108,57 @@ def _contiguous_bytes(tensor: _Tensor) -> int:
     return elements * _ELEMENT_BITS[TYPES[type]] // 8
 
 
+def _compressed_bytes(type: int, shape: Sequence[int]) -> int:
+    size = ctypes.c_size_t()
+    check(library.heddle_sparsify(_pack_tensor(0, (type, _HOST, 0, shape, shape)), False, None, size))
+    return size.value
+
+
+def _pack_tensor(name: int, tensor: _Tensor) -> bytes:
+    type, flags, address, shape, strides = tensor
+    rank = len(shape)
+    if rank > _MAX_RANK:
+        raise Error(f"it has {rank} dimensions, and a tensor has at most {_MAX_RANK}")
+    return _TENSOR_LAYOUTS[rank].pack(name, _TENSOR, type, rank, flags, address, *shape, *strides)
+
+
 class Call:
     """The packed arguments of one call, its stream, and what must stay alive while it is made."""
 
-    __slots__ = ("_capsules", "_read_only", "_torch", "count", "data", "stream")
+    __slots__ = ("_capsules", "_parameters", "_place", "_positional", "_torch", "count", "data", "stream")
 
     def __init__(
         self,
         positional: Sequence[Any],
         named: Mapping[str, Any],
         stream: Any = None,
-        parameters: Sequence[Any] = (),
+        parameters: Sequence[Parameter] = (),
     ) -> None:
         self.stream: int | None = None if stream is None else _stream_handle(stream)
         self._capsules: list[object] = []
         self._torch: Any = sys.modules.get("torch")
-        self._read_only = False
+        self._parameters, self._positional = parameters, positional
+        self._place: int | str = ""
         packed = []
-        name: str | None = None
         try:
-            for value in positional:
+            for self._place, value in enumerate(positional):
                 packed.append(self._pack(0, value))
-                if self._read_only:
-                    self._refuse_output(parameters[len(packed) - 1 : len(packed)], packed)
-            for name, value in named.items():
-                packed.append(self._pack(_stored_name(name)[0], value))
-                if self._read_only:
-                    self._refuse_output([p for p in parameters if p.name == name], packed)
+            for self._place, value in named.items():
+                packed.append(self._pack(_stored_name(self._place)[0], value))
         except (Error, BufferError, struct.error) as fault:
-            if name is None and len(packed) < len(parameters):
-                name = parameters[len(packed)].name
-            raise Error(f"argument '{name or len(packed) + 1}': {fault}") from None
+            declared = self._declared()
+            raise Error(f"argument {declared.name if declared else self._place!r}: {fault}") from None
+        self._place = ""
         self.data = b"".join(packed)
         self.count = len(packed)
 
-    def _refuse_output(self, parameters: Sequence[Any], packed: list[bytes]) -> None:
-        self._read_only = False
-        if any(parameter.is_output for parameter in parameters):
-            packed.pop()
-            raise Error("an output must be writable")
+    def _declared(self) -> Parameter | None:
+        """The parameter for the tensor that is being packed. Only rare paths need it."""
+        tensors = [each for each in self._parameters if each.shape or each.is_output]
+        if isinstance(self._place, str):
+            return next((each for each in tensors if each.name == self._place), None)
+        *earlier, is_tensor = (not isinstance(each, numbers.Real) for each in self._positional[: self._place + 1])
+        return tensors[sum(earlier)] if is_tensor and sum(earlier) < len(tensors) else None
 
     def memory(self, value: Any) -> tuple[int | None, int]:
         """The address and size of a contiguous tensor that serves as a workspace."""
@@ -149,16 +171,13 @@ class Call:
             raise Error(f"the workspace: {fault}") from None
 
     def _pack(self, name: int, value: Any) -> bytes:
-        if not (self._torch and isinstance(value, self._torch.Tensor)):
-            if isinstance(value, numbers.Integral):
-                return _SCALAR_LAYOUT.pack(name, _INTEGER, int(value), 0)
-            if isinstance(value, numbers.Real):
-                return _SCALAR_LAYOUT.pack(name, _REAL, 0, float(value))
-        type, flags, address, shape, strides = self._tensor(value)
-        rank = len(shape)
-        if rank > _MAX_RANK:
-            raise Error(f"it has {rank} dimensions, and a tensor has at most {_MAX_RANK}")
-        return _TENSOR_LAYOUTS[rank].pack(name, _TENSOR, type, rank, flags, address, *shape, *strides)
+        if self._torch and isinstance(value, self._torch.Tensor):
+            return _pack_tensor(name, self._from_torch(value))
+        if isinstance(value, numbers.Integral):
+            return _SCALAR_LAYOUT.pack(name, _INTEGER, int(value), 0)
+        if isinstance(value, numbers.Real):
+            return _SCALAR_LAYOUT.pack(name, _REAL, 0, float(value))
+        return _pack_tensor(name, self._tensor(value))
 
     def _tensor(self, value: Any) -> _Tensor:
         if self._torch and isinstance(value, self._torch.Tensor):
@@ -191,7 +210,11 @@ class Call:
                 raise Error(f"to view {TYPES[type]} as {value.type}, give a shape")
             return TYPES.index(value.type), flags, address, shape, strides
         *outer, columns = value.shape or (1,)
-        held, needed = _contiguous_bytes(tensor), math.prod(outer) * ((columns * bits + 7) // 8)
+        if (declared := self._declared()) and declared.is_sparse:
+            needed = _compressed_bytes(TYPES.index(value.type), value.shape)
+        else:
+            needed = math.prod(outer) * ((columns * bits + 7) // 8)
+        held = _contiguous_bytes(tensor)
         if held != needed:
             raise Error(f"it has {held} bytes, but {value.type}{list(value.shape)} takes {needed}")
         return TYPES.index(value.type), flags & _HOST, address, value.shape, value.shape
@@ -208,7 +231,9 @@ class Call:
         self._capsules.append(capsule)
         if _capsule_is_valid(capsule, b"dltensor_versioned"):
             header = _capsule_pointer(capsule, b"dltensor_versioned")
-            self._read_only = bool(ctypes.c_uint64.from_address(header + 24).value & 1)
+            is_read_only = ctypes.c_uint64.from_address(header + 24).value & 1
+            if is_read_only and (declared := self._declared()) and declared.is_output:
+                raise Error("an output must be writable")
             address = header + 32
         else:
             address = _capsule_pointer(capsule, b"dltensor")
@@ -227,8 +252,8 @@ def _stream_handle(stream: Any) -> int:
 def sparsify(dense: Any, prune: bool = False) -> bytearray:
     """Compresses a tensor in host memory to the layout of a `sparse` parameter.
 
-    With `prune` it keeps the two largest of each four. A kernel takes the result as a `uint8` tensor
-    with the dense tensor's shape, but for the last dimension.
+    With `prune` it keeps the two largest of each four. Pass a tensor of the result's bytes to a
+    kernel as `view(tensor, type, dense.shape)`.
     """
     call = Call((), {"dense": dense})
     size = ctypes.c_size_t()

@@ -7,9 +7,8 @@ import os
 import signal
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Call, Parameterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from . import _library
@@ -48,16 +47,6 @@ class Statistics(TypedDict):
     compiles: int
     cache_hits: int
     variants: int
-
-
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    type: str
-    shape: tuple[str, ...]
-    is_output: bool
-    is_sparse: bool
-    default: int | float | None
 
 
 class Kernel:
