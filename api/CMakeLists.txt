@@ -1,4 +1,3 @@
-find_package(nlohmann_json REQUIRED)
 find_path(HEDDLE_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 add_library(Heddle SHARED
@@ -22,6 +21,7 @@ target_include_directories(Heddle SYSTEM PRIVATE ${HEDDLE_DLPACK_INCLUDE_DIR})
 target_link_libraries(Heddle PRIVATE
   HeddleAssembler HeddleCache HeddleCompiler HeddleEmulator HeddleFrontend HeddleLaunch
   HeddleManifest HeddleReference HeddleTensorFile HeddleTuner nlohmann_json::nlohmann_json)
+add_dependencies(Heddle heddle-worker)
 target_link_options(Heddle PRIVATE -Wl,--version-script=${exports} -Wl,--no-undefined)
 
 # The Python package, importable from the build tree with PYTHONPATH=build/python.

@@ -60,11 +60,11 @@ std::string_view nameOf(tuner::TuneResult::Ending ending) {
   return names[static_cast<int>(ending)];
 }
 
-std::string summarise(const tuner::TuneResult &result) {
+std::string summarise(const tuner::TuneResult &result, const plan::Bindings &sizes) {
   using Ending = tuner::TuneResult::Ending;
   const tuner::Tuned &best = result.best;
   std::ostringstream out;
-  out << result.key.kernel << " " << result.key.sizes << " on " << result.key.card << "\n";
+  out << result.key.kernel << " " << api::describeSizes(sizes) << " on " << result.key.card << "\n";
   if (best.seconds == 0)
     return out.str() + "  interrupted before anything was timed\n";
   out << "  configuration  " << best.configuration << "\n";
@@ -73,11 +73,11 @@ std::string summarise(const tuner::TuneResult &result) {
       << rounded(best.defaultSeconds / best.seconds, 2) << "x)\n";
   if (best.joules > 0)
     out << "  energy         " << best.joules << " J, against " << best.defaultJoules << " J\n";
-  if (best.sizes == result.key.sizes)
+  if (result.bytes > 0)
     out << workOf(result).describe(best.seconds);
   out << "  search         ";
   if (result.ending == Ending::CacheHit)
-    return concat(out.str(), "cache hit, measured at ", best.sizes, " (--fresh searches again)\n");
+    return concat(out.str(), "cache hit, measured at ", best.sizes, "; a larger --budget resumes, and --fresh starts again\n");
   out << best.candidatesTried << " of " << best.candidatesLegal << " configurations in "
       << formatSeconds(result.elapsedSeconds) << ", " << result.failed << " failed";
   if (result.resumed)
@@ -105,7 +105,7 @@ Json jsonOf(const tuner::TuneResult &result, const plan::Bindings &sizes) {
                         {"resumed", result.resumed},
                         {"elapsed_seconds", result.elapsedSeconds},
                         {"stored", result.isStored}};
-  if (best.sizes == result.key.sizes)
+  if (result.bytes > 0)
     workOf(result).addTo(members, best.seconds);
   return Json::object(members);
 }
@@ -137,9 +137,9 @@ Report tune(const std::vector<Job> &jobs, const TuneSettings &settings) {
       results.push_back(api::search(*onGpu.kernel, binding, settings.search, settings.jobs));
       for (const std::string &note : results.back().notes)
         job.note(note);
-      report.text += summarise(results.back());
-      cases.push_back(
-          jsonOf(results.back(), api::sizesAmong(bound.call.bindings(), bound.program.signature)));
+      plan::Bindings sizes = api::sizesAmong(bound.call.bindings(), bound.program.signature);
+      report.text += summarise(results.back(), sizes);
+      cases.push_back(jsonOf(results.back(), sizes));
     } catch (const Error &fault) {
       if (jobs.size() == 1 || !hasGpu())
         throw;
@@ -183,7 +183,7 @@ Report bench(const Job &job, double seconds, Objective objective) {
   }
   work.memorySeconds = secondsAt(work.bytes, site.target.memoryBytesPerSecond);
   tuner::Timing timing =
-      tuner::bench({request, binding.call.reals(), gpu.driver(), site.card},
+      tuner::bench(api::tunerCallFor(request, binding.call, gpu, site),
                    builder.assemble(site, compiled), seconds, api::toTuner(objective));
 
   const plan::Signature &signature = bound.program.signature;

@@ -7,16 +7,6 @@
 namespace heddle::api {
 namespace {
 
-std::optional<compiler::Assembler> assemblerFor(const Site &site) {
-  if (site.cubinArch.empty())
-    return std::nullopt;
-  std::optional<compiler::Assembler> assembler = compiler::Assembler::find();
-  // A driver cannot load the cubins of a later release, but it can still assemble the PTX itself.
-  if (assembler && site.cudaRelease && std::atoi(assembler->version().c_str()) > site.cudaRelease)
-    return std::nullopt;
-  return assembler;
-}
-
 std::string textOf(const tuner::CaseKey &key) {
   return concat(key.bucket, "|", key.layout, "|", key.arch, "|", key.card, "|", key.smCount);
 }
@@ -93,14 +83,14 @@ Build Builder::compile(const Site &site, const compiler::Request &request) {
 }
 
 tuner::Binary Builder::assemble(const Site &site, compiler::Compiled compiled) const {
-  std::optional<compiler::Assembler> assembler = assemblerFor(site);
+  std::optional<compiler::Assembler> assembler = site.findAssembler();
   return {std::move(compiled.plan),
           assembler ? assembler->assemble(compiled.ptx, site.cubinArch).cubin : compiled.ptx,
           compiled.configuration};
 }
 
 tuner::Binary Builder::obtain(const Site &site, plan::Bindings example) {
-  std::optional<compiler::Assembler> assembler = assemblerFor(site);
+  std::optional<compiler::Assembler> assembler = site.findAssembler();
   tuner::Toolchain toolchain = toolchainOf(assembler);
   if (assembler && site.cubinArch != site.target.arch)
     toolchain.assembler += " for " + site.cubinArch;

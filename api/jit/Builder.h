@@ -2,7 +2,6 @@
 
 #include "api/jit/Site.h"
 #include "compiler/Compiler.h"
-#include "compiler/assembler/Assembler.h"
 #include "tuner/cache/Cache.h"
 
 #include <atomic>

@@ -1,7 +1,6 @@
 #include "api/jit/Search.h"
 
 #include "runtime/plan/Message.h"
-#include "tuner/Tuner.h"
 
 namespace heddle::api {
 namespace {
@@ -18,6 +17,16 @@ void refuseCapture(const runtime::Driver &driver, CUstream stream) {
 
 tuner::Objective toTuner(Objective objective) {
   return objective == Objective::energy ? tuner::Objective::Energy : tuner::Objective::Time;
+}
+
+tuner::Call tunerCallFor(const compiler::Request &request, const runtime::Call &call,
+                         const runtime::Device &device, const Site &site) {
+  return {.request = request,
+          .reals = call.reals(),
+          .driver = device.driver(),
+          .card = site.card,
+          .assembler = site.findAssembler(),
+          .cubinArch = site.cubinArch};
 }
 
 tuner::TuneResult search(Dispatcher &kernel, Binding &binding, const TuneOptions &options,
@@ -50,7 +59,7 @@ tuner::TuneResult search(Dispatcher &kernel, Binding &binding, const TuneOptions
   Builder &builder = kernel.builder;
   compiler::Request request = builder.requestFor(residence.site, binding.call.bindings());
   tuner::TuneResult result =
-      tuner::tune({request, binding.call.reals(), device.driver(), residence.site.card},
+      tuner::tune(tunerCallFor(request, binding.call, device, residence.site),
                   builder.cache, settings);
   if (result.best.seconds > 0) {
     builder.remember(result.key, result.best.configuration);

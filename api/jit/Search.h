@@ -1,11 +1,14 @@
 #pragma once
 
 #include "api/jit/Dispatcher.h"
-#include "tuner/Tuning.h"
+#include "tuner/Tuner.h"
 
 namespace heddle::api {
 
 tuner::Objective toTuner(Objective objective);
+
+tuner::Call tunerCallFor(const compiler::Request &request, const runtime::Call &call,
+                         const runtime::Device &device, const Site &site);
 
 /// Tunes for a call whose inputs are all given, and makes later calls use the winner.
 /// `jobs` threads compile; 0 means one on each core.

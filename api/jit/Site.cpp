@@ -21,6 +21,16 @@ const runtime::Driver &driverOf(Device device) {
   return device == Device::emulator ? runtime::emulatorDriver() : runtime::nvidiaDriver();
 }
 
+std::optional<compiler::Assembler> Site::findAssembler() const {
+  if (cubinArch.empty())
+    return std::nullopt;
+  std::optional<compiler::Assembler> assembler = compiler::Assembler::find();
+  // A driver cannot load the cubins of a later release, but it can still assemble the PTX itself.
+  if (assembler && std::strtol(assembler->version().c_str(), nullptr, 10) > cudaRelease)
+    return std::nullopt;
+  return assembler;
+}
+
 Site Site::on(const runtime::Device &device, const std::string &arch) {
   const runtime::DeviceFacts &facts = device.facts();
   Site site{compiler::Target::forArch(arch.empty() ? facts.arch : arch)};

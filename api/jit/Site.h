@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/Target.h"
+#include "compiler/assembler/Assembler.h"
 #include "heddle/heddle.h"
 #include "runtime/driver/Device.h"
 
@@ -17,8 +18,11 @@ struct Site {
   std::string card;
   /// What to assemble for, or empty if the device wants PTX.
   std::string cubinArch;
-  /// The newest CUDA release whose cubins it loads, such as 13. 0 for any.
+  /// The newest CUDA release whose cubins it loads, such as 13.
   int cudaRelease = 0;
+
+  /// None if the device is to be given PTX.
+  std::optional<compiler::Assembler> findAssembler() const;
 
   /// `arch` may be empty, or older than the device's. Throws `Error` if the device cannot run it.
   static Site on(const runtime::Device &device, const std::string &arch);

@@ -65,7 +65,7 @@ def test_types_that_numpy_lacks() -> None:
 
 def test_sparse_operands() -> None:
     kernel = heddle.Kernel.from_source(PRODUCT.replace("f16[M, K]", "f16[M, K] sparse"))
-    a, b, c = np.tile(np.float16([1, -3, 0, 2]), (4, 2)), whole(3, 8, dtype=np.float16), whole(4, 3)
+    a, b, c = np.tile(np.array([1, -3, 0, 2], np.float16), (4, 2)), whole(3, 8, dtype=np.float16), whole(4, 3)
     with pytest.raises(heddle.Error, match="row 0"):
         heddle.sparsify(a)
     compressed = np.frombuffer(heddle.sparsify(a, prune=True), np.uint8)

@@ -46,7 +46,7 @@ def heddle(root: Path, folder: Path) -> Tool:
     return Tool(root / "bin/heddle")
 
 
-COMMANDS = "check compile run tune bench explain configs cache sparsify".split()
+COMMANDS = ["check", "compile", "run", "tune", "bench", "explain", "configs", "cache", "sparsify"]
 COMMANDS += [f"cache {verb}" for verb in ("list", "export", "import", "prune", "clear")]
 
 
@@ -158,7 +158,13 @@ def test_deep_nesting_needs_no_large_stack_limit(heddle: Tool) -> None:
 
 @pytest.mark.parametrize(
     ("emit", "text"),
-    [("ptx", ".target sm_90a"), ("llvm", "define "), ("tile", "tile."), ("expr", "expr."), ("header", "cuLaunchKernel")],
+    [
+        ("ptx", ".target sm_90a"),
+        ("llvm", "define "),
+        ("tile", "tile."),
+        ("expr", "expr."),
+        ("header", "cuLaunchKernel"),
+    ],
 )
 def test_compile_to_text(heddle: Tool, emit: str, text: str) -> None:
     assert text in heddle(f"compile product.hd -D K=64 --arch sm_90a --emit {emit}").stdout
@@ -202,7 +208,7 @@ def test_explain_and_configs_agree(heddle: Tool) -> None:
 
 @pytest.mark.parametrize("name", ["w.npy", "w.safetensors"])
 def test_sparsify(heddle: Tool, name: str) -> None:
-    np.save("dense.npy", np.float32([[0, 1, 0, 2], [4, -5, 3, 0]]))
+    np.save("dense.npy", np.array([[0, 1, 0, 2], [4, -5, 3, 0]], np.float32))
     assert re.search("row 1.*--prune", heddle(f"sparsify dense.npy {name} --type f16", 1).stderr, re.DOTALL)
     assert heddle.json(f"sparsify dense.npy {name} --type f16 --prune")["pruned"] == 1
     Path("rows.hd").write_text("kernel rows(W: f16[N, K] sparse) -> (y: f32[N]) { y[n] = sum[k](W[n, k]) }")

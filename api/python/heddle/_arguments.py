@@ -17,7 +17,10 @@ from typing import Any
 
 from ._library import Error, c_string, check, library
 
-TYPES = "f64 f32 tf32 f16 bf16 e4m3 e5m2 i64 i32 i16 i8 u8 bool i4 u4 b1".split()
+# In the order of `HeddleType`.
+_ELEMENT_BITS = dict(f64=64, f32=32, tf32=32, f16=16, bf16=16, e4m3=8, e5m2=8)
+_ELEMENT_BITS |= dict(i64=64, i32=32, i16=16, i8=8, u8=8, bool=8, i4=4, u4=4, b1=1)
+TYPES = list(_ELEMENT_BITS)
 _TORCH_TYPES = {
     "torch.float64": "f64",
     "torch.float32": "f32",
@@ -32,7 +35,6 @@ _TORCH_TYPES = {
     "torch.uint8": "u8",
     "torch.bool": "bool",
 }
-_ELEMENT_BITS = dict(zip(TYPES, (64, 32, 32, 16, 16, 8, 8, 64, 32, 16, 8, 8, 8, 4, 4, 1), strict=True))
 
 _TENSOR, _INTEGER, _REAL = range(3)
 _STRIDED, _HOST = 1, 2

@@ -7,12 +7,12 @@ import os
 import signal
 import threading
 import weakref
-from collections.abc import Call, Parameterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from . import _library
-from ._arguments import Call
+from ._arguments import Call, Parameter
 from ._library import Error, c_string, check, handle_from, library, report_from
 
 if TYPE_CHECKING:
