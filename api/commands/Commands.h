@@ -32,9 +32,15 @@ HEDDLE_API Report check(const Job &job);
 HEDDLE_API Report explain(const Job &job);
 HEDDLE_API Report configs(const Job &job);
 
-/// `emit` is "cubin", "ptx", "header", "llvm", "tile" or "expr". With no `path`, the report's text
-/// is the result.
-HEDDLE_API Report compile(const Job &job, const std::string &emit, const std::string &path);
+struct CompileSettings {
+  /// "cubin", "ptx", "header", "llvm", "tile" or "expr".
+  std::string emit;
+  /// With none, the report's text is the result.
+  std::string path;
+  /// Of the names in a header; by default the kernel's name.
+  std::string prefix;
+};
+HEDDLE_API Report compile(const Job &job, const CompileSettings &settings);
 
 struct RunSettings {
   /// "gpu", "emulator", "reference", or empty for the first of these that there is.

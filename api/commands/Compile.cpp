@@ -43,8 +43,8 @@ std::string manifestPathFor(const std::string &cubin) {
   return (cubin.ends_with(ending) ? cubin.substr(0, cubin.size() - ending.size()) : cubin) + ".json";
 }
 
-Files emitCode(const Job &job, const api::Build &build, const std::string &emit,
-               const std::string &path) {
+Files emitCode(const Job &job, const api::Build &build, const CompileSettings &settings) {
+  const auto &[emit, path, prefix] = settings;
   const compiler::Compiled &compiled = build.compiled;
   if (emit == "ptx")
     return {{path, compiled.ptx}};
@@ -61,7 +61,7 @@ Files emitCode(const Job &job, const api::Build &build, const std::string &emit,
                                            {"configuration_origin", std::string(build.origin)},
                                            {"heddle", version()}};
   if (emit == "header")
-    return {{path, plan::writeCHeader(compiled.plan, image, about)}};
+    return {{path, plan::writeCHeader(compiled.plan, image, about, prefix)}};
   return {{path, image}, {manifestPathFor(path), plan::writeManifest(compiled.plan, about)}};
 }
 
@@ -86,7 +86,8 @@ Report check(const Job &job) {
   return report;
 }
 
-Report compile(const Job &job, const std::string &emit, const std::string &path) {
+Report compile(const Job &job, const CompileSettings &settings) {
+  const std::string &emit = settings.emit, &path = settings.path;
   Case bound(job);
   api::Builder builder(bound.program, bound.options());
   for (const auto &[name, value] : job.defines)
@@ -105,7 +106,7 @@ Report compile(const Job &job, const std::string &emit, const std::string &path)
       files = {{path, compiler::printIR(best, level->second)}};
     });
   else
-    files = emitCode(job, builder.compile(site, request), emit, path);
+    files = emitCode(job, builder.compile(site, request), settings);
 
   Report report;
   std::vector<Json> written;

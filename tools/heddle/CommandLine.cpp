@@ -168,13 +168,14 @@ private:
                                                                      : "cubin";
                      if (emit == "cubin" && path.empty())
                        throw UsageError("a cubin is not text: name its file with -o");
-                     return commands::compile(onlyJob(), emit, path);
+                     return commands::compile(onlyJob(), {emit, path, prefix});
                    });
     addCompilerFlags(command);
     addChoice(command, "--emit", emit, {"cubin", "ptx", "header", "llvm", "tile", "expr"},
               "What to write (default: by the ending of -o, or ptx without it)");
     addText(command, "-o,--output", "PATH", output,
             "Where to write it; x.cubin also gets a manifest, x.json");
+    addText(command, "--prefix", "NAME", prefix, "Of a header's names (default: the kernel's)");
   }
 
   void addRun() {
@@ -314,7 +315,7 @@ private:
   commands::RunSettings running;
   commands::TuneSettings tuning;
   std::vector<std::string> defines, inputs, outputs, files;
-  std::string emit, output, objective, type, maxSize, age;
+  std::string emit, output, prefix, objective, type, maxSize, age;
   std::string budget = "10s", duration = "1s", shard = "0/1";
   bool wantsVersion = false, wantsJson = false, prunes = false;
 };
