@@ -27,10 +27,6 @@ heddle_library(HeddleSearch
   search/Surrogate.cpp
   USES HeddleCache)
 
-if(NOT TARGET HeddleEmulator OR NOT TARGET HeddleReference)
-  return()
-endif()
-
 heddle_library(HeddleWorkerProtocol worker/Protocol.cpp USES HeddleTensor)
 heddle_library(HeddleWorker
   worker/Comparer.cpp worker/EnergyMeter.cpp worker/Stage.cpp worker/Stopwatch.cpp

@@ -103,8 +103,8 @@ TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
 
   if (measurer)
     for (const std::string &output : measurer->unreferenced())
-      result.notes.push_back(concat("the reference evaluator is too slow for ", output,
-                                    " at these sizes, so candidates were checked only against the "
+      result.notes.push_back(concat("the reference evaluator gave no answer for ", output,
+                                    " in time, so candidates were checked only against the "
                                     "default configuration"));
   std::unique_lock lock(compilation->mutex);
   if (compilation->launches.empty() && result.ending == TuneResult::Ending::CacheHit) {

@@ -1,8 +1,6 @@
 heddle_test(CacheTest CacheTest.cpp USES HeddleCache HeddleIo HeddleTarget)
 heddle_test(SearchTest SearchTest.cpp USES HeddleIo HeddleSearch)
 
-if(TARGET heddle-worker)
-  heddle_test(WorkerTest WorkerTest.cpp USES HeddleEmulator HeddleMeasure HeddleSearch HeddleWorker)
-  add_dependencies(WorkerTest heddle-worker)
-  heddle_pack_test(WorkerTest)
-endif()
+heddle_test(WorkerTest WorkerTest.cpp USES HeddleEmulator HeddleMeasure HeddleSearch HeddleWorker)
+add_dependencies(WorkerTest heddle-worker)
+heddle_pack_test(WorkerTest)

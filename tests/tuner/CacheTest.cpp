@@ -298,6 +298,14 @@ TEST_F(CacheTest, ItsPlaceComesFromTheEnvironment) {
   })));
 }
 
+TEST_F(CacheTest, ItCanBeTurnedOff) {
+  Cache off = open(":none:");
+  EXPECT_FALSE(off.storeTuned(keyAt(1), tunedAs("c")));
+  EXPECT_FALSE(off.findTuned(keyAt(1)));
+  EXPECT_TRUE(warnings.empty());
+  EXPECT_FALSE(std::filesystem::exists(":none:"));
+}
+
 TEST_F(CacheTest, AReadOnlyCacheStillGivesHits) {
   cache.storeTuned(keyAt(1), tunedAs("stages=2"));
   cache.storeKernel(requestAt(1), toolchain, binaryOf("cubin"));

@@ -171,10 +171,13 @@ TEST_F(SearchTest, EachLaunchIsTunedByItselfAndTheWinnersJoined) {
   ScriptedWorld three(3);
   three.noise = 0.003;
   TuneResult result = run(three);
-  EXPECT_EQ(result.best.candidatesLegal, 3 * 359 + 1);
+  EXPECT_EQ(result.best.candidatesLegal, 3 * 360);
   EXPECT_LT(three.trueSeconds(result.best.configuration), 3 * 17e-6 * 1.03);
   EXPECT_EQ(std::ranges::count(three.checked, result.best.configuration), 1);
   EXPECT_LE(three.clock, 10);
+
+  Recording recording = parseRecording(recordingOf(run(three, {.isExhaustive = true})));
+  EXPECT_EQ(configurationOf(recording.space, Choice(3)), result.defaultConfiguration);
 }
 
 TEST_F(SearchTest, EnergyHasAWinnerOfItsOwn) {

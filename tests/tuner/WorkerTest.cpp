@@ -9,6 +9,7 @@
 #include "tuner/search/Search.h"
 #include "tuner/worker/Comparer.h"
 #include "tuner/worker/EnergyMeter.h"
+#include "tuner/worker/Stopwatch.h"
 
 #include <cmath>
 
@@ -113,9 +114,10 @@ protected:
     }
   }
 
+  /// The division leaves room for rounding; a lone product would have to be exact.
   frontend::Program program = frontend::parseProgram(
-      "kernel scale(x: f32[R, C], gain: f32) -> (y: f32[R, C]) { y[r, c] = x[r, c] * gain }", "",
-      "");
+      "kernel scale(x: f32[R, C], gain: f32) -> (y: f32[R, C]) { y[r, c] = x[r, c] / (1 / gain) }",
+      "", "");
   runtime::HostTensor data = runtime::HostTensor::random(DType::f32, {rows * pitch + 1}, 1);
   plan::Bindings bindings;
   std::optional<runtime::Device> device;
@@ -227,6 +229,68 @@ TEST_P(WorkerTest, OnlyAGpuGivesTimes) {
   for (const Timing &timing : race(*measurer, both, 0.2, Objective::Time))
     EXPECT_TRUE(timing.fastest > 0 && timing.fastest <= timing.slowest && timing.joules == 0);
   EXPECT_GT(measurer->time({both[0]}, 0.4, Objective::Energy)[0].joules, 0);
+}
+
+/// The device's own driver, but with an L2 of 100 kB and a clock on which each call takes 20 us.
+struct ScriptedDriver : runtime::Driver {
+  static inline const runtime::Driver *real;
+  static inline std::map<CUevent, float> marks;
+  static inline std::vector<CUdeviceptr> captured;
+
+  static inline float milliseconds;
+
+  explicit ScriptedDriver(const runtime::Driver &driver) : runtime::Driver(driver) {
+    real = &driver;
+    isEmulator = false;
+    cuDeviceGetAttribute = [](int *value, CUdevice_attribute which, CUdevice device) {
+      *value = 100'000;
+      return which == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
+                 ? CUDA_SUCCESS
+                 : real->cuDeviceGetAttribute(value, which, device);
+    };
+    cuStreamBeginCapture = [](CUstream stream, CUstreamCaptureMode mode) {
+      captured.clear();
+      return real->cuStreamBeginCapture(stream, mode);
+    };
+    cuLaunchKernelEx = [](const CUlaunchConfig *launch, CUfunction function, void **arguments,
+                          void **extra) {
+      milliseconds += 0.02f;
+      captured.push_back(*static_cast<CUdeviceptr *>(arguments[0]));
+      return real->cuLaunchKernelEx(launch, function, arguments, extra);
+    };
+    cuGraphLaunch = [](CUgraphExec, CUstream) {
+      milliseconds += 0.02f * static_cast<float>(captured.size());
+      return CUDA_SUCCESS;
+    };
+    cuEventRecord = [](CUevent event, CUstream stream) {
+      marks[event] = milliseconds;
+      return real->cuEventRecord(event, stream);
+    };
+    cuEventElapsedTime = [](float *elapsed, CUevent from, CUevent to) {
+      *elapsed = marks.at(to) - marks.at(from);
+      return CUDA_SUCCESS;
+    };
+  }
+};
+
+TEST_P(WorkerTest, ReplaysGoRoundTwiceTheL2AndFillTheirSlices) {
+  ScriptedDriver driver(device->driver());
+  runtime::Device scripted = runtime::Device::fromContext(driver, device->context());
+  Snapshot snapshot(program.signature, bindings, {{"gain", 3}});
+  Stage stage(scripted, snapshot.workload(), data.bytes());
+  Binary binary = binaryWith("none");
+  runtime::LoadedKernel kernel(scripted, binary.plan, binary.image);
+  stage.reserveWorkspace(kernel);
+  Stopwatch stopwatch(scripted, stage);
+  stopwatch.time({&kernel}, 0);
+  float start = ScriptedDriver::milliseconds;
+  for (double seconds : stopwatch.time({&kernel, &kernel}, 0.025))
+    EXPECT_NEAR(seconds, 20e-6, 1e-8);
+  EXPECT_NEAR(ScriptedDriver::milliseconds - start, 50, 2);
+  // A call touches 16 kB.
+  EXPECT_EQ(std::set(ScriptedDriver::captured.begin(), ScriptedDriver::captured.end()).size(), 13u);
+  EXPECT_EQ(ScriptedDriver::captured.size() % 13, 0u);
+  stopwatch.forget(kernel);
 }
 
 TEST_P(WorkerTest, AMissingWorkerIsNamed) {

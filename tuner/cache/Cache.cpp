@@ -174,7 +174,9 @@ Cache::Cache(std::string path, Warn warn, std::int64_t kernelLimit) {
     };
   if (path.empty())
     path = defaultPath();
-  state.reset(new State{path.empty() ? "" : absolutePath(path), std::move(warn), kernelLimit});
+  bool isOff = path == ":none:";
+  state.reset(new State{path.empty() || isOff ? "" : absolutePath(path),
+                        isOff ? [](const std::string &) {} : std::move(warn), kernelLimit});
 }
 
 Cache::~Cache() = default;

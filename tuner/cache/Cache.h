@@ -59,8 +59,9 @@ public:
   using Warn = std::function<void(const std::string &message)>;
   static constexpr std::int64_t defaultKernelLimit = std::int64_t{512} << 20;
 
-  /// An empty `path` means `HEDDLE_CACHE`, else the XDG cache folder. Nothing is opened until it is
-  /// needed. `warn` hears of the first fault only; by default it prints to standard error.
+  /// An empty `path` means `HEDDLE_CACHE`, else the XDG cache folder; ":none:" means no cache.
+  /// Nothing is opened until it is needed. `warn` hears of the first fault only; by default it
+  /// prints to standard error.
   explicit Cache(std::string path = {}, Warn warn = {},
                  std::int64_t kernelLimit = defaultKernelLimit);
   ~Cache();

@@ -5,6 +5,7 @@
 #include "tuner/Clock.h"
 
 #include <cmath>
+#include <iomanip>
 #include <numeric>
 
 namespace heddle::tuner {
@@ -13,16 +14,20 @@ namespace {
 /// Each is one small copy from the device, for every candidate.
 constexpr std::int64_t samplePoints = 128;
 constexpr double disputeSeconds = 0.2;
-/// Without the reference, the part of an output's typical size by which two kernels may differ.
-/// Temporaries that are rounded to 16 bits make it this wide.
+/// Where no tighter bound is known, the part of an output's typical size by which two kernels may
+/// differ. Temporaries that are rounded to 16 bits make it this wide.
 constexpr double blindTolerance = 1.0 / 32;
+/// A candidate may err this many times as much as the baseline does at its worst sample.
+constexpr double errorOverBaseline = 16;
+/// Rounding tips a few elements over an edge (a tie, a threshold), but not one in this many.
+constexpr std::int64_t rareShare = 50, fewElements = 8;
 
 double realOf(Number value) {
   return std::visit([](auto number) { return static_cast<double>(number); }, value);
 }
 
 std::string textOf(Number value) {
-  return std::visit([](auto number) { return concat(number); }, value);
+  return std::visit([](auto number) { return concat(std::setprecision(9), number); }, value);
 }
 
 /// The distance from 1 to the next value.
@@ -32,7 +37,7 @@ double epsilonOf(DType type) {
 
 bool agrees(Number got, const reference::Estimate &expected) {
   double x = realOf(got), y = realOf(expected.value);
-  if (got == expected.value || (std::isnan(x) && std::isnan(y)) || std::isinf(expected.bound))
+  if (got == expected.value || (std::isnan(x) && std::isnan(y)))
     return true;
   return expected.bound > 0 && std::abs(x - y) <= expected.bound;
 }
@@ -110,20 +115,20 @@ Judge::Judge(const frontend::Program &program, const Snapshot &snapshot, bool fa
 void Judge::sample(Output &output) {
   try {
     reference::Expectation expectation(evaluator, output.name, {.points = samplePoints});
-    output.positions = expectation.positions();
-    output.estimates = expectation.estimates();
-  } catch (const reference::Stopped &) {
+    for (std::size_t i = 0; i < expectation.positions().size(); ++i)
+      if (std::isfinite(expectation.estimates()[i].bound)) {
+        output.positions.push_back(expectation.positions()[i]);
+        output.estimates.push_back(expectation.estimates()[i]);
+      }
+  } catch (const reference::Stopped &) { // NOLINT(bugprone-empty-catch): see `unreferenced`.
+  }
+  if (output.estimates.empty()) {
     std::int64_t count = runtime::elementCount(output.placement.shape);
     for (std::int64_t position = 0; position < count; position += (count / samplePoints) | 1)
       output.positions.push_back(position);
   }
   for (std::int64_t position : output.positions)
     output.probe.samples.push_back(elementOf(output.placement, position));
-  for (const reference::Estimate &estimate : output.estimates)
-    if (std::isfinite(estimate.bound))
-      output.probe.absolute = std::max(output.probe.absolute, 2 * estimate.bound);
-  if (isFloat(output.placement.type))
-    output.probe.relative = 2 * epsilonOf(output.placement.type);
 }
 
 std::vector<Probe> Judge::probes() const {
@@ -136,14 +141,27 @@ std::vector<Probe> Judge::probes() const {
 void Judge::calibrate(const std::vector<Finding> &baseline) {
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     Output &output = outputs[i];
-    if (!output.estimates.empty() || !isFloat(output.placement.type))
+    DType type = output.placement.type;
+    if (!isFloat(type))
       continue;
-    double squares = 0;
-    for (std::uint64_t bits : baseline[i].sampleBits)
-      if (double value = realOf(decode(bits, output.placement.type)); std::isfinite(value))
-        squares += value * value / static_cast<double>(output.positions.size());
-    output.probe.absolute = blindTolerance * std::sqrt(squares);
-    output.probe.relative = std::max(output.probe.relative, blindTolerance);
+    double squares = 0, error = 0, bound = 0;
+    for (std::size_t point = 0; point < output.positions.size(); ++point) {
+      double value = realOf(decode(baseline[i].sampleBits[point], type));
+      if (!std::isfinite(value))
+        continue;
+      squares += value * value / static_cast<double>(output.positions.size());
+      if (!output.estimates.empty()) {
+        error = std::max(error, std::abs(value - realOf(output.estimates[point].value)));
+        bound = std::max(bound, output.estimates[point].bound);
+      }
+    }
+    output.probe.absolute =
+        std::max(blindTolerance * std::sqrt(squares), errorOverBaseline * error);
+    output.probe.relative = 2 * epsilonOf(type);
+    if (output.estimates.empty())
+      output.probe.relative = std::max(output.probe.relative, blindTolerance);
+    else
+      output.probe.absolute = std::min(output.probe.absolute, 2 * bound);
   }
 }
 
@@ -189,12 +207,14 @@ std::optional<std::string> Judge::objection(const Output &output, const Finding 
         expected = evaluator.at(output.name, *position);
     } catch (const reference::Stopped &) { // NOLINT(bugprone-empty-catch): it stays in doubt.
     }
-    if (!expected)
+    if (!expected || std::isinf(expected->bound))
       return concat(describe(*position, finding.suspectBits[i]), ", unlike the default's (",
                     finding.differing, " elements differ)");
     if (auto found = mismatch(*position, finding.suspectBits[i], *expected))
       return found;
   }
+  if (finding.differing > fewElements + runtime::elementCount(tensor.shape) / rareShare)
+    return concat(finding.differing, " elements of ", output.name, " are unlike the default's");
   return std::nullopt;
 }
 

@@ -20,12 +20,12 @@ public:
   Judge &operator=(const Judge &) = delete;
 
   std::vector<Probe> probes() const;
-  /// Where the reference was too slow, takes the scale of an output from the baseline's run.
+  /// Sets the probes' tolerances from the reference's bounds and a run of the baseline.
   void calibrate(const std::vector<Finding> &baseline);
   /// What is wrong, if anything.
   std::optional<std::string> objection(const std::vector<Finding> &findings);
 
-  /// The outputs of which the reference gave no point in time.
+  /// The outputs of which the reference gave no point in time, or none with a finite bound.
   std::vector<std::string> unreferenced() const;
 
 private:

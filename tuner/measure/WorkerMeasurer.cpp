@@ -107,7 +107,7 @@ void WorkerMeasurer::check(const Contender &contender) {
   auto run = [&] {
     return ask(Packet::of(Command::Check, id, judge.value().probes()), timeoutOfRun(), contender);
   };
-  if (!baseline && !unreferenced().empty())
+  if (!baseline)
     judge->calibrate(run().take<std::vector<Finding>>());
   double start = steadySeconds();
   Packet reply = run();

@@ -31,9 +31,9 @@ public:
     result.key = setup.key;
     result.defaultConfiguration = configurationOf(space, Choice(space.size()));
     result.best = {result.defaultConfiguration, options.objective, setup.key.sizes};
-    result.best.candidatesLegal = 1;
+
     for (std::size_t launch = 0; launch < space.size(); ++launch) {
-      result.best.candidatesLegal += static_cast<int>(space[launch].size()) - 1;
+      result.best.candidatesLegal += static_cast<int>(space[launch].size());
       for (std::size_t c = 0; c < space[launch].size(); ++c)
         trialNamed.emplace(std::pair(launch, space[launch][c].configuration), Trial{launch, c});
     }
@@ -141,10 +141,12 @@ private:
     }
     baseline = built.binary;
     result.defaultConfiguration = configuration;
-    measurement = blank({0, baselineChoice[0]});
-    measurement.seconds = baselineSeconds;
-    measurement.relative = 1;
-    record(measurement);
+    for (std::size_t launch = 0; launch < space.size(); ++launch) {
+      measurement = blank({launch, baselineChoice[launch]});
+      measurement.seconds = baselineSeconds;
+      measurement.relative = 1;
+      record(measurement);
+    }
     adoptBestMeasured();
     return "";
   }
@@ -302,8 +304,10 @@ private:
       std::vector<Contender> contenders;
       for (const std::string &name : names)
         contenders.push_back(checked.at(name));
-      double seconds = std::clamp(0.95 * (end - setup.now()), 0.0, finalsSeconds());
       try {
+        // The worker may have to start anew, and only then is it known how much time is left.
+        measurer->time({baseline}, 0, Objective::Time);
+        double seconds = std::clamp(0.95 * (end - setup.now()), 0.0, finalsSeconds());
         return crown(names, race(*measurer, contenders, seconds, options.objective));
       } catch (const Rejection &rejection) {
         if (rejection.culprit == baseline)
