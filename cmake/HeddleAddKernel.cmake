@@ -2,7 +2,7 @@
 #                   [CONFIG text] [CACHE file] [OPTIONS flag...])
 #
 # Compiles a kernel ahead of time into the C99 header NAME.h, and makes NAME a library whose users
-# can include it. They need cuda.h and link the CUDA driver, as with `CUDA::cuda_driver`.
+# can include it and call NAME_launch. They need cuda.h and the driver, as from CUDA::cuda_driver.
 # The header depends on these arguments alone: neither this machine's GPU nor, unless CACHE names
 # one, a tuning cache has a say.
 function(heddle_add_kernel name)
@@ -22,7 +22,8 @@ function(heddle_add_kernel name)
     set(arg_ARCH sm_90a)
   endif()
 
-  set(flags --arch "${arg_ARCH}" --cache "${cache}" ${arg_OPTIONS})
+  string(MAKE_C_IDENTIFIER "${name}" prefix)
+  set(flags --prefix ${prefix} --arch "${arg_ARCH}" --cache "${cache}" ${arg_OPTIONS})
   if(DEFINED arg_KERNEL)
     list(APPEND flags -k "${arg_KERNEL}")
   endif()

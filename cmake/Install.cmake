@@ -3,6 +3,7 @@
 
 set_target_properties(heddle-cli PROPERTIES
   EXPORT_NAME tool INSTALL_RPATH $ORIGIN/../lib BUILD_WITH_INSTALL_RPATH ON)
+add_dependencies(Heddle heddle-worker)
 add_executable(Heddle::tool ALIAS heddle-cli)
 
 install(TARGETS Heddle heddle-cli EXPORT HeddleTargets
@@ -29,7 +30,7 @@ install(TARGETS heddle-cli heddle-worker DESTINATION bin ${wheel})
 install(FILES packaging/__main__.py DESTINATION . ${wheel})
 
 if(PROJECT_IS_TOP_LEVEL)
-  set(CPACK_GENERATOR DEB TXZ)
+  set(CPACK_GENERATOR DEB TGZ)
   set(CPACK_PACKAGE_NAME heddle)
   set(CPACK_PACKAGE_CONTACT "The Heddle project")
   set(CPACK_STRIP_FILES ON)

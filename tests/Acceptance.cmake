@@ -1,8 +1,6 @@
 # The acceptance cases, through the `heddle` tool: all of them on the reference evaluator, and those
 # of device-cases.txt on the emulator and the GPU.
 
-find_program(HEDDLE_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin REQUIRED)
-
 function(heddle_acceptance device cases)
   set(name acceptance.${device}.${cases})
   set(command ${HEDDLE_PYTHON} acceptance/run.py --heddle $<TARGET_FILE:heddle-cli>

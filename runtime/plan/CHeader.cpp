@@ -60,6 +60,8 @@ public:
     for (const auto &[key, value] : about)
       heading += " * " + c::commentText(concat(key, ": ", value)) + "\n";
     out << c::supportCode() << "\n";
+    if (auto found = about.find("configuration"); found != about.end())
+      out << "#define " << prefix << "_configuration " << c::stringLiteral(found->second) << "\n\n";
     writeTypes();
     writeDefaults();
     writeTables(image);
@@ -68,7 +70,9 @@ public:
     // Two builds of one kernel must clash in a file, or the second would silently be the first.
     std::string body = out.str();
     std::string guard = concat("HEDDLE_", prefix, "_", std::hex, std::hash<std::string>()(body));
-    return concat(heading, " */\n#ifndef ", guard, "\n#define ", guard, "\n\n", body, "#endif\n");
+    // The users' linters have no say in it. The marks are split, or they would apply to this file.
+    return concat(heading, " */\n#ifndef ", guard, "\n#define ", guard, "\n/* NO",
+                  "LINTBEGIN */\n\n", body, "/* NO", "LINTEND */\n#endif\n");
   }
 
 private:

@@ -123,7 +123,8 @@ std::int64_t pruneSparse(HostTensor &dense) {
   Rows rows(dense.type(), dense.shape());
   std::int64_t changed = 0;
   for (std::int64_t row = 0; row < rows.count; ++row)
-    for (std::int64_t group = 0; int width = rows.widthOf(group); ++group) {
+    for (std::int64_t group = 0; group * groupSize < rows.columns; ++group) {
+      int width = rows.widthOf(group);
       std::int64_t start = row * rows.columns + group * groupSize;
       std::array<Number, groupSize> values;
       for (int i = 0; i < width; ++i)

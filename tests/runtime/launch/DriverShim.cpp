@@ -2,7 +2,9 @@
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define FORWARD(name, parameters, arguments)                                                       \
-  CUresult name parameters { return heddle::runtime::shimmedDriver().name arguments; }
+  __attribute__((visibility("default"))) CUresult name parameters {                                \
+    return heddle::runtime::shimmedDriver().name arguments;                                        \
+  }
 // NOLINTEND(bugprone-macro-parentheses)
 
 FORWARD(cuInit, (unsigned a), (a))

@@ -39,7 +39,7 @@ TEST(Expr, FoldsAndPrints) {
 }
 
 TEST(Expr, FoldingKeepsTheValue) {
-  std::mt19937 random(1);
+  std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   auto pick = [&](int count) { return static_cast<int>(random() % count); };
   for (int round = 0; round < 400; ++round) {
     Bindings values = {{"a", pick(41) - 20}, {"b", pick(41) - 20}};

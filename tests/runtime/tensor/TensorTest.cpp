@@ -186,7 +186,7 @@ TEST_F(TensorFile, EveryTypeComesBackAndNoTensorIsLost) {
     for (int i = 0; i <= static_cast<int>(DType::b1); ++i) {
       auto type = static_cast<DType>(i);
       HostTensor tensor = HostTensor::random(type, {3, 5}, i);
-      for (std::string name : {concat(i, ".npy"), concat("all.safetensors:a \"", i)}) {
+      for (const std::string &name : {concat(i, ".npy"), concat("all.safetensors:a \"", i)}) {
         if (hasWritten)
           EXPECT_EQ(readTensor(folder / name).convertedTo(type, "t"), tensor) << name;
         else
