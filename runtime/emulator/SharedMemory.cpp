@@ -79,13 +79,17 @@ void SharedMemory::noteWrite(uint32_t offset, uint32_t size, const Accessor &wri
   forGranules(offset, size, [&](Granule &granule, uint16_t bytes, uint32_t at) {
     // Bytes that several warps write alike get the time 0, which every clock knows.
     bool mayRepeat = isSilent && (granule.written & bytes) == bytes, repeats = false;
+    uint16_t unstamped = bytes;
     for (Stamp &write : granule.writes) {
       bool isConflict = conflicts(write, writer, bytes);
       if (isConflict && !(mayRepeat && write.kind == Accessor::Plain))
         reportConflict(at, "write", "write", write);
       repeats |= isConflict || (mayRepeat && (write.bytes & bytes) && write.time == 0);
+      unstamped &= ~write.bytes;
       write.bytes &= ~bytes;
     }
+    // A stamp that was dropped may have been that of such a warp.
+    repeats |= mayRepeat && unstamped;
     for (Stamp &read : granule.reads) {
       if (conflicts(read, writer, bytes) && !repeats)
         reportConflict(at, "write", "read", read);

@@ -197,10 +197,12 @@ public:
     d.take("tile");
     d.take("noftz");
     isLoad = d.expectOneOf({"bulk_group", "mbarrier::complete_tx::bytes"});
-    if (reduces && !(reduction = d.takeReduction()))
-      d.reject("the reduction is missing");
-    if (reduces && !rank && (type = d.takeType()).bits < 16)
-      d.reject("there is no reduction of this type");
+    if (reduces) {
+      reduction = d.takeReduction();
+      type = rank ? type : d.takeType();
+      if (!reduction || (!rank && type.bits < 16))
+        d.reject("the reduction is missing or unknown");
+    }
     Space to = d.takeSpace(), from = d.takeSpace();
     if (isLoad)
       near = d.address(to);

@@ -13,8 +13,9 @@ std::optional<ProductShape> parseShape(std::string_view text) {
   const char *at = text.data(), *end = at + text.size();
   for (auto [size, next] : {std::pair(&shape.m, 'n'), {&shape.n, 'k'}, {&shape.k, '\0'}}) {
     at = std::from_chars(at, end, *size).ptr;
-    if (*size <= 0 || (at == end ? '\0' : *at++) != next)
+    if (*size <= 0 || (at == end ? '\0' : *at) != next)
       return std::nullopt;
+    at += at != end;
   }
   return shape;
 }
@@ -96,7 +97,7 @@ ProductForm::ProductForm(Decoder &d)
   bool isResultKnown = result.bits == std::max(a.bits, 32) || result.format == &f16Format;
   if (a.bits != b.bits || (a.bits > 8 && a.format != b.format) || a.format == &f32Format ||
       a.isFloat() != result.isFloat() || !isResultKnown ||
-      (isSparse && (a.bits == 1 || a.bits == 64)))
+      (isSparse && (a.bits < 8 || a.bits == 64)))
     d.reject("there is no product of these types");
   if (a.isFloat() && a.bits == 8)
     d.needs(89);

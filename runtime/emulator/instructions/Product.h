@@ -11,7 +11,7 @@
 //
 // A sparse A is stored at half its width in the same way. Each four bits of its metadata give the
 // places, in a run of four units, of the two that are stored. A unit has 16 bits for types of 16
-// and 32 bits, and 8 for the narrower ones.
+// and 32 bits, and 8 for those of 8.
 
 #include "runtime/emulator/Decoder.h"
 

@@ -115,7 +115,7 @@ TEST_F(Emulator, ReachesHostMemoryOnlyWhileItIsRegistered) {
   Rig rig(driver);
   CUfunction kernel = rig.load(increment);
   Words host(2);
-  uint32_t *last = &host[1];
+  auto last = reinterpret_cast<CUdeviceptr>(&host[1]);
   CUtensorMap map{};
   auto launch = [&] { rig.launch(kernel, {}, {&last, &last, &map}); };
   EXPECT_THROW(launch(), Error);

@@ -83,6 +83,11 @@ const Twins allTwins[] = {
      "@%p2 ld.shared.u32 %r0, [%s];"},
     {"WritesOfDifferentValuesRace", "shared-memory race", twoWarps,
      "shr.u32 %r0, %t, <5|6>; st.shared.u32 [%s], %r0; ld.shared.u32 %r0, [%s];"},
+    {"ManyWarpsWriteFewValues",
+     "shared-memory race",
+     {512, 1, 1, 4096},
+     "bfe.u32 %r0, %t, 5, 2; mad.lo.u32 %r1, %r0, 4, %s; bfe.u32 %r2, %t, 5, <4|2>;"
+     "st.shared.u32 [%r1], %r2; ld.shared.u32 %r3, [%r1];"},
     {"NeighbouringBytesDoNotRace", "shared-memory race", twoWarps,
      "@%p1 st.shared.u16 [%s], 1; @%p2 st.shared.u8 [%s+<1|2>], 2;"},
     {"AtomicsDoNotRace", "shared-memory race", twoWarps,

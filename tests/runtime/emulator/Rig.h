@@ -87,9 +87,11 @@ protected:
   std::optional<Rig> rig;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define HEDDLE_ON_EACH_DEVICE(Suite)                                                               \
   using Suite = OnEachDevice;                                                                      \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("emulator", "gpu"),                            \
                            [](const auto &info) { return info.param; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 } // namespace heddle::test
