@@ -4,7 +4,6 @@ import dataclasses
 import importlib
 import math
 import statistics
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,12 +95,11 @@ def check(got: Any, want: Any, tolerance: float) -> None:
 
 
 class Ours:
-    """A sample, called as a user would. Without `cache` it starts from an empty one."""
+    """A sample, called as a user would. Without `cache` it knows nothing of earlier searches and compiles."""
 
     def __init__(self, problem: Problem, settings: Settings, config: str = "", cache: str = "") -> None:
         self.problem = problem
-        cache = cache or f"{tempfile.mkdtemp(dir=settings.scratch)}/cache.sqlite"
-        options: Any = {**problem.options, "config": config, "cache": cache}
+        options: Any = {**problem.options, "config": config, "cache": cache or ":none:"}
         self.kernel = heddle.Kernel.from_file(Path(settings.samples) / f"{problem.sample}.hd", **options)
         self.names = [each.name for each in self.kernel.parameters if each.shape or each.is_output]
 

@@ -54,7 +54,7 @@ class Replay:
             stream.synchronize()
             # A peer that allocates its results must rotate through them too.
             held: deque[object] = deque(maxlen=len(self.sets))
-            self.graph.capture_begin()
+            self.graph.capture_begin(capture_error_mode="relaxed")
             try:
                 for call in range(calls):
                     held.append(self.step(self.sets[call % len(self.sets)]))

@@ -22,9 +22,11 @@ std::vector<Tick> roundTicks(const Axis &axis) {
     if (value >= axis.low && value <= axis.high)
       ticks.push_back({value, rounded(value)});
   };
-  if (axis.isLogarithmic && axis.high > 20 * axis.low) {
+  if (axis.isLogarithmic && axis.high > 5 * axis.low) {
     for (int power = -12; power <= 12; ++power)
-      add(std::pow(10, power));
+      for (int digit : {1, 2, 5})
+        if (digit == 1 || axis.high < 500 * axis.low)
+          add(digit * std::pow(10, power));
     return ticks;
   }
   double rough = (axis.high - axis.low) / 6, unit = std::pow(10, std::floor(std::log10(rough)));
