@@ -62,7 +62,7 @@ void measure(const char *sample, const char *cache) {
 
   auto ours = [&] { matmul({x, x}, {y}, stream); };
   auto bare = [&, launch = DRIVER(cuLaunchKernel)] {
-    void *arguments[] = {&y.data};
+    void *arguments[] = {static_cast<void *>(&y.data)};
     check(launch(function, 1, 1, 1, 32, 1, 1, 0, stream, arguments, nullptr));
   };
   secondsForCall(stream, ours);
