@@ -13,6 +13,7 @@ install(DIRECTORY api/include/ runtime/include/ DESTINATION include)
 install(DIRECTORY api/python/heddle DESTINATION lib/python3/dist-packages
   PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY docs samples DESTINATION share/heddle OPTIONAL)
+install(PROGRAMS tuner/tune-sweep.sbatch DESTINATION share/heddle/tuner)
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(HeddleConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
