@@ -53,7 +53,9 @@ struct Term {
   Type type;
   /// What its operands widen to.
   DType operandType{};
-  /// A loose integer such as `2 ** -i`, which is a fraction where it meets floating point.
+  /// As an exponent it then makes the power real, since `2 ** -i` cannot be meant as 0.
+  bool startsWithMinus = false;
+  /// A loose integer such as `2 ** (i - 3)`, which is worked out in floating point if it meets that.
   bool hasPower = false;
   /// The literal that needs the most bits, of those that a loose integer may itself be.
   TermId widestLiteral = none;

@@ -140,6 +140,7 @@ private:
     switch (term.form) {
     case Form::Literal:
       term.widestLiteral = isFloat(term.type.element) ? none : id;
+      term.startsWithMinus = realOf(term.literal) < 0;
       return;
     case Form::Size:
     case Form::Index:
@@ -206,7 +207,10 @@ private:
       refuse(term.token.span, concat("'~' does not apply to ", nameOf(a.type.element)),
              "write 'not'");
 
-    bool isReciprocal = function == Pow && b.form == Form::Literal && realOf(b.literal) < 0;
+    bool isArithmetic = function == Add || function == Sub || function == Mul || function == Neg;
+    term.startsWithMinus =
+        function == Neg || ((isArithmetic || function == FloorDiv) && a.startsWithMinus);
+    bool isReciprocal = function == Pow && b.startsWithMinus;
     term.type = widen(term, term.operands, isRealValued(function) || isReciprocal);
     term.operandType = term.type.element;
     if (isBitwise(function) && isFloat(term.operandType))
@@ -216,9 +220,9 @@ private:
                                                  : "cast with 'i32(...)'");
     if (isComparison(function) || function == IsNan)
       term.type.element = DType::boolean;
-    bool passesPower = function == Add || function == Sub || function == Mul || function == Neg;
     term.hasPower = term.type.isLoose && !term.size &&
-                    (function == Pow || (passesPower && (a.hasPower || b.hasPower)));
+                    (function == Pow ? b.form != Form::Literal || a.hasPower
+                                     : isArithmetic && (a.hasPower || b.hasPower));
   }
 
   void inferReduction(Term &term) {

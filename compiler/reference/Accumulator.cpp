@@ -2,7 +2,8 @@
 /// dropped tile, and after two layers would hide anything. So a sum's bound has three parts:
 ///
 ///  - A few roundings of the magnitudes, and one of the largest partial sum for each step, since
-///    tensor cores truncate and their errors do not cancel.
+///    tensor cores truncate and their errors do not cancel. Other sums are allowed that for a short
+///    run of steps, and beyond it what adding in order really loses.
 ///  - The terms' own bounds, added up. In a dot product they meet factors of either sign, so there
 ///    they add as squares, together with what a shared cause (one scale, one offset) would give.
 ///  - For FP8, the bits that tensor cores drop below the largest value in sight.
@@ -82,6 +83,7 @@ void Accumulator::addReals(const Terms &terms) {
       continue;
     ++passed;
     sum += term.real;
+    inOrder += static_cast<float>(term.real);
     size += std::abs(term.real);
     largest = std::max(largest, std::abs(sum));
     if (term.bound == 0)
@@ -148,11 +150,14 @@ void Accumulator::addToSearch(const Terms &terms, std::int64_t first) {
 
 Cell Accumulator::realSum() const {
   // Kernels break longer sums into a tree, whose errors grow like a random walk's.
-  constexpr double longestRun = 1 << 15;
+  constexpr double longestRun = 1 << 15, longestRunOfThread = 1 << 10;
   Precision precision(reduction->type);
   auto n = static_cast<double>(count);
-  double own = precision.unit * ((4 + std::min(std::sqrt(n), 32.0) / 2) * magnitudes +
-                                 (std::min(n, longestRun) + 4 * std::sqrt(n)) * largestPartial);
+  double rounding = precision.unit * largestPartial, drift = std::min(n, longestRun) * rounding;
+  if (!reduction->isProduct && precision.isSingle)
+    drift = std::fmin(drift, longestRunOfThread * rounding + 2 * std::abs(inOrder - state.real));
+  double own = precision.unit * (4 + std::min(std::sqrt(n), 32.0) / 2) * magnitudes + drift +
+ 4 * std::sqrt(n) * rounding;
   double common = std::max({std::abs(commonScale), std::abs(commonLeft), std::abs(commonRight)});
   double inherited = reduction->isProduct
                          ? std::fmin(bounds, std::hypot(2 * std::sqrt(squaredBounds), common))

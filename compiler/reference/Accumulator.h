@@ -45,6 +45,8 @@ private:
 
   // A floating-point sum.
   double magnitudes = 0, largestPartial = 0, fp8Error = 0;
+  /// What one thread would get, adding in order in `f32`.
+  float inOrder = 0;
   /// The terms' bounds: added up, squared, and signed as a common cause would sign them.
   double bounds = 0, squaredBounds = 0, commonScale = 0, commonLeft = 0, commonRight = 0;
 

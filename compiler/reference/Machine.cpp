@@ -9,7 +9,7 @@ namespace heddle::reference {
 namespace {
 
 /// Outside recurrences a page can be computed again, so a table that outgrows this starts afresh.
-constexpr std::size_t reductionBytes = std::size_t{1} << 23, temporaryBytes = std::size_t{1} << 30;
+constexpr std::size_t reductionBytes = std::size_t{1} << 26, temporaryBytes = std::size_t{1} << 30;
 /// What a page costs beside its cells.
 constexpr std::size_t pageOverhead = 80;
 constexpr std::size_t mostWaitingFrames = 4096;
@@ -205,6 +205,9 @@ std::optional<Machine::PageName> Machine::runUntil(Frame &frame, std::size_t end
       break;
     case Opcode::Apply:
       applyFunction(step.function, step.operandType, step.liberties, operands, results);
+      break;
+    case Opcode::Logistic:
+      applyLogistic(step.type, step.liberties, operands[0], results);
       break;
     case Opcode::Trust:
       for (std::size_t lane = 0; lane < results.size(); ++lane)

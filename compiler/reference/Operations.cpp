@@ -264,6 +264,20 @@ void applyFunction(Function function, DType type, Liberties liberties,
   laneLoops[std::size_t(function)](type, liberties, operands.front(), operands.back(), results);
 }
 
+void applyLogistic(DType type, Liberties liberties, Lanes values, std::span<Cell> results) {
+  Precision precision(type);
+  auto logistic = [&](double x) { return 1 / (1 + precision.round(std::exp(x))); };
+  // It is also `(1 - tanh(x / 2)) / 2`.
+  double least = liberties.isCoarse && precision.isSingle ? coarseError / 2 : precision.tiny;
+  for (std::size_t lane = 0; lane < results.size(); ++lane) {
+    const Cell &x = values[lane];
+    double exact = logistic(x.real);
+    double units = 2 * approximationUnits + (exact > 0 && exact < 1 ? 4 * std::abs(x.real) : 0);
+    results[lane] = settle(precision, exact, spread(x, exact, logistic),
+                           units * precision.unit * exact + least);
+  }
+}
+
 Cell combine(Function function, DType type, const Cell &a, const Cell &b) {
   Cell result;
   laneLoops[std::size_t(function)](type, {}, {&a}, {&b}, {&result, 1});

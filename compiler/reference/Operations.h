@@ -21,6 +21,9 @@ struct Liberties {
 void applyFunction(frontend::Function function, DType type, Liberties liberties,
                    std::span<const Lanes> operands, std::span<Cell> results);
 
+/// `1 / (1 + exp(x))`
+void applyLogistic(DType type, Liberties liberties, Lanes values, std::span<Cell> results);
+
 void convertLanes(DType from, DType to, Liberties liberties, Lanes values, std::span<Cell> results);
 
 /// One step of a reduction in an arithmetic type.

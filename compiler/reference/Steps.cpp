@@ -115,8 +115,26 @@ private:
   StepId of(const frontend::Cast &cast, DType type) {
     return converted(stepOf[cast.operand], type);
   }
-  StepId of(const frontend::Apply &call, DType) {
-    return apply(call.function, stepsOf(call.operands), program.nodes[call.operands.back()].type);
+  StepId of(const frontend::Apply &call, DType type) {
+    std::vector<StepId> operands = stepsOf(call.operands);
+    StepId exponent = call.function == Function::Div ? exponentOfOnePlusExp(operands[1]) : noStep;
+    if (exponent != noStep && result.steps[operands[1]].type == type)
+      return apply(Function::Mul, {operands[0], add({Opcode::Logistic, type, {exponent}})}, type);
+    return apply(call.function, std::move(operands), program.nodes[call.operands.back()].type);
+  }
+
+  StepId exponentOfOnePlusExp(StepId id) const {
+    auto applies = [](const Step &step, Function function) {
+      return step.opcode == Opcode::Apply && step.function == function;
+    };
+    const Step &sum = result.steps[id];
+    for (int side = 0; side < 2 && applies(sum, Function::Add) && isFloat(sum.type); ++side) {
+      const Step &one = result.steps[sum.operands[side]], &exp = result.steps[sum.operands[1 - side]];
+      if (one.opcode == Opcode::Constant && one.constant.real == 1 && applies(exp, Function::Exp) &&
+          exp.type == sum.type)
+        return exp.operands[0];
+    }
+    return noStep;
   }
 
   StepId of(const frontend::Read &read, DType type) {

@@ -27,6 +27,8 @@ enum class Opcode : std::uint8_t {
   InRange,
   Convert,
   Apply,
+  /// `1 / (1 + exp(x))` as one step. Its divisor's bound may reach 0 or infinity; its own does not.
+  Logistic,
   /// Its operand, as exact: a softmax's shift, whose error cancels.
   Trust,
 };

@@ -7,6 +7,7 @@
 
 #include <cmath>
 #include <gtest/gtest.h>
+#include <numeric>
 #include <set>
 
 namespace heddle::reference {
@@ -171,6 +172,22 @@ TEST(Bounds, StayUsefulThroughThreeLayers) {
   EXPECT_GT(expectation.check(layers(n - 16).view()).wrong, n / 2);
 }
 
+TEST(Bounds, OfALongSumInOneThread) {
+  constexpr int n = 100'000;
+  frontend::Program program = parse("kernel f(x: f32[N]) -> (y: f32) { y = sum[i](x[i]) }");
+  for (bool areEqual : {false, true}) {
+    HostTensor x = HostTensor::random(DType::f32, {n}, 1), y(DType::f32);
+    for (int i = 0; areEqual && i < n; ++i)
+      x.set(i, 0.1);
+    std::vector<double> xs = valuesOf(x, true);
+    Evaluator evaluator(program, {{"N", n}}, {x.view()});
+    for (int terms : {n, n - 128}) {
+      y.set(0, std::accumulate(xs.begin(), xs.begin() + terms, 0.0F));
+      EXPECT_EQ(verify(evaluator, "y", y.view()).isCorrect(), terms == n) << areEqual;
+    }
+  }
+}
+
 TEST(Bounds, OfSinglePoints) {
   constexpr double any = HUGE_VAL;
   const struct {
@@ -197,6 +214,8 @@ TEST(Bounds, OfSinglePoints) {
       {"argmax[k < 4](x / 7 + k * 1e-9)", any, any},
       {"1 / (exp(x) - exp(x))", any, any},
       {"1 / (1 + exp(x * 100))", 0, 1e-30},
+      {"silu(-88.722839 * x / 3)", 0, 1e-30},
+      {"sigmoid(exp(x * 5) - exp(x * 5))", 0.4, 0.5},
       {"log(-x)", 0, 0},
       {"sum[k < 2 where k > 0](f16(k) * f16(x / k))", any, any},
   };

@@ -165,6 +165,45 @@ TEST(Evaluator, StopsWhenAskedAndGoesOnAfterwards) {
   EXPECT_EQ(evaluator.at("y", 0).value, Number(std::int64_t{499'999'500'000}));
 }
 
+/// The front end's proofs, held to the values: a call that would read outside `x` is never accepted.
+TEST(Evaluator, AgreesWithTheProofsOfRange) {
+  constexpr std::string_view operators[] = {"-", "*", "//", "%", "**", "&", "|", "^", "<<", ">>"};
+  constexpr std::string_view operands[] = {"i", "(2 - i)", "s", "(i * s)", "3", "-2", "i32(i * 1.5)"};
+  int accepted = 0;
+  for (std::string_view op : operators)
+    for (std::string_view a : operands)
+      for (std::string_view b : operands) {
+        std::string subscript = concat("i64(", a, op, b, ") + 40");
+        auto kernel = [](const auto &...body) {
+          return parse(concat("kernel f(s: i64) -> (y: i64[5]) { y[i] = ", body..., '}'));
+        };
+        frontend::Program values = kernel(subscript);
+        std::vector<plan::Requirement> proof;
+        try {
+          proof = kernel("x[", subscript, "] x[j < N] = 0").signature.requirements;
+        } catch (const Error &) {
+          continue;
+        }
+        for (std::int64_t s : {-3L, -1L, 0L, 1L, 2L, 5L, 62L, 64L, INT64_MAX}) {
+          auto accepts = [&](std::int64_t n) {
+            return std::ranges::all_of(proof, [&](const plan::Requirement &requirement) {
+              return requirement.holds.evaluate({{"N", n}, {"s", s}}) != 0;
+            });
+          };
+          if (!accepts(INT32_MAX))
+            continue;
+          ++accepted;
+          HostTensor y = Evaluator(values, {}, {Number(s)}).whole("y");
+          for (int i = 0; i < 5; ++i) {
+            auto value = std::get<std::int64_t>(y.get(i));
+            ASSERT_TRUE(value >= 0 && value < INT32_MAX && !accepts(value))
+                << subscript << " is " << value << " for s = " << s;
+          }
+        }
+      }
+  EXPECT_GT(accepted, 2000);
+}
+
 TEST(Evaluator, RefusesABadCall) {
   frontend::Program program = parse("kernel f(x: f32[N], n: u8) -> (y: f32) { y = x[n] }");
   HostTensor x(DType::f32, {4}), wrong(DType::f16, {4});
