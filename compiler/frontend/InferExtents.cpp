@@ -66,7 +66,7 @@ private:
   }
 
   std::string describe(const Origin &origin) const {
-    return concat(origin.extent, " (dimension ", origin.dimension + 1, " of ",
+    return concat(origin.extent, " (dimension ", origin.dimension, " of ",
                   quote(kernel.tensors[origin.tensor].name.text), ')');
   }
 

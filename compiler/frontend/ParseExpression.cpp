@@ -228,9 +228,9 @@ private:
       nestedExpression();
       tokens.expect(")");
     } else if (token.kind != Token::Kind::Name) {
-      tokens.refuseUnexpected("a value", token.text == "if" || token.text == "not"
-                                             ? "put the " + quote(token.text) + " in parentheses"
-                                             : "");
+      if (token.text == "if" || token.text == "not")
+        tokens.refuseUnexpected("a value", "put the " + quote(token.text) + " in parentheses");
+      tokens.refuseUnexpected("a value", token.text == "where" ? ifExample : "");
     } else if (isAtReduction()) {
       reduction();
     } else {

@@ -54,7 +54,8 @@ private:
         source.refuse(tokens.peek().span,
                       concat("too many equations; the limit is ", limits::equations));
       result.equations.push_back(equation());
-      tokens.accept(";");
+      if (!tokens.accept(";"))
+        refuseRunOn(result.equations.back().value.steps.back());
     }
     return result;
   }
@@ -136,9 +137,25 @@ private:
       });
       tokens.closeList("]", hint);
     }
-    tokens.expect("=", tokens.isAt(":") ? "a temporary takes the type of its right side" : "");
+    tokens.expect("=", tokens.isAt(":") ? "a temporary takes the type of its right side"
+                       : result.tensor.text == "return" ? "a kernel gives its outputs by assigning them" : "");
     result.value = parseExpression(tokens);
     return result;
+  }
+
+  /// Nothing ends an equation, so a missing operator would look like a faulty next one.
+  void refuseRunOn(const Step &last) const {
+    if (tokens.isAt("where"))
+      tokens.refuseUnexpected("an operator or the next equation",
+                              "'where' belongs in a reduction; elsewhere write 'if' or '?\?'");
+    const Token &afterLeftSide =
+        tokens.peek(1).text == "[" ? tokens.peekPastBrackets(1) : tokens.peek(1);
+    bool isOnSameLine = tokens.peek().span.position.line == last.name.span.position.line;
+    if (isOnSameLine && tokens.peek().kind == Token::Kind::Name && afterLeftSide.text != "=")
+      tokens.refuseUnexpected("an operator or the next equation",
+                              isReducer(last.name.text) && last.opcode == Opcode::Read
+                                  ? "a reduction's term goes in parentheses"
+                                  : "");
   }
 
   void checkRank(std::size_t dimensionsSoFar) const {

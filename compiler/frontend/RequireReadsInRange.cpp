@@ -244,7 +244,7 @@ private:
     std::string values = low == high ? "is " + low.str() : concat("runs from ", low, " to ", high);
     kernel.require(holds, read.token.span,
                    concat("this read of ", quote(tensor.name.text),
-                          " can be out of range: subscript ", d + 1, ' ',
+                          " can be out of range: subscript ", d, ' ',
                           values.size() > longestShown ? "may not fit" : values,
                           ", and the dimension is ", tensor.shape[d]),
                    concat("say what to use there, as in '", tensor.name.text,

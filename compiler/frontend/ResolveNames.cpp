@@ -190,7 +190,11 @@ private:
     for (const auto &named : declared.bareNames)
       names.push_back(named.first);
     std::string hint = suggest(text, names);
-    if (step.isInSubscript && (hint.empty() || text.size() == 1))
+    if (hint.empty() && text.front() >= 'A' && text.front() <= 'Z')
+      hint = "a size must stand in a parameter's shape or in an 'i < size'; or make it a scalar";
+    else if (hint.empty() && span.offset >= 3 && source.text.substr(span.offset - 3, 3) == "// ")
+      hint = "a comment starts with '#'";
+    else if (step.isInSubscript && (hint.empty() || text.size() == 1))
       hint =
           concat("put the index on the left side, or reduce over it with 'sum[", text, "](...)'");
     source.refuse(span, "unknown name " + quote(text), hint);

@@ -93,7 +93,9 @@ std::string suggest(std::string_view misspelled, const std::vector<std::string_v
   std::string_view nearest;
   std::size_t distanceToBeat = (misspelled.size() + 1) / 3 + 1;
   for (std::string_view name : names) {
-    if (std::max(name.size(), misspelled.size()) > longestCompared)
+    // A single letter is near to too much.
+    if (std::max(name.size(), misspelled.size()) > longestCompared ||
+        (name.size() == 1 && misspelled.size() > 1))
       continue;
     if (std::size_t distance = editDistance(misspelled, name); distance < distanceToBeat) {
       nearest = name;

@@ -45,6 +45,7 @@ void Table::choosePages() {
         (pageDimension == maxKeys || shape[d] >= std::min(shape[pageDimension], longEnough)))
       pageDimension = d;
 
+  runtime::elementCount(shape); // Refuses, by its own shape, what no position could count.
   runtime::Shape pages = shape;
   if (pageDimension != maxKeys) {
     pageBits = body->sweeps.empty() ? equationPageBits : recurrencePageBits;

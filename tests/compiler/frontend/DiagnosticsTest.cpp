@@ -103,6 +103,10 @@ TEST(Diagnostics, OfExpressions) {
       {"C[m, n] = A[m, 1$:]", "expected ',' or ']', found ':'", "slices"},
       {"C[m, n] = $summ[k](A[m, k])", "'summ' is not a reducer", "'sum'"},
       {"C[m, n] = sum[k $<= 3](k)", "expected ']', found '<='", "k < size"},
+      {"C[m, n] = sum[k] $A[m, k]", "expected an operator or the next equation, found 'A'", "parentheses"},
+      {"C[m, n] = 1 $where m > 0", "expected an operator or the next equation, found 'where'", "'if'"},
+      {"C[m, n] = $where(m, 1, 0)", "expected a value, found 'where'", "if c then a else b"},
+      {"C[m, n] = 1\nreturn $C", "expected '=', found 'C'", "assigning"},
       {"C[m, $0] = 1", "expected an index, found '0'", "only indices"},
       {"C[m, n $+ 1] = 1", "expected ',' or ']', found '+'", "only indices"},
       {"$inf = 1", "expected an equation or '}', found 'inf'", "keyword"},
@@ -112,6 +116,8 @@ TEST(Diagnostics, OfExpressions) {
 TEST(Diagnostics, OfNames) {
   expectFaultsInBody({
       {"C[m, n] = A[m, $k] * B[k, n]", "unknown name 'k'", "sum[k]"},
+      {"C[m, n] = ids[m + $W]", "unknown name 'W'", "a size must stand"},
+      {"C[m, n] = 1 // $done", "unknown name 'done'", "'#'"},
       {"C[m, n] = $gian", "unknown name 'gian'", "'gain'"},
       {"C[m, n] = $idx[m]", "unknown tensor 'idx'", "'ids'"},
       {"C[m, n] = $pow(m, 2)", "unknown function 'pow'", "**"},
@@ -142,30 +148,30 @@ TEST(Diagnostics, OfNames) {
 TEST(Diagnostics, OfExtentsAndRanges) {
   expectFaultsInBody({
       {"C[m, n] = sum[k](A[m, k] * B[$n, k])",
-       "the index 'n' has two extents: N (dimension 2 of 'C') and K (dimension 1 of 'B')"},
+       "the index 'n' has two extents: N (dimension 1 of 'C') and K (dimension 0 of 'B')"},
       {"t[k] = B[k, 0] C[m, n] = t[$n]",
-       "the index 'n' has two extents: N (dimension 2 of 'C') and K (dimension 1 of 'B')"},
+       "the index 'n' has two extents: N (dimension 1 of 'C') and K (dimension 0 of 'B')"},
       {"C[m, n] = sum[$r](1)", "nothing gives the index 'r' an extent", "r < size"},
       {"t[$j] = j C[m, n] = sum[k < 4](t[k])", "nothing gives the index 'j' an extent"},
       {"C[m, $n < N - 1] = 1",
-       "the index 'n' has extent N - 1, but must cover N (dimension 2 of 'C')"},
+       "the index 'n' has extent N - 1, but must cover N (dimension 1 of 'C')"},
       {"C[m, n] = sum[k < $m](1)", "'m' is an index, not a size", "where k < m"},
       {"C[m, n] = sum[k < $gain](1)", "'gain' is a scalar, not a size"},
       {"C[m, n] = sum[k < $-1](1)", "the size '-1' is negative"},
       {"C[m, n] = sum[k]($A[m, k + 1] * B[k, n])",
-       "this read of 'A' can be out of range: subscript 2 runs from 1 to K, and the dimension is K",
+       "this read of 'A' can be out of range: subscript 1 runs from 1 to K, and the dimension is K",
        "?? 0"},
       {"C[m, n] = if m > 0 then $ids[m - 1] else 0",
-       "this read of 'ids' can be out of range: subscript 1 runs from -1 to M - 2, and the "
+       "this read of 'ids' can be out of range: subscript 0 runs from -1 to M - 2, and the "
        "dimension is M",
        "does not guard"},
       {"C[m, n] = $B[max(ids[m], 0), n]",
-       "this read of 'B' can be out of range: subscript 1 runs from 0 to 2147483647, and the "
+       "this read of 'B' can be out of range: subscript 0 runs from 0 to 2147483647, and the "
        "dimension is K"},
-      {"C[m, n] = $ids[i8(gain)]", "this read of 'ids' can be out of range: subscript 1 runs from "
+      {"C[m, n] = $ids[i8(gain)]", "this read of 'ids' can be out of range: subscript 0 runs from "
                                    "-128 to 127, and the dimension is M"},
       {"C[m, n] = $ids[i32(clamp(gain, 1, 2)) - 1]",
-       "this read of 'ids' can be out of range: subscript 1 runs from -1 to 1, and the dimension "
+       "this read of 'ids' can be out of range: subscript 0 runs from -1 to 1, and the dimension "
        "is M"},
   });
 }

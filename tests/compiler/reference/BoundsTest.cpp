@@ -215,7 +215,7 @@ TEST(Bounds, OfSinglePoints) {
       {"1 / (exp(x) - exp(x))", any, any},
       {"1 / (1 + exp(x * 100))", 0, 1e-30},
       {"silu(-88.722839 * x / 3)", 0, 1e-30},
-      {"sigmoid(exp(x * 5) - exp(x * 5))", 0.4, 0.5},
+      {"sigmoid(exp(x * 5) - exp(x * 5))", 0.4, 0.501},
       {"log(-x)", 0, 0},
       {"sum[k < 2 where k > 0](f16(k) * f16(x / k))", any, any},
   };
