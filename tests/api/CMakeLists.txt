@@ -2,7 +2,8 @@ if(NOT TARGET Heddle)
   return()
 endif()
 
-heddle_test(KernelTest Fixture.cpp KernelTest.cpp LaunchingTest.cpp USES Heddle HeddleCudaHeader)
+heddle_test(KernelTest Fixture.cpp KernelTest.cpp LaunchingTest.cpp TunedTest.cpp
+  USES Heddle HeddleCache HeddleCudaHeader HeddleTarget)
 heddle_pack_test(KernelTest)
 
 add_executable(CInterfaceTest CInterfaceTest.c)

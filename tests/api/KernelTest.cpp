@@ -203,9 +203,11 @@ TEST_P(Calling, OlderArchitecturesRun) {
 
 TEST_P(Calling, TheDriverAssemblesWithoutPtxas) {
   Tensor a = tensor(bf16, {70, 64}), b = tensor(bf16, {40, 64}), c = tensor(f32, {70, 40});
+  const char *chosen = std::getenv("HEDDLE_PTXAS");
+  std::string before = chosen ? chosen : "";
   setenv("HEDDLE_PTXAS", "none", 1);
   EXPECT_NO_THROW(make(productSource)({a, b}, {c}));
-  unsetenv("HEDDLE_PTXAS");
+  setenv("HEDDLE_PTXAS", before.c_str(), 1);
   EXPECT_TRUE(c.read() == productOf(a, b));
 }
 
