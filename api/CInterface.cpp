@@ -56,7 +56,8 @@ template <typename Work>
 int report(char **json, const Work &work) noexcept {
   return guarded([&] {
     required(json, "json") = nullptr;
-    if (!(*json = strdup(work().c_str())))
+    *json = strdup(work().c_str());
+    if (!*json)
       throw std::bad_alloc();
   });
 }
@@ -96,7 +97,8 @@ void describe(const TensorView &view, HeddleArgument &argument) {
   argument = {.name = argument.name,
               .type = static_cast<int>(view.type),
               .rank = static_cast<int>(view.shape.size()),
-              .flags = (view.strides.empty() ? 0 : HEDDLE_STRIDED) | (view.isHost ? HEDDLE_HOST : 0),
+              .flags =
+                  (view.strides.empty() ? 0 : HEDDLE_STRIDED) | (view.isHost ? HEDDLE_HOST : 0),
               .data = view.data};
   std::ranges::copy(view.shape, argument.shape);
   std::ranges::copy(view.strides, argument.strides);
@@ -184,7 +186,8 @@ int heddle_kernel_signature(const HeddleKernel *kernel, char **json) {
           {"is_sparse", each.isSparse},
           {"default", each.defaultValue ? Json(*each.defaultValue) : Json()},
       }));
-    return Json::object({{"name", kernelOf(kernel).name()}, {"parameters", Json::array(parameters)}})
+    return Json::object(
+               {{"name", kernelOf(kernel).name()}, {"parameters", Json::array(parameters)}})
         .str();
   });
 }

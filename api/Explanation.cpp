@@ -5,10 +5,20 @@
 namespace heddle::api {
 namespace {
 
-constexpr std::string_view tellingInstructions[] = {
-    "wgmma.mma_async", "mma.",      "cp.async.bulk.tensor", "cp.async.bulk.shared", "cp.async.c",
-    "cp.reduce",       "ldmatrix.", "stmatrix.",            "ld.global",            "st.global",
-    "atom.",           "red.",      "redux.",               "shfl."};
+constexpr std::string_view tellingInstructions[] = {"wgmma.mma_async",
+                                                    "mma.",
+                                                    "cp.async.bulk.tensor",
+                                                    "cp.async.bulk.shared",
+                                                    "cp.async.c",
+                                                    "cp.reduce",
+                                                    "ldmatrix.",
+                                                    "stmatrix.",
+                                                    "ld.global",
+                                                    "st.global",
+                                                    "atom.",
+                                                    "red.",
+                                                    "redux.",
+                                                    "shfl."};
 
 std::map<std::string, int> countInstructions(std::string_view ptx, const std::string &entry) {
   std::map<std::string, int> counts;
@@ -41,7 +51,8 @@ std::string describeSizes(const plan::Bindings &sizes) {
 
 plan::Bindings sizesAmong(const plan::Bindings &values, const plan::Signature &signature) {
   plan::Bindings sizes = values;
-  std::erase_if(sizes, [&](auto &each) { return !std::ranges::count(signature.sizes, each.first); });
+  std::erase_if(sizes,
+                [&](auto &each) { return !std::ranges::count(signature.sizes, each.first); });
   return sizes;
 }
 

@@ -11,7 +11,8 @@ std::string describeSizes(const plan::Bindings &sizes);
 /// Those of `values` that are sizes.
 plan::Bindings sizesAmong(const plan::Bindings &values, const plan::Signature &signature);
 
-/// What a call would run: its launches, their instructions and resources, and the compiler's reasons.
+/// What a call would run: its launches, their instructions and resources, and the compiler's
+/// reasons.
 class Explanation {
 public:
   Explanation(Builder &builder, const plan::Bindings &example);

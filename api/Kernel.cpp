@@ -62,7 +62,8 @@ const std::string &Kernel::name() const { return state->layout.signature().name;
 std::vector<Parameter> Kernel::parameters() const {
   std::vector<Parameter> parameters;
   for (const plan::Parameter &each : state->layout.signature().parameters) {
-    parameters.push_back({each.name, each.type, {}, each.isOutput, each.isSparse, each.defaultValue});
+    parameters.push_back(
+        {each.name, each.type, {}, each.isOutput, each.isSparse, each.defaultValue});
     for (const plan::Expr &dimension : each.shape)
       parameters.back().shape.push_back(dimension.str());
   }
@@ -92,9 +93,9 @@ Plan Kernel::prepare(Arguments inputs, Arguments outputs, Stream stream) const {
   plan::Bindings values = binding.call.bindings(), fixed = state->builder.fixed;
   for (const std::string &size : signature.sizes)
     fixed[size] = values.at(size);
-  return Plan(std::make_shared<Plan::State>(Plan::State{
-      state, residence, variant, runtime::CallLayout(signature, fixed),
-      outputShapesFor(signature, values), api::workspaceBytesFor(choice, aliasing)}));
+  return Plan(std::make_shared<Plan::State>(
+      Plan::State{state, residence, variant, runtime::CallLayout(signature, fixed),
+                  outputShapesFor(signature, values), api::workspaceBytesFor(choice, aliasing)}));
 }
 
 TuneResult Kernel::tune(Arguments inputs, Arguments outputs, const TuneOptions &options) const {

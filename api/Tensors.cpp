@@ -16,10 +16,10 @@ constexpr int dlpackBool = 6, dlpackE4M3 = 10, dlpackE5M2 = 12, dlpackManaged = 
 
 DType typeOf(DLDataType type) {
   static constexpr std::pair<int, DType> codes[] = {
-      {kDLFloat, DType::f64},       {kDLFloat, DType::f32},    {kDLFloat, DType::f16},
-      {kDLBfloat, DType::bf16},     {dlpackE4M3, DType::e4m3}, {dlpackE5M2, DType::e5m2},
-      {kDLInt, DType::i64},         {kDLInt, DType::i32},      {kDLInt, DType::i16},
-      {kDLInt, DType::i8},          {kDLUInt, DType::u8},      {dlpackBool, DType::boolean}};
+      {kDLFloat, DType::f64},   {kDLFloat, DType::f32},    {kDLFloat, DType::f16},
+      {kDLBfloat, DType::bf16}, {dlpackE4M3, DType::e4m3}, {dlpackE5M2, DType::e5m2},
+      {kDLInt, DType::i64},     {kDLInt, DType::i32},      {kDLInt, DType::i16},
+      {kDLInt, DType::i8},      {kDLUInt, DType::u8},      {dlpackBool, DType::boolean}};
   for (auto [code, ours] : codes)
     if (type.code == code && type.bits == storageBits(ours) && type.lanes == 1)
       return ours;
@@ -43,7 +43,8 @@ TensorView TensorView::fromDLPack(const void *address) {
   int device = tensor.device.device_type;
   bool isHost = device == kDLCPU || device == kDLCUDAHost;
   if (!isHost && device != kDLCUDA && device != dlpackManaged)
-    fail("the DLPack tensor is on a device of type ", device, ", which is neither CUDA nor the CPU");
+    fail("the DLPack tensor is on a device of type ", device,
+         ", which is neither CUDA nor the CPU");
 
   std::size_t rank = tensor.ndim;
   TensorView view(reinterpret_cast<unsigned long long>(tensor.data) + tensor.byte_offset,

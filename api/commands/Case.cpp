@@ -50,12 +50,13 @@ void Case::readInput(const std::string &name, const std::string &file) {
   runtime::HostTensor tensor = runtime::readTensor(file);
   if (parameter.isScalar()) {
     if (tensor.size() != 1)
-      fail("'", name, "' is a scalar, but ", file, " has shape ", runtime::describe(tensor.shape()));
+      fail("'", name, "' is a scalar, but ", file, " has shape ",
+           runtime::describe(tensor.shape()));
     return call.setScalar(index, tensor.get(0));
   }
   call.setShape(index, tensor.shape());
-  inputs[index] =
-      tensor.type() == parameter.type ? std::move(tensor) : tensor.convertedTo(parameter.type, name);
+  inputs[index] = tensor.type() == parameter.type ? std::move(tensor)
+                                                  : tensor.convertedTo(parameter.type, name);
   // The promise holds on every device, also on one that never compresses.
   if (parameter.isSparse)
     runtime::compressSparse(*inputs[index], name);
@@ -104,7 +105,8 @@ DeviceCase::DeviceCase(const Case &source, Device kind)
       buffers.emplace_back(device, runtime::compressSparse(*input, parameter.name).bytes());
     else
       buffers.emplace_back(device, input->bytes());
-    arguments.emplace_back(TensorView(buffers.back().address(), parameter.type, call.shapeOf(index)));
+    arguments.emplace_back(
+        TensorView(buffers.back().address(), parameter.type, call.shapeOf(index)));
   }
 }
 

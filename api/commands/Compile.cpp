@@ -40,7 +40,8 @@ using Files = std::vector<std::pair<std::string, std::string>>;
 
 std::string manifestPathFor(const std::string &cubin) {
   constexpr std::string_view ending = ".cubin";
-  return (cubin.ends_with(ending) ? cubin.substr(0, cubin.size() - ending.size()) : cubin) + ".json";
+  return (cubin.ends_with(ending) ? cubin.substr(0, cubin.size() - ending.size()) : cubin) +
+         ".json";
 }
 
 Files emitCode(const Job &job, const api::Build &build, const CompileSettings &settings) {

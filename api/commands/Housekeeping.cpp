@@ -108,7 +108,8 @@ Report sparsify(const std::string &from, const std::string &to, const std::strin
                 bool prune) {
   std::optional<DType> wanted = parseDType(type);
   if (!type.empty() && !wanted)
-    fail("unknown type '", type, "': expected one of the language's, such as f16, bf16, e4m3 or i8");
+    fail("unknown type '", type,
+         "': expected one of the language's, such as f16, bf16, e4m3 or i8");
   runtime::HostTensor tensor = runtime::readTensor(from);
   if (wanted)
     tensor = tensor.convertedTo(*wanted, from);

@@ -77,7 +77,8 @@ std::string summarise(const tuner::TuneResult &result, const plan::Bindings &siz
     out << workOf(result).describe(best.seconds);
   out << "  search         ";
   if (result.ending == Ending::CacheHit)
-    return concat(out.str(), "cache hit, measured at ", best.sizes, "; a larger --budget resumes, and --fresh starts again\n");
+    return concat(out.str(), "cache hit, measured at ", best.sizes,
+                  "; a larger --budget resumes, and --fresh starts again\n");
   out << best.candidatesTried << " of " << best.candidatesLegal << " configurations in "
       << formatSeconds(result.elapsedSeconds) << ", " << result.failed << " failed";
   if (result.resumed)
@@ -189,11 +190,11 @@ Report bench(const Job &job, double seconds, Objective objective) {
   const plan::Signature &signature = bound.program.signature;
   plan::Bindings sizes = api::sizesAmong(request.example, signature);
   Report report;
-  report.text = concat(signature.name, " ", api::describeSizes(sizes), " on ", site.card, "\n",
-                       "  configuration  ", compiled.configuration, " (", origin, ")\n",
-                       "  time           ", formatSeconds(timing.seconds), " (rounds from ",
-                       formatSeconds(timing.fastest), " to ", formatSeconds(timing.slowest), ")\n",
-                       work.describe(timing.seconds));
+  report.text =
+      concat(signature.name, " ", api::describeSizes(sizes), " on ", site.card, "\n",
+             "  configuration  ", compiled.configuration, " (", origin, ")\n", "  time           ",
+             formatSeconds(timing.seconds), " (rounds from ", formatSeconds(timing.fastest), " to ",
+             formatSeconds(timing.slowest), ")\n", work.describe(timing.seconds));
   if (timing.joules > 0)
     report.text += concat("  energy         ", timing.joules, " J\n");
   Json::Members members{{"kernel", signature.name},

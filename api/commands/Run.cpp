@@ -94,7 +94,8 @@ Report run(const Job &job, const RunSettings &settings) {
 
     if (settings.verifies) {
       reference::Verdict verdict = reference::verify(*evaluator, name, tensor.view());
-      report.text += concat(verdict.isCorrect() ? "verified: " : "WRONG: ", verdict.describe(), "\n");
+      report.text +=
+          concat(verdict.isCorrect() ? "verified: " : "WRONG: ", verdict.describe(), "\n");
       members.emplace_back("verify", jsonOf(verdict));
       if (!verdict.isCorrect())
         report.failure = concat("'", name, "' differs from the reference by more than its bound");

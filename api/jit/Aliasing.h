@@ -8,8 +8,8 @@
 ///
 ///     apart         their ranges are disjoint, or interleave as column slices do    runs as it is
 ///     in place      one view, each element read only to compute itself              runs as it is
-///     one buffer    an input over the very same range                               input is copied
-///     otherwise                                                                     refused
+///     one buffer    an input over the very same range                               input is
+///     copied otherwise                                                                     refused
 namespace heddle::api {
 
 /// The addresses from a tensor's first byte to just past its last.

@@ -97,7 +97,8 @@ tuner::Binary Builder::obtain(const Site &site, plan::Bindings example) {
 
   std::optional<tuner::Binary> binary;
   auto findOrCompile = [&](const compiler::Request &request) {
-    if ((binary = cache.findKernel(request, toolchain))) {
+    binary = cache.findKernel(request, toolchain);
+    if (binary) {
       ++cacheHits;
       return;
     }

@@ -9,9 +9,9 @@
 ///
 /// A kernel keeps a `Residence` for each context that it has met, and there a `Variant` for each
 /// class of calls. A warm call walks the two lists and takes the first variant of its size bucket
-/// whose guards and preferences hold: no lock, no allocation, no cache. Only if there is none does it
-/// take the lock and ask the `Builder`. Nothing is unloaded while the kernel lives, because another
-/// thread, or a captured graph, may be about to launch it.
+/// whose guards and preferences hold: no lock, no allocation, no cache. Only if there is none does
+/// it take the lock and ask the `Builder`. Nothing is unloaded while the kernel lives, because
+/// another thread, or a captured graph, may be about to launch it.
 namespace heddle::api {
 
 struct Variant {

@@ -58,9 +58,8 @@ tuner::TuneResult search(Dispatcher &kernel, Binding &binding, const TuneOptions
 
   Builder &builder = kernel.builder;
   compiler::Request request = builder.requestFor(residence.site, binding.call.bindings());
-  tuner::TuneResult result =
-      tuner::tune(tunerCallFor(request, binding.call, device, residence.site),
-                  builder.cache, settings);
+  tuner::TuneResult result = tuner::tune(
+      tunerCallFor(request, binding.call, device, residence.site), builder.cache, settings);
   if (result.best.seconds > 0) {
     builder.remember(result.key, result.best.configuration);
     kernel.retireAllBut(residence, binding.call, result.best.configuration);

@@ -34,7 +34,7 @@ int run(const std::string &path) {
   heddle::Device device = hasGpu ? heddle::Device::gpu : heddle::Device::emulator;
   int m = hasGpu ? 2048 : 96, n = hasGpu ? 2048 : 160, k = hasGpu ? 1024 : 128;
 
-  std::mt19937 random(1);
+  std::mt19937 random(std::random_device{}());
   std::vector<Bf16> hostX = randomMatrix(m, k, random), hostW = randomMatrix(n, k, random);
   std::vector<float> hostBias(n, 0.5f);
 

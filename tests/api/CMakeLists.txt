@@ -3,7 +3,7 @@ if(NOT TARGET Heddle)
 endif()
 
 heddle_test(KernelTest Fixture.cpp KernelTest.cpp LaunchingTest.cpp TunedTest.cpp
-  USES Heddle HeddleCache HeddleCudaHeader HeddleTarget)
+  USES Heddle HeddleCache HeddleCudaHeader HeddleIo HeddleTarget)
 heddle_pack_test(KernelTest)
 
 add_executable(CInterfaceTest CInterfaceTest.c)

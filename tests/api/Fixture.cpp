@@ -30,7 +30,7 @@ Tensor::Tensor(Device device, DType type, Dims shape, Dims strides, std::int64_t
         positions.push_back(position + i * stride);
   }
 
-  static std::minstd_rand random;
+  static std::minstd_rand random; // NOLINT(bugprone-random-generator-seed)
   std::size_t width = widthOf(type);
   std::int64_t last = positions.empty() ? margin : std::ranges::max(positions);
   std::vector<std::uint8_t> bytes((last + margin) * width, 0xff);

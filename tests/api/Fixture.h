@@ -70,9 +70,9 @@ private:
   std::vector<Stream> streams;
 };
 
-#define HEDDLE_ON_EACH_DEVICE(Suite)                                                               \
-  using Suite = OnDevice;                                                                          \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Device::emulator, Device::gpu),                \
-                           [](auto each) { return each.param == Device::gpu ? "gpu" : "emulator"; })
+inline const auto eachDevice = testing::Values(Device::emulator, Device::gpu);
+inline std::string deviceName(const testing::TestParamInfo<Device> &each) {
+  return each.param == Device::gpu ? "gpu" : "emulator";
+}
 
 } // namespace heddle::test

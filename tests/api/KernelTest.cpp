@@ -29,7 +29,8 @@ namespace {
 using enum DType;
 using namespace std::chrono_literals;
 
-HEDDLE_ON_EACH_DEVICE(Calling);
+using Calling = OnDevice;
+INSTANTIATE_TEST_SUITE_P(, Calling, eachDevice, deviceName);
 
 constexpr std::string_view rampSource =
     "kernel ramp(start: i32, step: f32 = 1) -> (y: f32[N]) { y[i] = start + step * i }";
@@ -37,15 +38,17 @@ constexpr std::string_view transposeSource =
     "kernel transpose(x: f32[N, N]) -> (y: f32[N, N]) { y[i, j] = x[j, i] }";
 
 TEST(Kernel, IsCheckedWhenMade) {
-  EXPECT_TRUE(failsWith([] { Kernel::fromSource("kernel f(x: f32[N]) -> (y: f32[N]) {\ny[i] = z }"); },
-                        {"<source>:2:8: error"}));
+  EXPECT_TRUE(
+      failsWith([] { Kernel::fromSource("kernel f(x: f32[N]) -> (y: f32[N]) {\ny[i] = z }"); },
+                {"<source>:2:8: error"}));
   EXPECT_TRUE(failsWith([] { Kernel::fromFile("missing.hd"); }, {"missing.hd"}));
   EXPECT_TRUE(failsWith([] { Kernel::fromSource(scaleSource, {.fixed = {{"Q", 1}}}); }, {"Q"}));
   EXPECT_TRUE(failsWith([] { Kernel::fromSource(scaleSource, {.arch = "sm_1"}); }, {"sm_1"}));
 }
 
 TEST(Kernel, DescribesItselfWithNoDevice) {
-  Kernel scale = Kernel::fromSource(std::string(rampSource).append(scaleSource), {.kernel = "scale"});
+  Kernel scale =
+      Kernel::fromSource(std::string(rampSource).append(scaleSource), {.kernel = "scale"});
   EXPECT_EQ(scale.name(), "scale");
   std::vector<Parameter> parameters = scale.parameters();
   ASSERT_EQ(parameters.size(), 3U);
@@ -118,7 +121,8 @@ TEST_P(Calling, APlanOutlivesItsKernelAndUsesTheCallersWorkspace) {
   EXPECT_TRUE(failsWith([&] { plan.launch({x}, {y}); }, {"workspace"}));
   EXPECT_TRUE(failsWith([&] { plan.launch({x}, {y}, nullptr, {scratch.data(), 1}); }, {"needs"}));
   Tensor shorter = tensor(f32, {8, 20});
-  EXPECT_TRUE(failsWith([&] { plan.launch({shorter}, {shorter}, nullptr, workspace); }, {"8", "9"}));
+  EXPECT_TRUE(
+      failsWith([&] { plan.launch({shorter}, {shorter}, nullptr, workspace); }, {"8", "9"}));
 }
 
 TEST_P(Calling, AWarmCallAllocatesNothing) {

@@ -12,7 +12,8 @@ namespace {
 
 using enum DType;
 
-HEDDLE_ON_EACH_DEVICE(Launching);
+using Launching = OnDevice;
+INSTANTIATE_TEST_SUITE_P(, Launching, eachDevice, deviceName);
 
 constexpr std::string_view batchedSource =
     "kernel batched(A: bf16[L, M, K], B: bf16[L, N, K]) -> (C: f32[L, M, N]) {"
@@ -102,7 +103,8 @@ TEST_P(Launching, IndexWidthFollowsTheLargestOffset) {
   copy({spread}, {out});
   EXPECT_EQ(result.read<std::uint8_t>(), values);
   std::array<std::uint8_t, 16> lastRow{};
-  driver().cuMemcpyDtoH(lastRow.data(), reinterpret_cast<CUdeviceptr>(large.data()) + 2 * stride, 16);
+  driver().cuMemcpyDtoH(lastRow.data(), reinterpret_cast<CUdeviceptr>(large.data()) + 2 * stride,
+                        16);
   EXPECT_EQ(lastRow[15], 48);
 }
 

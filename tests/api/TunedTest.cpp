@@ -46,7 +46,7 @@ protected:
     return product.statistics().compiles;
   }
 };
-INSTANTIATE_TEST_SUITE_P(, Tuned, testing::Values(Device::emulator));
+INSTANTIATE_TEST_SUITE_P(, Tuned, testing::Values(Device::emulator), deviceName);
 
 TEST_P(Tuned, AResultServesItsBucket) {
   EXPECT_EQ(compilesForCall(), 1);

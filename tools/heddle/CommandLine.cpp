@@ -204,7 +204,8 @@ private:
     command.add_flag("--exhaustive", tuning.search.exhaustive,
                      "Try every legal configuration, however long it takes");
     command.add_flag("--fresh", tuning.search.fresh, "Search again, whatever the cache knows");
-    addText(command, "--shard", "I/N", shard, "Take every Nth case of a sweep, from the Ith (0 on)");
+    addText(command, "--shard", "I/N", shard,
+            "Take every Nth case of a sweep, from the Ith (0 on)");
     command.add_option("-j,--jobs", tuning.jobs, "Threads that compile (default: one a core)")
         ->check(CLI::Range(1, 1024));
     addText(command, "--report", "FILE.html", tuning.reportFile, "Write a page about the search");
@@ -292,16 +293,17 @@ private:
                               settings.olderThanDays = parseSeconds(age, "--older-than", day) / day;
                             return commands::pruneCache(path, settings);
                           });
-    addText(prune, "--max-size", "SIZE", maxSize, "Also the least recently used, down to this size");
+    addText(prune, "--max-size", "SIZE", maxSize,
+            "Also the least recently used, down to this size");
     addText(prune, "--older-than", "TIME", age, "Also whatever is older, tuning results included");
     add("clear", "Remove everything", "", [&] { return commands::clearCache(path); });
   }
 
   void addSparsify() {
-    CLI::App &command =
-        addCommand(app, "sparsify", "Compress a tensor for a `sparse` parameter",
-                   "sparsify w.npy w.safetensors --type bf16 --prune",
-                   [this] { return commands::sparsify(job.file, output, type, prunes); });
+    CLI::App &command = addCommand(app, "sparsify", "Compress a tensor for a `sparse` parameter",
+                                   "sparsify w.npy w.safetensors --type bf16 --prune", [this] {
+                                     return commands::sparsify(job.file, output, type, prunes);
+                                   });
     addText(command, "in", "FILE", job.file, "The dense tensor")->required();
     addText(command, "out", "FILE", output, "Where to write it compressed")->required();
     addText(command, "--type", "TYPE", type, "The parameter's type (default: the file's)");

@@ -121,7 +121,7 @@ public:
   /// Never allocates, locks or compiles. Addresses and floating-point scalars may differ from
   /// those given to `prepare`; a call that would need other code is refused.
   HEDDLE_API void launch(Arguments inputs, Arguments outputs, Stream stream = nullptr,
-              Workspace workspace = {}) const;
+                         Workspace workspace = {}) const;
 
   struct State;
   explicit Plan(std::shared_ptr<const State> state) : state(std::move(state)) {}
@@ -145,13 +145,14 @@ public:
   /// Enqueues the kernel on `stream`, in its context. Sizes that no tensor settles go among the
   /// inputs, by name. Without a workspace, one is allocated in stream order if it is needed.
   HEDDLE_API void operator()(Arguments inputs, Arguments outputs, Stream stream = nullptr,
-                  Workspace workspace = {}) const;
+                             Workspace workspace = {}) const;
 
   /// Compiles and loads now. Outputs that are left out are taken to be dense and aligned.
   HEDDLE_API Plan prepare(Arguments inputs, Arguments outputs = {}, Stream stream = nullptr) const;
 
   /// Searches on copies of the inputs, and stores the winner for later calls and processes.
-  HEDDLE_API TuneResult tune(Arguments inputs, Arguments outputs = {}, const TuneOptions &options = {}) const;
+  HEDDLE_API TuneResult tune(Arguments inputs, Arguments outputs = {},
+                             const TuneOptions &options = {}) const;
 
   /// These three need no device, and named sizes may stand in for tensors.
   HEDDLE_API std::vector<Dims> outputShapes(Arguments arguments) const;

@@ -49,8 +49,8 @@ enum { HEDDLE_MAX_RANK = 8 };
  * take the kernel's parameters in order: inputs, then outputs. */
 typedef struct HeddleArgument {
   const char *name;
-  int32_t kind;  /* HeddleKind */
-  int32_t type;  /* HeddleType */
+  int32_t kind; /* HeddleKind */
+  int32_t type; /* HeddleType */
   int32_t rank;
   int32_t flags; /* HeddleTensorFlag; `strides` are read only with HEDDLE_STRIDED */
   const void *data;
