@@ -1,5 +1,6 @@
 #include "api/Explanation.h"
 
+#include "api/CommaList.h"
 #include "runtime/plan/Message.h"
 
 namespace heddle::api {
@@ -31,13 +32,6 @@ std::map<std::string, int> countInstructions(std::string_view ptx, const std::st
       if (word.starts_with(prefix) && !word.ends_with(';'))
         ++counts[word];
   return counts;
-}
-
-std::string join(const std::vector<std::string> &parts) {
-  std::string text;
-  for (const std::string &part : parts)
-    text += (text.empty() ? "" : ", ") + part;
-  return text;
 }
 
 } // namespace
@@ -130,12 +124,12 @@ std::string Explanation::text() const {
   std::ostringstream out;
   out << kernel << " for " << arch << (sizes.empty() ? "" : " at ") << describeSizes(sizes);
   if (!assumed.empty())
-    out << " (assumed: " << join(assumed) << ")";
+    out << " (assumed: " << commaList(assumed) << ")";
   out << "\nconfiguration: " << origin << "\nworkspace: " << workspaceBytes << " bytes\n";
   int number = 0;
   for (const auto &[report, plan, clusters, instructions, resources] : launches) {
     out << "\nlaunch " << ++number << ": " << report.form << ", computing "
-        << join(report.equations) << "\n";
+        << commaList(report.equations) << "\n";
     out << "  entry          " << report.entry << "\n";
     out << "  configuration  " << report.configuration << "\n";
     out << "  grid           " << (plan.isPersistent ? "persistent, up to " : "")

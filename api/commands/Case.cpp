@@ -1,5 +1,6 @@
 #include "api/commands/Case.h"
 
+#include "api/CommaList.h"
 #include "runtime/plan/Message.h"
 #include "runtime/tensor/Sparse.h"
 #include "runtime/tensor/TensorFile.h"
@@ -18,16 +19,16 @@ Options withDevice(Options options, Device kind) {
 } // namespace
 
 std::size_t findTensor(const plan::Signature &signature, const std::string &name, bool isOutput) {
-  std::string choices;
+  std::vector<std::string> choices;
   for (const plan::Parameter &parameter : signature.parameters) {
     if (parameter.isOutput != isOutput)
       continue;
     if (parameter.name == name)
       return &parameter - signature.parameters.data();
-    choices += (choices.empty() ? "" : ", ") + parameter.name;
+    choices.push_back(parameter.name);
   }
   fail("'", signature.name, "' has no ", isOutput ? "output" : "input", " named '", name,
-       "'; it has ", choices.empty() ? "none" : choices);
+       "'; it has ", choices.empty() ? "none" : api::commaList(choices));
 }
 
 Case::Case(const Job &job, frontend::Program checked)
@@ -70,7 +71,7 @@ Options Case::options() const {
 
 void Case::complete() {
   call.finish();
-  std::string filled;
+  std::vector<std::string> filled;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     const plan::Parameter &parameter = program.signature.parameters[index];
     if (inputs[index] || parameter.isOutput || parameter.isScalar())
@@ -80,10 +81,11 @@ void Case::complete() {
                                                 job.seed * inputs.size() + index);
     if (parameter.isSparse)
       runtime::pruneSparse(*inputs[index]);
-    filled += (filled.empty() ? "" : ", ") + parameter.name;
+    filled.push_back(parameter.name);
   }
   if (!filled.empty())
-    job.note(concat("filled ", filled, " with random values (seed ", job.seed, ")"));
+    job.note(
+        concat("filled ", api::commaList(filled), " with random values (seed ", job.seed, ")"));
 }
 
 DeviceCase::DeviceCase(const Case &source, Device kind)

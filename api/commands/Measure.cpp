@@ -129,8 +129,9 @@ Report tune(const std::vector<Job> &jobs, const TuneSettings &settings) {
     const Job &job = jobs[index];
     if (!settings.onStart(index))
       break;
+    frontend::Program program = api::readProgram(job.file, job.options.kernel);
     try {
-      Case bound(job);
+      Case bound(job, std::move(program));
       gpu = requireGpu("tune");
       bound.complete();
       DeviceCase onGpu(bound, Device::gpu);

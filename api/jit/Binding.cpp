@@ -1,5 +1,6 @@
 #include "api/jit/Binding.h"
 
+#include "api/CommaList.h"
 #include "runtime/plan/Message.h"
 
 namespace heddle::api {
@@ -9,13 +10,6 @@ Number numberOf(const Argument &argument) {
   if (const auto *real = std::get_if<double>(&argument.value))
     return *real;
   return std::get<std::int64_t>(argument.value);
-}
-
-std::string listOf(const std::vector<plan::Parameter> &parameters) {
-  std::string list;
-  for (const plan::Parameter &parameter : parameters)
-    list += (list.empty() ? "" : ", ") + parameter.name;
-  return list;
 }
 
 } // namespace
@@ -42,7 +36,7 @@ void Binding::bindAll(Arguments arguments, std::size_t next) {
       ++next;
     if (next >= given.size())
       fail("too many arguments: '", call.layout().signature().name, "' takes ",
-           listOf(parameters()));
+           commaList(parameters(), &plan::Parameter::name));
     bind(next++, argument);
   }
 }
@@ -56,7 +50,7 @@ void Binding::bindByName(const Argument &argument) {
   const plan::Parameter *parameter = signature.find(argument.name);
   if (!parameter)
     fail("'", signature.name, "' has no ", isTensor ? "tensor" : "size or scalar", " named '",
-         argument.name, "'; its parameters are ", listOf(parameters()));
+         argument.name, "'; its parameters are ", commaList(parameters(), &plan::Parameter::name));
   bind(parameter - parameters().data(), argument);
 }
 

@@ -3,19 +3,13 @@
 #include "compiler/frontend/Frontend.h"
 #include "runtime/io/Files.h"
 #include "runtime/plan/Message.h"
+#include "tuner/Fields.h"
 
 namespace heddle::api {
 namespace {
 
 std::string textOf(const tuner::CaseKey &key) {
   return concat(key.bucket, "|", key.layout, "|", key.arch, "|", key.card, "|", key.smCount);
-}
-
-std::string joinFields(const std::vector<std::string> &parts) {
-  std::string line;
-  for (const std::string &part : parts)
-    line += line.empty() || part.empty() ? part : " " + part;
-  return line;
 }
 
 } // namespace
@@ -125,10 +119,10 @@ std::vector<std::string> Builder::configurations(const Site &site, plan::Binding
     for (const compiler::Candidate &candidate : std::span(launches[launch]).subspan(1)) {
       parts[launch] = candidate.configuration;
       loss = std::max(loss, candidate.predictedSeconds - launches[launch].front().predictedSeconds);
-      byLoss.emplace(loss, joinFields(parts));
+      byLoss.emplace(loss, tuner::joinWords(parts));
     }
   }
-  std::vector<std::string> lines{joinFields(best)};
+  std::vector<std::string> lines{tuner::joinWords(best)};
   for (auto &[loss, line] : byLoss)
     lines.push_back(std::move(line));
   return lines;
