@@ -55,7 +55,8 @@ struct Term {
   DType operandType{};
   /// As an exponent it then makes the power real, since `2 ** -i` cannot be meant as 0.
   bool startsWithMinus = false;
-  /// A loose integer such as `2 ** (i - 3)`, which is worked out in floating point if it meets that.
+  /// A loose integer such as `2 ** (i - 3)`, which is worked out in floating point if it meets
+  /// that.
   bool hasPower = false;
   /// The literal that needs the most bits, of those that a loose integer may itself be.
   TermId widestLiteral = none;

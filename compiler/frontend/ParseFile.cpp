@@ -138,7 +138,9 @@ private:
       tokens.closeList("]", hint);
     }
     tokens.expect("=", tokens.isAt(":") ? "a temporary takes the type of its right side"
-                       : result.tensor.text == "return" ? "a kernel gives its outputs by assigning them" : "");
+                       : result.tensor.text == "return"
+                           ? "a kernel gives its outputs by assigning them"
+                           : "");
     result.value = parseExpression(tokens);
     return result;
   }

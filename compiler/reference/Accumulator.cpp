@@ -154,10 +154,10 @@ Cell Accumulator::realSum() const {
   Precision precision(reduction->type);
   auto n = static_cast<double>(count);
   double rounding = precision.unit * largestPartial, drift = std::min(n, longestRun) * rounding;
-  if (!reduction->isProduct && precision.isSingle)
+  if (!reduction->mayTruncate && precision.isSingle)
     drift = std::fmin(drift, longestRunOfThread * rounding + 2 * std::abs(inOrder - state.real));
   double own = precision.unit * (4 + std::min(std::sqrt(n), 32.0) / 2) * magnitudes + drift +
- 4 * std::sqrt(n) * rounding;
+               4 * std::sqrt(n) * rounding;
   double common = std::max({std::abs(commonScale), std::abs(commonLeft), std::abs(commonRight)});
   double inherited = reduction->isProduct
                          ? std::fmin(bounds, std::hypot(2 * std::sqrt(squaredBounds), common))

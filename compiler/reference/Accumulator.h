@@ -11,7 +11,9 @@ struct Reduction {
   DType type;
   /// The terms are floating-point products, and come with their factors.
   bool isProduct = false;
-  /// Both factors are FP8, which tensor cores add with few bits; for how long, `fastAccum` says.
+  /// They have several factors, so tensor cores may add them.
+  bool mayTruncate = false;
+  /// Two factors are FP8, which tensor cores add with few bits; for how long, `fastAccum` says.
   bool isFp8 = false, fastAccum = false;
 };
 

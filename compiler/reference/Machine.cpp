@@ -237,8 +237,9 @@ std::optional<Machine::PageName> Machine::lookUp(std::int32_t id, Frame &frame,
     results[lane] = integerCell(0);
     if (isInRange) {
       auto [page, place] = table.locate(point);
-      if ((last == pages.end() || last->first != page) &&
-          (last = pages.find(page)) == pages.end()) {
+      if (last == pages.end() || last->first != page)
+        last = pages.find(page);
+      if (last == pages.end()) {
         frame.lane = lane;
         return PageName{id, page};
       }

@@ -87,16 +87,34 @@ private:
     return add({.opcode = Opcode::Convert, .type = type, .operands = {value}, .operandType = from});
   }
 
+  /// The types of a product's first few factors. Those that scale it may be moved across a sum.
+  std::vector<DType> factorsOf(StepId product) const {
+    constexpr int mostSteps = 16;
+    std::vector<DType> types;
+    std::vector<StepId> pending = {product};
+    for (int seen = 0; !pending.empty(); ++seen) {
+      const Step &step = result.steps[pending.back()];
+      pending.pop_back();
+      if (seen < mostSteps && step.opcode == Opcode::Apply &&
+          (step.function == Function::Mul || step.function == Function::Div ||
+           step.function == Function::Neg))
+        pending.insert(pending.end(), step.operands.begin(), step.operands.end());
+      else
+        types.push_back(step.type);
+    }
+    return types;
+  }
+
   StepId reduce(Reduction reduction, const std::vector<IndexId> &reduced, StepId where, StepId term,
                 DType type) {
     const Step &value = result.steps[term];
     reduction.isProduct =
         (reduction.reducer == Reducer::Sum || reduction.reducer == Reducer::Mean) &&
         isFloat(reduction.type) && value.opcode == Opcode::Apply && value.function == Function::Mul;
+    std::vector<DType> factors = factorsOf(term);
+    reduction.mayTruncate = factors.size() > 1;
     reduction.isFp8 =
-        reduction.isProduct && std::ranges::all_of(value.operands, [&](StepId factor) {
-          return isFloat(result.steps[factor].type) && storageBits(result.steps[factor].type) == 8;
-        });
+        std::ranges::count(factors, DType::e4m3) + std::ranges::count(factors, DType::e5m2) > 1;
     reduction.fastAccum = fastAccum;
 
     std::vector<IndexId> keys =
@@ -129,7 +147,8 @@ private:
     };
     const Step &sum = result.steps[id];
     for (int side = 0; side < 2 && applies(sum, Function::Add) && isFloat(sum.type); ++side) {
-      const Step &one = result.steps[sum.operands[side]], &exp = result.steps[sum.operands[1 - side]];
+      const Step &one = result.steps[sum.operands[side]],
+                 &exp = result.steps[sum.operands[1 - side]];
       if (one.opcode == Opcode::Constant && one.constant.real == 1 && applies(exp, Function::Exp) &&
           exp.type == sum.type)
         return exp.operands[0];

@@ -7,7 +7,6 @@
 
 #include <cmath>
 #include <gtest/gtest.h>
-#include <numeric>
 #include <set>
 
 namespace heddle::reference {
@@ -182,7 +181,10 @@ TEST(Bounds, OfALongSumInOneThread) {
     std::vector<double> xs = valuesOf(x, true);
     Evaluator evaluator(program, {{"N", n}}, {x.view()});
     for (int terms : {n, n - 128}) {
-      y.set(0, std::accumulate(xs.begin(), xs.begin() + terms, 0.0F));
+      float sum = 0;
+      for (int i = 0; i < terms; ++i)
+        sum += float(xs[i]);
+      y.set(0, sum);
       EXPECT_EQ(verify(evaluator, "y", y.view()).isCorrect(), terms == n) << areEqual;
     }
   }
@@ -216,6 +218,7 @@ TEST(Bounds, OfSinglePoints) {
       {"1 / (1 + exp(x * 100))", 0, 1e-30},
       {"silu(-88.722839 * x / 3)", 0, 1e-30},
       {"sigmoid(exp(x * 5) - exp(x * 5))", 0.4, 0.501},
+      {"sum[k < 64](e4m3(x) * 2 * e4m3(x) / x)", 1, 10},
       {"log(-x)", 0, 0},
       {"sum[k < 2 where k > 0](f16(k) * f16(x / k))", any, any},
   };

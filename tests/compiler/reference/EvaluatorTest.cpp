@@ -165,10 +165,12 @@ TEST(Evaluator, StopsWhenAskedAndGoesOnAfterwards) {
   EXPECT_EQ(evaluator.at("y", 0).value, Number(std::int64_t{499'999'500'000}));
 }
 
-/// The front end's proofs, held to the values: a call that would read outside `x` is never accepted.
+/// The front end's proofs, held to the values: a call that would read outside `x` is never
+/// accepted.
 TEST(Evaluator, AgreesWithTheProofsOfRange) {
   constexpr std::string_view operators[] = {"-", "*", "//", "%", "**", "&", "|", "^", "<<", ">>"};
-  constexpr std::string_view operands[] = {"i", "(2 - i)", "s", "(i * s)", "3", "-2", "i32(i * 1.5)"};
+  constexpr std::string_view operands[] = {"i", "(2 - i)", "s",           "(i * s)",
+                                           "3", "-2",      "i32(i * 1.5)"};
   int accepted = 0;
   for (std::string_view op : operators)
     for (std::string_view a : operands)
