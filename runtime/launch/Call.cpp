@@ -60,9 +60,10 @@ CallLayout::CallLayout(plan::Signature signature, const plan::Bindings &fixed)
   for (const plan::Parameter &parameter : declared.parameters)
     for (const Expr &extent : parameter.shape) {
       Dimension &dimension = dimensions.emplace_back(Dimension{shapes.add(extent)});
-      for (std::size_t size = 0; size < declared.sizes.size(); ++size)
-        if (auto offset = (extent - Expr::variable(declared.sizes[size])).constant())
-          dimension = {dimension.extent, size, *offset};
+      for (const std::string &name : extent.variables())
+        if (std::size_t slot = *shapes.findInput(name); slot < declared.sizes.size())
+          if (auto offset = (extent - Expr::variable(name)).constant())
+            dimension = {dimension.extent, slot, *offset};
     }
   for (const plan::Requirement &requirement : declared.requirements)
     requirements.push_back(checks.add(requirement.holds));
@@ -71,7 +72,7 @@ CallLayout::CallLayout(plan::Signature signature, const plan::Bindings &fixed)
   for (const auto &[name, value] : fixed)
     checked.setValue(name, value);
   for (const auto &[name, value] : fixed) {
-    std::size_t slot = std::ranges::find(slotNames(), name) - slotNames().begin();
+    std::size_t slot = *shapes.findInput(name);
     fixedSlots.emplace_back(slot, checked.slots()[slot]);
   }
 }
@@ -210,9 +211,8 @@ void Call::inferSizes() {
 
 std::string Call::explainSizes(const Expr &expr) const {
   std::string text;
-  const std::vector<std::string> &names = arranged->slotNames();
   for (const std::string &name : expr.variables()) {
-    std::size_t slot = std::ranges::find(names, name) - names.begin();
+    std::size_t slot = *arranged->shapes.findInput(name);
     if (origins[slot] == Unknown)
       continue;
     text += concat(text.empty() ? "" : ", ", name, " is ", values[slot],

@@ -4,8 +4,15 @@
 
 namespace heddle::plan {
 
-Tape::Tape(std::vector<std::string> inputs)
-    : inputNames(std::move(inputs)), count(inputNames.size()) {}
+Tape::Tape(std::vector<std::string> inputs) : inputNames(std::move(inputs)) {
+  for (const std::string &name : inputNames)
+    knownInputs.emplace(name, count++);
+}
+
+std::optional<Tape::Slot> Tape::findInput(std::string_view name) const {
+  auto found = knownInputs.find(name);
+  return found == knownInputs.end() ? std::nullopt : std::optional(found->second);
+}
 
 Tape::Slot Tape::add(const Expr &expr) {
   std::optional<Slot> sum;
@@ -24,10 +31,10 @@ Tape::Slot Tape::add(const Expr &expr) {
 
 Tape::Slot Tape::addAtom(const std::shared_ptr<const Atom> &atom) {
   if (atom->operation == Operation::Variable) {
-    auto found = std::ranges::find(inputNames, atom->name);
-    if (found == inputNames.end())
+    std::optional<Slot> input = findInput(atom->name);
+    if (!input)
       fail("the launch plan uses '", atom->name, "', which no call provides");
-    return found - inputNames.begin();
+    return *input;
   }
   if (auto found = knownAtoms.find(atom); found != knownAtoms.end())
     return found->second;
@@ -38,11 +45,10 @@ Tape::Slot Tape::addAtom(const std::shared_ptr<const Atom> &atom) {
 }
 
 Tape::Slot Tape::addConstant(Wide value) {
-  for (auto [slot, known] : constantSlots)
-    if (known == value)
-      return slot;
-  constantSlots.emplace_back(count, value);
-  return count++;
+  auto [constant, isNew] = knownConstants.try_emplace(value, count);
+  if (isNew)
+    constantSlots.emplace_back(count++, value);
+  return constant->second;
 }
 
 Tape::Slot Tape::addStep(Operation operation, std::array<Slot, 3> operands) {

@@ -31,6 +31,8 @@ public:
   /// `values` has `slotCount()` elements, of which the caller has filled the inputs.
   void run(Values &values) const;
 
+  std::optional<Slot> findInput(std::string_view name) const;
+
   std::size_t slotCount() const { return count; }
   const std::vector<std::string> &inputs() const { return inputNames; }
   const std::vector<std::pair<Slot, Wide>> &constants() const { return constantSlots; }
@@ -44,7 +46,9 @@ private:
   std::vector<std::string> inputNames;
   std::vector<std::pair<Slot, Wide>> constantSlots;
   std::vector<Step> program;
-  Slot count;
+  Slot count = 0;
+  std::map<std::string, Slot, std::less<>> knownInputs;
+  std::map<Wide, Slot> knownConstants;
   std::map<std::shared_ptr<const Atom>, Slot> knownAtoms;
   std::map<std::pair<Operation, std::array<Slot, 3>>, Slot> knownSteps;
 };
