@@ -41,7 +41,6 @@ endfunction()
 
 # heddle_pytest(NAME): the Python tests of this folder, run by CTest against the build tree.
 function(heddle_pytest name)
-  find_program(HEDDLE_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin REQUIRED)
   add_test(NAME ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     COMMAND ${HEDDLE_PYTHON} -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT HEDDLE_ROOT=${PROJECT_BINARY_DIR})
