@@ -7,21 +7,22 @@ option(HEDDLE_WARNINGS_ARE_ERRORS "Stop at a compiler's warning" ${HEDDLE_BUILD_
 
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Mlir.cmake)
 include(cmake/HeddleAddKernel.cmake)
 find_package(nlohmann_json 3.11 REQUIRED)
 
 add_subdirectory(runtime)
+add_subdirectory(dialects)
 add_subdirectory(compiler)
 add_subdirectory(tuner)
-if(TARGET HeddleCompiler AND TARGET HeddleTuner AND TARGET HeddleEmulator)
-  add_subdirectory(api)
-  add_subdirectory(tools/heddle)
-  add_subdirectory(samples/cpp)
-  add_subdirectory(benchmarks)
-endif()
+add_subdirectory(api)
+add_subdirectory(tools/heddle)
+add_subdirectory(samples/cpp)
+add_subdirectory(benchmarks)
 
 if(HEDDLE_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(tools/heddle-opt)
   add_subdirectory(tests)
 endif()
 

@@ -26,7 +26,7 @@ struct Request {
   /// Adds a last variant that serves any strides and alignment, for use ahead of time.
   bool withFallback = false;
   /// `key=value` fields between spaces; those left out take the best guess. With several launches
-  /// a field applies to each launch that has it, or, written `2.key=value`, to the second alone.
+  /// a field applies to the products, or to all if there is none; `2.key=value` is for the second.
   std::string configuration;
 };
 

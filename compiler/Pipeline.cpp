@@ -1,0 +1,48 @@
+#include "compiler/Pipeline.h"
+
+#include "compiler/Passes.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+
+namespace heddle::compiler {
+
+ArrayRef<Pass> pipeline() {
+  using enum Level;
+  // clang-format off
+  static constexpr Pass passes[] = {
+    {"expose-products",    exposeProducts,    Expr, "Find the sums that are matrix products"},
+    {"fuse-equations",     fuseEquations,     Expr, "Inline or store each equation, leaving one for each launch"},
+    {"narrow-integers",    narrowIntegers,    Expr, "Move index arithmetic to 32 bits where it fits"},
+    {"merge-reductions",   mergeReductions,   Expr, "Put reductions, also dependent ones, into one pass"},
+    {"expose-products",    exposeProducts,    Expr, "Find the sums that are matrix products"},
+    {"collapse-indices",   collapseIndices,   Expr, "Join indices that walk memory together"},
+    {"pack-operands",      packOperands,      Expr, "Multiply values narrower than a byte by the byte"},
+    {"repack-operands",    repackOperands,    Expr, "Copy operands that a product cannot read as they are"},
+    {"split-reductions",   splitReductions,   Expr, "Cut long reductions with few results into parts"},
+    {"cheapen-arithmetic", cheapenArithmetic, Expr, "Share reciprocals, fuse multiply-adds, allow coarse functions"},
+    {"allocate-workspace", allocateWorkspace, Expr, "Place stored temporaries in the workspace"},
+
+    {"build-tiles",        buildTiles,        Tile, "Choose a schedule for each launch, and write it on tiles"},
+    {"assign-layouts",     assignLayouts,     Tile, "Spread each axis over threads and registers"},
+    {"form-channels",      formChannels,      Tile, "Split staged loads into a producer, consumers and rings"},
+    {"overlap-products",   overlapProducts,   Tile, "Make products asynchronous, and place their waits"},
+    {"allocate-shared",    allocateShared,    Tile, "Place rings and scratch space in shared memory"},
+
+    {"lower-to-nvvm",      lowerToNvvm,       Llvm, "Write each launch as the program of one thread"},
+  };
+  // clang-format on
+  return passes;
+}
+
+void registerDialects(mlir::DialectRegistry &registry) {
+  registry.insert<expr::ExprDialect, tile::TileDialect, mlir::LLVM::LLVMDialect,
+                  mlir::NVVM::NVVMDialect>();
+  mlir::registerBuiltinDialectTranslation(registry);
+  mlir::registerLLVMDialectTranslation(registry);
+  mlir::registerNVVMDialectTranslation(registry);
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "compiler/analysis/Dependence.h"
+
+/// Edits that several passes make.
+namespace heddle::compiler {
+
+/// Folds constants, shares equal values and erases unused ones inside `scope`. In an equation it
+/// also moves each value out of the reductions that it does not vary with.
+void simplify(Operation *scope);
+
+/// Builds `value` again at `b`, with whatever it needs from inside `scope` that is not mapped.
+Value rebuild(Builder &b, Value value, Operation *scope, IRMapping &mapping);
+
+/// Makes `value` a temporary over `indices`, with an equation before the one that it is in, and
+/// gives a read of it that stands just after `value`.
+Value outline(Value value, ArrayRef<Value> indices, const llvm::Twine &name);
+
+Value conjunctionOf(Builder &b, const ValueSet &conditions);
+
+/// The names of the user's equations that an equation computes, for `heddle explain`.
+SmallVector<StringRef> coveredBy(expr::EquationOp equation);
+void addCovered(expr::EquationOp equation, ArrayRef<StringRef> names);
+
+} // namespace heddle::compiler

@@ -1,0 +1,94 @@
+#include "compiler/analysis/Alignment.h"
+
+#include "compiler/analysis/Dependence.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+bool isMultiple(Value value, int64_t divisor, Facts &facts, ArrayRef<Value> multiples) {
+  if (divisor == 1 || llvm::is_contained(multiples, value))
+    return true;
+  if (std::optional<plan::Expr> size = sizeOf(value))
+    return facts.divides(divisor, *size);
+  auto is = [&](Value operand) { return isMultiple(operand, divisor, facts, multiples); };
+  if (auto conversion = value.getDefiningOp<CastOp>())
+    return (conversion.getExact() || holdsAll(dtypeOf(value), dtypeOf(conversion.getInput()))) &&
+           is(conversion.getInput());
+  auto op = value.getDefiningOp<ApplyOp>();
+  if (!op)
+    return false;
+  Value a = op.getInputs().front(), b = op.getInputs().back();
+  switch (op.getFunction()) {
+  case Function::Add:
+  case Function::Sub:
+  case Function::Min:
+  case Function::Max:
+    return is(a) && (a == b || is(b));
+  case Function::Mul:
+    for (auto [factor, rest] : {std::pair(a, b), std::pair(b, a)})
+      if (std::optional<plan::Expr> size = sizeOf(factor); size && size->constant())
+        return isMultiple(rest, divisor / std::gcd(divisor, *size->constant()), facts, multiples);
+    return is(a) || (a != b && is(b));
+  default:
+    return false;
+  }
+}
+
+bool areRowsAligned(Value tensor, int dimension, int bytes, Facts &facts) {
+  TensorType type = tensorTypeOf(tensor);
+  return facts.divides(bytes, addressOf(tensor)) &&
+         llvm::all_of(llvm::seq(type.getRank()), [&](int d) {
+           return d == dimension || type.getSize(d) == 1 ||
+                  facts.divides(8 * bytes, type.getStrideBits(d));
+         });
+}
+
+bool suitsTensorMap(Value tensor, int dimension, Facts &facts) {
+  TensorType type = tensorTypeOf(tensor);
+  if (type.getRank() > 5 || type.getStride(dimension) != 1 ||
+      !areRowsAligned(tensor, dimension, 16, facts))
+    return false;
+  // An empty temporary still has an address, and its map is given a size of 1.
+  if (declarationOf(tensor).getRole() == Role::Temporary)
+    return true;
+  return llvm::all_of(llvm::seq(type.getRank()), [&](int d) {
+    return facts.holds(less(0, type.getSize(d))) &&
+           (type.getSize(d) == 1 || facts.holds(less(0, type.getStride(d))));
+  });
+}
+
+std::optional<int> densestDimension(TensorType type, const Facts &facts,
+                                    function_ref<bool(int)> isAllowed) {
+  auto distance = [&](int d) {
+    double bits = std::abs(facts.estimate(type.getStrideBits(d)));
+    bool goesNowhere = bits == 0 || facts.estimate(type.getSize(d)) == 1;
+    return std::pair(goesNowhere, bits);
+  };
+  std::optional<int> best;
+  for (int d = type.getRank() - 1; d >= 0; --d)
+    if (isAllowed(d) && (!best || distance(d) < distance(*best)))
+      best = d;
+  return best;
+}
+
+double estimateElements(TensorType type, const Facts &facts) {
+  double elements = 1;
+  for (SizeAttr size : type.getShape())
+    elements *= facts.estimate(size.getValue());
+  return elements;
+}
+
+double estimateBytes(TensorType type, const Facts &facts) {
+  double bits = storageBits(dtypeOf(type.getElementType()));
+  return estimateElements(type, facts) * (type.getSparse() ? bits / 2 + 1 : bits) / 8;
+}
+
+double estimatePoints(ValueRange indices, const Facts &facts) {
+  double points = 1;
+  for (Value index : indices)
+    points *= facts.estimate(extentOf(index));
+  return points;
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "compiler/Facts.h"
+#include "dialects/Builder.h"
+
+namespace heddle::compiler {
+
+/// Whether an integer is a multiple of `divisor`, a power of two, given that those in `multiples`
+/// are.
+bool isMultiple(Value value, int64_t divisor, Facts &facts, ArrayRef<Value> multiples = {});
+
+/// Whether all rows along `dimension` start on a multiple of `bytes`.
+bool areRowsAligned(Value tensor, int dimension, int bytes, Facts &facts);
+
+/// Whether a tensor map can describe the tensor with `dimension` innermost.
+bool suitsTensorMap(Value tensor, int dimension, Facts &facts);
+
+/// The dimension whose neighbours are likely to be closest in memory, among those that `isAllowed`.
+std::optional<int> densestDimension(expr::TensorType type, const Facts &facts,
+                                    function_ref<bool(int)> isAllowed);
+
+/// The number of elements, on the example.
+double estimateElements(expr::TensorType type, const Facts &facts);
+double estimateBytes(expr::TensorType type, const Facts &facts);
+/// The number of points that the indices span, on the example.
+double estimatePoints(ValueRange indices, const Facts &facts);
+
+} // namespace heddle::compiler

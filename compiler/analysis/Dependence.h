@@ -1,0 +1,52 @@
+#pragma once
+
+#include "dialects/Builder.h"
+
+#include <unordered_map>
+
+namespace heddle::compiler {
+
+/// Which indices a value of an equation varies with. Answers are remembered, so make a new one
+/// after changing the operations that it has seen.
+class Dependence {
+public:
+  /// A running accumulator counts as varying with no index of its own reduction.
+  const ValueSet &of(Value value);
+  ValueSet of(ValueRange values);
+  bool uses(Value value, Value index) { return of(value).contains(index); }
+
+  /// `c`, if `value` is exactly `c * index` plus something that does not vary with `index`.
+  std::optional<plan::Expr> slope(Value value, Value index);
+
+private:
+  std::unordered_map<const void *, ValueSet> known;
+};
+
+/// The expression behind an integer constant or an `expr.size`.
+std::optional<plan::Expr> sizeOf(Value value);
+
+/// The conditions that an `and` joins; none for a null value.
+ValueSet conjunctsOf(Value condition);
+
+/// The operations inside `scope` that `values` are computed from, each after its operands.
+/// The search does not go past values for which `stopsAt` is true.
+SmallVector<Operation *> coneOf(ValueRange values, Operation *scope,
+                                function_ref<bool(Value)> stopsAt = nullptr);
+
+/// The operands of `op`, and the values from outside that its regions use.
+SmallVector<Value> inputsOf(Operation *op);
+
+inline bool isDefinedIn(Value value, Operation *op) {
+  return op->isAncestor(value.getParentBlock()->getParentOp());
+}
+
+template <typename Op>
+SmallVector<Op> collect(Operation *scope) {
+  SmallVector<Op> found;
+  scope->walk<mlir::WalkOrder::PreOrder>([&](Op op) { found.push_back(op); });
+  return found;
+}
+
+SmallVector<expr::AccumulateOp> productsIn(Operation *scope);
+
+} // namespace heddle::compiler

@@ -1,0 +1,76 @@
+// Takes the liberties with `f32` that the language grants: a division becomes a multiplication if
+// its divisor varies less often than its dividend, a product and a sum become one instruction, and
+// functions may be coarse if their results are about to be rounded to 16 bits.
+
+#include "compiler/Passes.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+static void replace(Operation *op, Value value) {
+  op->getResult(0).replaceAllUsesWith(value);
+  op->erase();
+}
+
+static void shareReciprocal(ApplyOp division, Dependence &dependence) {
+  Value dividend = division.getInputs()[0], divisor = division.getInputs()[1];
+  // People expect 49 / 49 to be 1.
+  auto conversion = dividend.getDefiningOp<CastOp>();
+  if (conversion && !isFloat(dtypeOf(conversion.getInput())))
+    return;
+  if (llvm::all_of(dependence.of(dividend), [&](Value i) { return dependence.uses(divisor, i); }))
+    return;
+  Builder b(division);
+  division.getResult().replaceAllUsesWith(
+      b.mul(dividend, b.apply(Function::Div, {b.like(divisor, 1), divisor})));
+}
+
+/// A difference that is exponentiated must be exactly 0 where its operands are equal, and it would
+/// not be if one of them went unrounded.
+static void fuseMultiplyAdd(ApplyOp sum) {
+  if (sum.getFunction() != Function::Add)
+    return;
+  for (int side : {0, 1})
+    if (ApplyOp product = matchApply(sum.getInputs()[side], Function::Mul);
+        product && product->hasOneUse() && product->getBlock() == sum->getBlock()) {
+      Builder b(sum);
+      return replace(sum, b.apply(Function::Fma, {product.getInputs()[0], product.getInputs()[1],
+                                                  sum.getInputs()[1 - side]}));
+    }
+}
+
+static void markCoarse(EquationOp equation) {
+  using enum Function;
+  DenseSet<Operation *> endsRounded;
+  equation.walk<mlir::WalkOrder::PostOrder, mlir::ReverseIterator>([&](Operation *op) {
+    if (isa<CastOp>(op) && isFloat(dtypeOf(op->getResult(0))) &&
+        storageBits(dtypeOf(op->getResult(0))) <= 16)
+      endsRounded.insert(op);
+    auto apply = dyn_cast<ApplyOp>(op);
+    if (!apply ||
+        !llvm::all_of(op->getUsers(), [&](auto *user) { return endsRounded.contains(user); }))
+      return;
+    if (llvm::is_contained({Add, Mul, Fma, Neg, Min, Max, Select}, apply.getFunction()))
+      endsRounded.insert(op);
+    else if (llvm::is_contained({Div, Tanh}, apply.getFunction()) && apply.getType().isF32())
+      apply.setCoarse(true);
+  });
+}
+
+void cheapenArithmetic(KernelOp kernel, Context &) {
+  for (auto equation : kernel.getOps<EquationOp>()) {
+    Dependence dependence;
+    for (ApplyOp op : collect<ApplyOp>(equation))
+      if (op.getFunction() == Function::Div && op.getType().isF32())
+        shareReciprocal(op, dependence);
+    simplify(equation);
+    for (ApplyOp op : collect<ApplyOp>(equation))
+      if (isFloat(dtypeOf(op.getType())))
+        fuseMultiplyAdd(op);
+    simplify(equation);
+    markCoarse(equation);
+  }
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,127 @@
+// Two indices that always walk two neighbouring dimensions, which are dense in memory, become one.
+// A batch of short rows is then one long row, and a batch of small products one large product.
+
+#include "compiler/Passes.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+namespace {
+
+/// The subscripts of a read or a write.
+struct Subscripted {
+  mlir::OpOperand *tensor;
+  mlir::MutableOperandRange subscripts;
+
+  static std::optional<Subscripted> of(Operation *op) {
+    if (auto read = dyn_cast<ReadOp>(op))
+      return Subscripted{&read.getTensorMutable(), read.getSubscriptsMutable()};
+    if (auto write = dyn_cast<WriteOp>(op))
+      return Subscripted{&write.getTensorMutable(), write.getSubscriptsMutable()};
+    return std::nullopt;
+  }
+
+  int positionOf(Value index) const {
+    mlir::OperandRange values = subscripts;
+    return llvm::count(values, index) == 1 ? llvm::find(values, index) - values.begin() : -1;
+  }
+};
+
+} // namespace
+
+static bool isAnchor(mlir::OpOperand &use) {
+  if (auto mask = dyn_cast<MaskOp>(use.getOwner()))
+    return &use == &mask.getOverMutable();
+  auto accumulator = dyn_cast<AccumulateOp>(use.getOwner());
+  return accumulator && &use == &accumulator.getOverMutable();
+}
+
+/// The accesses that use the two indices, if those are their only uses and could be one index.
+static SmallVector<Subscripted> findAccesses(Value outer, Value inner, Facts &facts) {
+  llvm::SetVector<Operation *> users;
+  for (Value index : {outer, inner})
+    for (mlir::OpOperand &use : index.getUses()) {
+      auto write = dyn_cast<WriteOp>(use.getOwner());
+      if (write && &use == &write.getValueMutable())
+        return {};
+      if (!isAnchor(use))
+        users.insert(use.getOwner());
+    }
+  SmallVector<Subscripted> accesses;
+  plan::Expr fits = atMost(extentOf(outer) * extentOf(inner), std::numeric_limits<int32_t>::max());
+  SmallVector<plan::Expr> needs{fits};
+  for (Operation *user : users) {
+    std::optional<Subscripted> access = Subscripted::of(user);
+    int d = access ? access->positionOf(outer) : -1;
+    if (d < 0 || access->positionOf(inner) != d + 1)
+      return {};
+    TensorType type = tensorTypeOf(access->tensor->get());
+    if (type.getSize(d) != extentOf(outer) || type.getSize(d + 1) != extentOf(inner) ||
+        (type.isEncoded() && d + 2 == type.getRank()))
+      return {};
+    needs.push_back(equal(type.getStride(d), type.getStride(d + 1) * type.getSize(d + 1)));
+    accesses.push_back(*access);
+  }
+  // Ask for the one that fails first, so that a collapse which is not made leaves no guard.
+  llvm::stable_sort(needs, [&](auto a, auto b) { return facts.estimate(a) < facts.estimate(b); });
+  if (!llvm::all_of(needs, [&](const plan::Expr &need) { return facts.holds(need); }))
+    return {};
+  return accesses;
+}
+
+static Value collapsedView(Value tensor, int dimension) {
+  TensorType type = tensorTypeOf(tensor);
+  SmallVector<plan::Expr> shape, strides;
+  for (int d : llvm::seq(type.getRank()))
+    if (d != dimension) {
+      shape.push_back(d == dimension + 1 ? type.getSize(dimension) * type.getSize(d)
+                                         : type.getSize(d));
+      strides.push_back(type.getStride(d));
+    }
+  auto collapsed = TensorType::get(shape, strides, type.getElementType(), type.getSparse());
+  for (Operation *user : tensor.getUsers())
+    if (auto view = dyn_cast<ViewOp>(user); view && view.getType() == collapsed)
+      return view;
+  Builder b(tensor.getDefiningOp()->getNextNode());
+  return ViewOp::create(b, collapsed, tensor, plan::Expr(0));
+}
+
+template <typename Loop>
+static bool collapseOnePair(Loop loop, Facts &facts) {
+  for (BlockArgument outer : loop.getIndices())
+    for (BlockArgument inner : loop.getIndices()) {
+      auto accesses =
+          outer == inner ? SmallVector<Subscripted>() : findAccesses(outer, inner, facts);
+      if (accesses.empty())
+        continue;
+      // The first index anchors the accumulators, so it is the one to stay.
+      auto [stays, goes] = std::minmax({outer.getArgNumber(), inner.getArgNumber()});
+      for (Subscripted &access : accesses) {
+        int d = access.positionOf(outer);
+        access.tensor->set(collapsedView(access.tensor->get(), d));
+        access.subscripts.slice(d, 2).assign(loop.getIndices()[stays]);
+      }
+      SmallVector<Attribute> extents(loop.getExtents().getValue());
+      extents[stays] = SizeAttr::get(loop.getContext(), extentOf(outer) * extentOf(inner));
+      extents.erase(extents.begin() + goes);
+      Builder b(loop);
+      loop.getIndices()[stays].setLoc(
+          mlir::NameLoc::get(b.getStringAttr(nameOfIndex(outer) + nameOfIndex(inner))));
+      loop.getBody()->eraseArgument(goes);
+      loop.setExtentsAttr(b.getArrayAttr(extents));
+      return true;
+    }
+  return false;
+}
+
+void collapseIndices(KernelOp kernel, Context &context) {
+  auto collapse = [&](auto loop) {
+    while (collapseOnePair(loop, context.facts))
+      ;
+  };
+  llvm::for_each(collect<EquationOp>(kernel), collapse);
+  llvm::for_each(collect<ReduceOp>(kernel), collapse);
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,167 @@
+// A sum is a matrix product if its term is a product of factors that fall into two groups, each
+// with an index that the other lacks. This pass gives such sums two terms, of the narrowest types
+// that the target can multiply, and moves out of them whatever does not vary along the sum.
+
+#include "compiler/Passes.h"
+#include "compiler/equations/Terms.h"
+
+#include "llvm/ADT/SetOperations.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+namespace {
+
+struct Factors {
+  SmallVector<Value> varying, multipliers, divisors;
+};
+
+} // namespace
+
+static bool isBit(Value value) {
+  DType type = dtypeOf(narrowest(value));
+  return type == DType::b1 || type == DType::boolean;
+}
+
+static void findFactors(Value value, ReduceOp loop, Factors &factors) {
+  constexpr size_t mostFactors = 16;
+  auto op = (isBit(value) ? narrowest(value) : value).getDefiningOp<ApplyOp>();
+  if (!isDefinedIn(value, loop)) {
+    factors.multipliers.push_back(value);
+  } else if (op && factors.varying.size() < mostFactors &&
+             (op.getFunction() == Function::Mul ||
+              (op.getFunction() == Function::And && llvm::all_of(op.getInputs(), isBit)))) {
+    for (Value input : op.getInputs())
+      findFactors(input, loop, factors);
+  } else if (op && op.getFunction() == Function::Div && !isDefinedIn(op.getInputs()[1], loop)) {
+    findFactors(op.getInputs()[0], loop, factors);
+    factors.divisors.push_back(op.getInputs()[1]);
+  } else {
+    factors.varying.push_back(value);
+  }
+}
+
+/// Sorts the factors into the two sides of a product, if they make one.
+static std::optional<std::array<SmallVector<Value>, 2>>
+findSides(ArrayRef<Value> factors, ReduceOp loop, Dependence &dependence) {
+  auto covers = [&](Value wide, Value narrow) {
+    return llvm::all_of(dependence.of(narrow), [&](Value index) {
+      return isDefinedIn(index, loop) || dependence.uses(wide, index);
+    });
+  };
+  for (auto [i, a] : llvm::enumerate(factors))
+    for (Value b : factors.drop_front(i + 1)) {
+      if (covers(a, b) || covers(b, a) ||
+          !llvm::all_of(factors, [&](Value c) { return covers(a, c) || covers(b, c); }))
+        continue;
+      std::array<SmallVector<Value>, 2> sides;
+      for (Value factor : factors)
+        sides[!covers(a, factor)].push_back(factor);
+      auto isShared = [&](Value index) {
+        return dependence.of(sides[0]).contains(index) && dependence.of(sides[1]).contains(index);
+      };
+      if (llvm::any_of(loop.getIndices(), isShared))
+        return sides;
+    }
+  return std::nullopt;
+}
+
+static void splitTerm(AccumulateOp sum) {
+  auto loop = cast<ReduceOp>(sum->getParentOp());
+  Masked term = peelMasks(sum.getTerms().front(), 0);
+  Factors factors;
+  findFactors(term.value, loop, factors);
+  Dependence dependence;
+  auto sides = findSides(factors.varying, loop, dependence);
+  if (!sides)
+    return;
+
+  // A condition zeroes each side that has all of its indices, or else the result.
+  std::array<ValueSet, 2> conditions;
+  ValueSet onResult;
+  for (Value condition : term.conditions) {
+    bool isPlaced = !isDefinedIn(condition, loop) && onResult.insert(condition);
+    for (int side : {0, 1})
+      if (!onResult.contains(condition) &&
+          llvm::set_is_subset(dependence.of(condition), dependence.of((*sides)[side])))
+        isPlaced = conditions[side].insert(condition);
+    if (!isPlaced)
+      return;
+  }
+
+  Builder b(sum);
+  DType type = dtypeOf(sum.getNow());
+  auto multiply = [&](Builder &at, Value x, Value y) {
+    return at.apply(Function::Mul, {at.convert(x, type), at.convert(y, type)});
+  };
+  SmallVector<Value> terms;
+  for (int side : {0, 1}) {
+    Value product = (*sides)[side].front();
+    for (Value factor : llvm::drop_begin((*sides)[side]))
+      product = multiply(b, product, factor);
+    terms.push_back(b.mask(product, 0.0, conjunctionOf(b, conditions[side])));
+  }
+  sum.getTermsMutable().assign(terms);
+  if (!term.conditions.empty())
+    sum.getWhereMutable().assign(conjunctionOf(b, term.conditions));
+  changeResult(sum, [&](Builder &after, Value result) {
+    for (Value factor : factors.multipliers)
+      result = multiply(after, result, factor);
+    for (Value divisor : factors.divisors)
+      result = after.apply(Function::Div, {result, divisor});
+    Value passes = conjunctionOf(after, onResult);
+    return passes ? after.select(passes, result, after.like(result, 0)) : result;
+  });
+}
+
+/// The types in which the target multiplies values of the types `a` and `b` into `sum`.
+static std::array<DType, 2> operandTypes(DType a, DType b, DType sum, const Target &target) {
+  using enum DType;
+  auto firstHolding = [&](std::initializer_list<DType> choices, DType x, DType y) {
+    const DType *found =
+        llvm::find_if(choices, [&](DType type) { return holdsAll(type, x) && holdsAll(type, y); });
+    return found == choices.end() ? sum : *found;
+  };
+  auto isFp8 = [](DType type) { return type == e4m3 || type == e5m2; };
+  if (sum == f32 && isFp8(a) && isFp8(b) && target.isHopper())
+    return {a, b};
+  if (sum == i32 && storageBits(a) <= 8 && storageBits(b) <= 8) {
+    bool isNative = a == b1 || (storageBits(a) == 4 && !target.isHopper());
+    if (a == b && isNative)
+      return {a, b};
+    return {firstHolding({i8, u8}, a, a), firstHolding({i8, u8}, b, b)};
+  }
+  DType common = sum == f32 ? firstHolding({f16, bf16, tf32}, a, b) : sum;
+  return {common, common};
+}
+
+static void narrowOperands(AccumulateOp product, const Target &target) {
+  SmallVector<Masked, 2> sides;
+  for (Value term : product.getTerms()) {
+    Masked side = peelMasks(narrowest(term), 0);
+    side.value = narrowest(side.value);
+    sides.push_back(side);
+  }
+  auto types = operandTypes(dtypeOf(sides[0].value), dtypeOf(sides[1].value),
+                            dtypeOf(product.getNow()), target);
+  Builder b(product);
+  for (auto [term, side, type] : llvm::zip(product.getTermsMutable(), sides, types))
+    term.set(b.mask(b.convert(side.value, type), 0.0, conjunctionOf(b, side.conditions)));
+}
+
+void exposeProducts(KernelOp kernel, Context &context) {
+  for (auto equation : kernel.getOps<EquationOp>()) {
+    for (AccumulateOp sum : collect<AccumulateOp>(equation)) {
+      if (sum.getCombiner() != Combiner::Sum || dtypeOf(sum.getNow()) == DType::i64)
+        continue;
+      if (!sum.isProduct())
+        splitTerm(sum);
+      if (sum.isProduct())
+        narrowOperands(sum, context.target);
+    }
+    simplify(equation);
+  }
+}
+
+} // namespace heddle::compiler

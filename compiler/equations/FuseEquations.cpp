@@ -1,0 +1,366 @@
+// Cuts the program into launches. From the outputs backwards, each equation is either inlined into
+// the launches that read it, or stored, which makes it a launch itself.
+//
+// Work with no reduction behind it is inlined unless that multiplies the code. Other work is
+// inlined only if no point of it would be computed twice. A launch's index that the work does not
+// vary with would do just that, unless a block holds the index whole: the row of a softmax, or the
+// columns of a chained product.
+
+#include "compiler/Passes.h"
+#include "compiler/analysis/Alignment.h"
+#include "compiler/forms/Orientation.h"
+
+#include "llvm/ADT/SetOperations.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+namespace {
+
+/// What lies behind a tensor, if nothing before it were stored.
+struct Traits {
+  bool hasReduction = false, hasProduct = false;
+  /// It is a product, or elementwise work on one.
+  bool isProductSized = false;
+  /// It is far larger than what it is made from, so that storing it costs more than making it.
+  bool expands = false;
+};
+
+using Reads = SmallVector<ReadOp>;
+
+class Planner {
+public:
+  explicit Planner(Context &context) : context(context), facts(context.facts) {}
+  void run(KernelOp kernel);
+
+private:
+  Traits findTraits(EquationOp equation);
+  void decide(EquationOp equation);
+  bool isSmall(EquationOp equation, const Reads &reads);
+  std::optional<ValueSet> findRepeats(EquationOp equation, ReadOp read, Dependence &dependence);
+  bool canHold(EquationOp launch, const ValueSet &indices, EquationOp producer);
+  bool fits(EquationOp equation, EquationOp launch, const Reads &reads);
+  bool keepsProductForm(EquationOp equation, EquationOp launch);
+  bool tryMerge(ReadOp a, ReadOp b);
+  void mergeNeighbours(KernelOp kernel);
+
+  Context &context;
+  Facts &facts;
+  DenseMap<Value, Traits> traits;
+  DenseMap<Operation *, ValueSet> held;
+};
+
+} // namespace
+
+static WriteOp writeOf(EquationOp equation) { return *equation.getOps<WriteOp>().begin(); }
+static bool hasLoop(EquationOp equation) { return !equation.getOps<ReduceOp>().empty(); }
+static EquationOp launchOf(Operation *op) { return op->getParentOfType<EquationOp>(); }
+
+/// The reads of a tensor, by launch, in the order of the launches.
+static SmallVector<std::pair<EquationOp, Reads>> findReaders(Value tensor) {
+  MapVector<EquationOp, Reads> byLaunch;
+  for (Operation *user : tensor.getUsers())
+    if (auto read = dyn_cast<ReadOp>(user))
+      byLaunch[launchOf(read)].push_back(read);
+  SmallVector<std::pair<EquationOp, Reads>> readers(byLaunch.begin(), byLaunch.end());
+  llvm::sort(readers, [](auto &a, auto &b) { return a.first->isBeforeInBlock(b.first); });
+  return readers;
+}
+
+/// Replaces a read by the body of the equation that defines its tensor.
+static Value inlineAt(EquationOp equation, ReadOp read) {
+  Builder b(read);
+  IRMapping mapping;
+  Value isInside;
+  for (auto [index, subscript] : llvm::zip(equation.getIndices(), read.getSubscripts())) {
+    if (read.getGuarded())
+      isInside = b.both(isInside, b.isInRange(subscript, extentOf(index)));
+    mapping.map(index, b.convert(subscript, DType::i32, /*isExact=*/true));
+  }
+  for (Operation &op : *equation.getBody())
+    if (!isa<WriteOp>(op))
+      b.clone(op, mapping)->walk([&](ReadOp inner) {
+        inner.setGuarded(inner.getGuarded() || isInside);
+      });
+  Value value = mapping.lookup(writeOf(equation).getValue());
+  if (isInside)
+    value = b.select(isInside, value, b.like(value, 0));
+  read.replaceAllUsesWith(value);
+  addCovered(launchOf(read), coveredBy(equation));
+  read.erase();
+  return value;
+}
+
+Traits Planner::findTraits(EquationOp equation) {
+  Traits found{hasLoop(equation), !productsIn(equation).empty()};
+  found.isProductSized = found.hasProduct;
+  double points = estimatePoints(equation.getIndices(), facts), largestInput = 0;
+  for (ReadOp read : collect<ReadOp>(equation)) {
+    Traits input = traits.lookup(read.getTensor());
+    double elements = estimateElements(read.getTensor().getType(), facts);
+    found.hasReduction |= input.hasReduction;
+    found.hasProduct |= input.hasProduct;
+    found.isProductSized |= input.isProductSized && !hasLoop(equation) && elements == points;
+    if (!input.expands)
+      largestInput = std::max(largestInput, elements);
+  }
+  found.expands = points > 8 * largestInput;
+  return found;
+}
+
+bool Planner::isSmall(EquationOp equation, const Reads &reads) {
+  constexpr size_t mostOperations = 600, mostReads = 32;
+  auto isTemporary = [](ReadOp read) {
+    return declarationOf(read.getTensor()).getRole() != Role::Input;
+  };
+  return reads.size() == 1 ||
+         (reads.size() * equation.getBody()->getOperations().size() <= mostOperations &&
+          reads.size() * llvm::count_if(equation.getOps<ReadOp>(), isTemporary) <= mostReads);
+}
+
+/// The launch's indices along which inlining would repeat work; nothing if it would repeat within
+/// a reduction, or through subscripts that overlap.
+std::optional<ValueSet> Planner::findRepeats(EquationOp equation, ReadOp read,
+                                             Dependence &dependence) {
+  const ValueSet &used = dependence.of(read);
+  if (estimatePoints(used.getArrayRef(), facts) >
+      1.5 * estimatePoints(equation.getIndices(), facts))
+    return std::nullopt;
+  ValueSet repeats;
+  for (Operation *scope = read->getParentOp(); !isa<KernelOp>(scope); scope = scope->getParentOp())
+    for (Value index : scope->getRegion(0).getArguments())
+      if (!used.contains(index)) {
+        if (isa<ReduceOp>(scope))
+          return std::nullopt;
+        repeats.insert(index);
+      }
+  return repeats;
+}
+
+bool Planner::canHold(EquationOp launch, const ValueSet &indices, EquationOp producer) {
+  constexpr double widestProduct = 256, rowOfOneBlock = 1 << 16, blocksPerRow = 8;
+  if (indices.empty())
+    return true;
+  const ValueSet &already = held[launch];
+  if (!already.empty() &&
+      (already.size() != indices.size() || !llvm::set_is_subset(indices, already)))
+    return false;
+  double row = estimatePoints(indices.getArrayRef(), facts);
+  if (!productsIn(launch).empty())
+    return traits[writeOf(producer).getTensor()].hasProduct && indices.size() == 1 &&
+           indices.front() == launch.getIndices().back() && row <= widestProduct;
+  if (!productsIn(producer).empty())
+    return false;
+  double rows = estimatePoints(launch.getIndices(), facts) / row;
+  for (auto loop : producer.getOps<ReduceOp>())
+    row = std::max(row, estimatePoints(loop.getIndices(), facts));
+  return row <= rowOfOneBlock * blocksPerRow / 4 || !(rows * blocksPerRow < context.target.smCount);
+}
+
+bool Planner::keepsProductForm(EquationOp equation, EquationOp launch) {
+  auto trial = cast<EquationOp>(Builder(launch).clone(*launch));
+  for (ReadOp read : collect<ReadOp>(trial))
+    if (read.getTensor() == writeOf(equation).getTensor())
+      inlineAt(equation, read);
+  simplify(trial);
+  bool keeps = !findOrientations(trial, facts).empty();
+  trial.erase();
+  return keeps;
+}
+
+bool Planner::fits(EquationOp equation, EquationOp launch, const Reads &reads) {
+  constexpr double shortLoop = 16;
+  Traits own = traits[writeOf(equation).getTensor()];
+  Dependence dependence;
+  ValueSet repeated;
+  size_t inLoops = 0;
+  for (ReadOp read : reads) {
+    std::optional<ValueSet> repeats = findRepeats(equation, read, dependence);
+    if (!repeats || !canHold(launch, *repeats, equation) ||
+        (read.getGuarded() && hasLoop(equation)))
+      return false;
+    repeated.insert_range(*repeats);
+    inLoops += isa<ReduceOp>(read->getParentOp());
+  }
+  bool isProduct = !productsIn(equation).empty(), launchHasProduct = !productsIn(launch).empty();
+  bool isNarrow = storageBits(dtypeOf(writeOf(equation).getValue())) < 32;
+  if (isProduct || (own.isProductSized && isNarrow)) {
+    // A product is either the whole launch's, or each step's of the reductions that read it.
+    bool hasOtherLoops = llvm::any_of(launch.getOps<ReduceOp>(),
+                                      [](ReduceOp loop) { return productsIn(loop).empty(); });
+    if (inLoops != reads.size() && (reads.size() > 1 || hasOtherLoops || !held[launch].empty()))
+      return false;
+    if (isProduct &&
+        ((!launchHasProduct && !held[launch].empty()) || !keepsProductForm(equation, launch)))
+      return false;
+  } else if (hasLoop(equation)) {
+    // Inside another reduction, or beside a product, each thread would run the loop by itself.
+    ReduceOp loop = *equation.getOps<ReduceOp>().begin();
+    bool isShort = estimatePoints(loop.getIndices(), facts) <= shortLoop && !own.hasProduct;
+    if (!isShort && (launchHasProduct ? inLoops || repeated.empty() : inLoops && !own.expands))
+      return false;
+    if (!inLoops &&
+        llvm::count_if(reads, [&](ReadOp read) { return dependence.of(read).size() > 0; }) > 1)
+      return false;
+  } else if (!isSmall(equation, reads)) {
+    return false;
+  }
+  held[launch].insert_range(repeated);
+  return true;
+}
+
+static bool readsWhatWrites(EquationOp reader, EquationOp writer) {
+  return llvm::any_of(writer.getOps<WriteOp>(), [&](WriteOp write) {
+    return llvm::any_of(write.getTensor().getUsers(),
+                        [&](Operation *user) { return reader->isAncestor(user); });
+  });
+}
+
+/// Makes one launch of two, if two reads of a tensor show how their indices correspond.
+bool Planner::tryMerge(ReadOp a, ReadOp b) {
+  if (launchOf(a).getIndices().size() < launchOf(b).getIndices().size())
+    std::swap(a, b);
+  EquationOp large = launchOf(a), small = launchOf(b);
+  IRMapping mapping;
+  ValueSet missing(llvm::from_range, large.getIndices());
+  auto isIndexOf = [](Value value, EquationOp launch) {
+    return llvm::is_contained(launch.getIndices(), value);
+  };
+  for (auto [x, y] : llvm::zip(a.getSubscripts(), b.getSubscripts()))
+    if (isIndexOf(x, large) && isIndexOf(y, small) && extentOf(x) == extentOf(y) &&
+        !mapping.contains(y) && missing.remove(x))
+      mapping.map(y, x);
+  // Two launches that both hold an index may name it only in what they write.
+  if (held[small].size() == 1 && held[large].size() == 1 && !mapping.contains(held[small][0]) &&
+      extentOf(held[small][0]) == extentOf(held[large][0]) && missing.remove(held[large][0]))
+    mapping.map(held[small][0], held[large][0]);
+  if (mapping.getValueMap().size() != small.getIndices().size())
+    return false;
+  if (hasLoop(small) && (!hasLoop(large) || !llvm::set_is_subset(missing, held[large]) ||
+                         (!productsIn(small).empty() && held[small].empty())))
+    return false;
+  if (!llvm::all_of(held[small], [&](Value i) { return held[large].contains(mapping.lookup(i)); }))
+    return false;
+
+  auto [first, last] =
+      small->isBeforeInBlock(large) ? std::pair(small, large) : std::pair(large, small);
+  bool firstCanWait = true, lastCanHurry = true;
+  for (Operation *op = first; op != last; op = op->getNextNode())
+    if (auto between = dyn_cast<EquationOp>(op)) {
+      firstCanWait &= between == first || !readsWhatWrites(between, first);
+      lastCanHurry &= !readsWhatWrites(last, between);
+    }
+  if (readsWhatWrites(last, first) || !(firstCanWait || lastCanHurry) ||
+      !llvm::all_of(missing, [&](Value index) { return facts.holds(less(0, extentOf(index))); }))
+    return false;
+  if (large != (firstCanWait ? last : first))
+    large->moveBefore(small);
+  Builder builder = Builder::atEnd(large.getBody());
+  for (Operation &op : *small.getBody())
+    builder.clone(op, mapping);
+  addCovered(large, coveredBy(small));
+  held.erase(small);
+  small.erase();
+  simplify(large);
+  return true;
+}
+
+void Planner::decide(EquationOp equation) {
+  Value tensor = writeOf(equation).getTensor();
+  Traits own = traits[tensor];
+  bool isOutput = declarationOf(tensor).getRole() == Role::Output;
+  auto readers = findReaders(tensor);
+  for (auto &[launch, reads] : readers)
+    if (own.hasReduction || reads.size() > 1)
+      simplify(launch);
+  readers = findReaders(tensor);
+  while (own.hasReduction && readers.size() > 1 &&
+         tryMerge(readers[0].second.front(), readers[1].second.front()))
+    readers = findReaders(tensor);
+
+  if (own.hasReduction && isOutput) {
+    // The first launch that reads an output can write it too, if it reads all of it.
+    if (readers.empty())
+      return;
+    auto &[launch, reads] = readers.front();
+    const ReadOp *whole = llvm::find_if(reads, [&](ReadOp read) {
+      return !read.getGuarded() &&
+             ValueSet(llvm::from_range, read.getSubscripts()).size() ==
+                 read.getSubscripts().size() &&
+             llvm::all_of(llvm::zip(read.getSubscripts(), equation.getIndices()), [&](auto pair) {
+               auto [subscript, index] = pair;
+               return llvm::is_contained(launch.getIndices(), subscript) &&
+                      extentOf(subscript) == extentOf(index);
+             });
+    });
+    auto isNotEmpty = [&](Value index) {
+      return llvm::is_contained(ReadOp(*whole).getSubscripts(), index) ||
+             facts.holds(less(0, extentOf(index)));
+    };
+    if (whole == reads.end() || !llvm::all_of(launch.getIndices(), isNotEmpty) ||
+        !fits(equation, launch, reads))
+      return;
+    Builder b = Builder::atEnd(launch.getBody());
+    WriteOp::create(b, ReadOp(*whole), tensor, ReadOp(*whole).getSubscripts());
+    for (ReadOp read : reads)
+      inlineAt(equation, read);
+    equation.erase();
+    return;
+  }
+
+  auto takesIt = [&](auto &reader) {
+    return own.hasReduction ? fits(equation, reader.first, reader.second)
+                            : isSmall(equation, reader.second);
+  };
+  if ((own.hasReduction && readers.size() > 1 && !own.expands) || !llvm::all_of(readers, takesIt))
+    return;
+  for (auto &[launch, reads] : readers)
+    for (ReadOp read : reads)
+      inlineAt(equation, read);
+  if (!isOutput)
+    equation.erase();
+}
+
+/// Launches that read the same tensor at the same points can read it once.
+void Planner::mergeNeighbours(KernelOp kernel) {
+  constexpr size_t mostWrites = 8;
+  auto isOpen = [&](EquationOp launch) {
+    return productsIn(launch).empty() && llvm::range_size(launch.getOps<WriteOp>()) < mostWrites;
+  };
+  for (auto tensor : kernel.getOps<TensorOp>())
+    for (size_t next = 1;;) {
+      auto readers = findReaders(tensor);
+      if (next >= readers.size())
+        break;
+      auto &[x, xReads] = readers[next - 1];
+      auto &[y, yReads] = readers[next];
+      // A small launch that rides along would be repeated for each point of a much larger one.
+      bool isAlike = x.getIndices().size() == y.getIndices().size() || hasLoop(x) || hasLoop(y);
+      auto pick = [](Reads &reads) {
+        auto *outer =
+            llvm::find_if(reads, [](ReadOp read) { return isa<EquationOp>(read->getParentOp()); });
+        return outer == reads.end() ? reads.front() : *outer;
+      };
+      if (!isAlike || !isOpen(x) || !isOpen(y) || !tryMerge(pick(xReads), pick(yReads)))
+        ++next;
+    }
+}
+
+void Planner::run(KernelOp kernel) {
+  auto equations = llvm::to_vector(kernel.getOps<EquationOp>());
+  for (EquationOp equation : equations)
+    traits[writeOf(equation).getTensor()] = findTraits(equation);
+  for (EquationOp equation : llvm::reverse(equations))
+    decide(equation);
+  for (auto launch : kernel.getOps<EquationOp>())
+    simplify(launch);
+  mergeNeighbours(kernel);
+  for (auto tensor : llvm::make_early_inc_range(kernel.getOps<TensorOp>()))
+    if (tensor->use_empty())
+      tensor.erase();
+}
+
+void fuseEquations(KernelOp kernel, Context &context) { Planner(context).run(kernel); }
+
+} // namespace heddle::compiler

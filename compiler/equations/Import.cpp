@@ -1,0 +1,392 @@
+#include "compiler/equations/Import.h"
+
+#include "compiler/Rewriting.h"
+#include "runtime/plan/Message.h"
+
+#include <set>
+
+namespace heddle::compiler {
+
+using namespace expr;
+using frontend::IndexId;
+using frontend::NodeId;
+using frontend::Reducer;
+
+static_assert(static_cast<int>(frontend::Function::Round) == static_cast<int>(Function::Round));
+
+namespace {
+
+using IndexIds = std::set<IndexId>;
+
+/// A value that has an equation of its own, and can be read wherever its indices are bound.
+struct Outlined {
+  Value tensor;
+  IndexIds indices;
+};
+
+class Importer {
+public:
+  Importer(const frontend::Program &program, const plan::Bindings &fixed, Builder &b, Facts &facts)
+      : program(program), fixed(fixed), b(b), facts(facts) {}
+
+  void run();
+
+private:
+  using Body = function_ref<Value()>;
+
+  Value declare(const frontend::Tensor &tensor);
+  IndexIds findFreeIndices(const frontend::Node &node) const;
+  SmallVector<Builder::IndexSpec> specsOf(ArrayRef<IndexId> ids) const;
+  void bind(ArrayRef<IndexId> ids);
+  EquationOp define(ArrayRef<IndexId> ids, Body body, function_ref<Value(Type)> tensorFor);
+  Outlined outline(const IndexIds &ids, StringRef kind, Body body);
+  Value read(const Outlined &outlined);
+  Outlined reduce(Combiner combiner, ArrayRef<IndexId> over, IndexIds used,
+                  std::optional<NodeId> where, Body term);
+
+  Value emit(NodeId id);
+  Value emit(NodeId id, const frontend::Constant &constant);
+  Value emit(NodeId id, const frontend::Size &size);
+  Value emit(NodeId id, const frontend::Scalar &scalar);
+  Value emit(NodeId id, const frontend::IndexValue &index);
+  Value emit(NodeId id, const frontend::Read &read);
+  Value emit(NodeId id, const frontend::Cast &conversion);
+  Value emit(NodeId id, const frontend::Apply &apply);
+  Value emit(NodeId id, const frontend::Reduce &reduce);
+  Value emit(NodeId id, const frontend::Softmax &softmax);
+  Value emitMean(NodeId id, const frontend::Reduce &mean);
+  Value emitPosition(NodeId id, const frontend::Reduce &search);
+  DType typeOf(NodeId id) const { return program.nodes[id].type; }
+
+  const frontend::Program &program;
+  const plan::Bindings &fixed;
+  Builder &b;
+  Facts &facts;
+  SmallVector<Value> tensors;
+  std::vector<IndexIds> freeIndices;
+  std::string currentName;
+
+  /// Of the equation that is being built.
+  struct Scope {
+    EquationOp equation;
+    std::map<IndexId, Value> indices;
+    std::map<NodeId, Value> values;
+    bool isInReduction = false;
+  };
+  Scope scope;
+  /// What a node has put in equations of their own, which later uses of the node share.
+  DenseMap<NodeId, SmallVector<Outlined, 3>> outlinedFor;
+};
+
+} // namespace
+
+Value Importer::declare(const frontend::Tensor &tensor) {
+  auto shape = llvm::map_to_vector(tensor.shape, [&](auto size) { return size.substitute(fixed); });
+  if (!tensor.parameter)
+    return b.temporary(tensor.name, shape, b.typeOf(tensor.type));
+  const plan::Parameter &parameter = program.signature.parameters[*tensor.parameter];
+  bool isEncoded = parameter.isSparse || isPacked(tensor.type);
+  SmallVector<plan::Expr> strides;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    plan::Expr stride = plan::strideOf(tensor.name, d);
+    bool isLast = d + 1 == shape.size();
+    bool isUnit = (isLast && isEncoded) ||
+                  ((isLast || facts.estimate(stride) == 1) && facts.holds(equal(stride, 1)));
+    strides.push_back(isUnit ? 1 : stride);
+  }
+  return TensorOp::create(
+      b, TensorType::get(shape, strides, b.typeOf(tensor.type), parameter.isSparse),
+      parameter.isOutput ? Role::Output : Role::Input, tensor.name, nullptr);
+}
+
+IndexIds Importer::findFreeIndices(const frontend::Node &node) const {
+  IndexIds ids;
+  auto add = [&](std::optional<NodeId> operand) {
+    if (operand)
+      ids.insert(freeIndices[*operand].begin(), freeIndices[*operand].end());
+  };
+  if (const auto *index = std::get_if<frontend::IndexValue>(&node.what)) {
+    ids.insert(index->index);
+  } else if (const auto *read = std::get_if<frontend::Read>(&node.what)) {
+    llvm::for_each(read->subscripts, add);
+    add(read->fallback);
+  } else if (const auto *conversion = std::get_if<frontend::Cast>(&node.what)) {
+    add(conversion->operand);
+  } else if (const auto *apply = std::get_if<frontend::Apply>(&node.what)) {
+    llvm::for_each(apply->operands, add);
+  } else if (const auto *reduce = std::get_if<frontend::Reduce>(&node.what)) {
+    add(reduce->term);
+    add(reduce->where);
+    for (IndexId bound : reduce->indices)
+      ids.erase(bound);
+  } else if (const auto *softmax = std::get_if<frontend::Softmax>(&node.what)) {
+    add(softmax->term);
+    add(softmax->where);
+    ids.insert(softmax->index);
+  }
+  return ids;
+}
+
+SmallVector<Builder::IndexSpec> Importer::specsOf(ArrayRef<IndexId> ids) const {
+  return llvm::map_to_vector(ids, [&](IndexId id) {
+    const frontend::Index &index = program.indices[id];
+    return Builder::IndexSpec{index.name, index.extent.substitute(fixed)};
+  });
+}
+
+void Importer::bind(ArrayRef<IndexId> ids) {
+  for (auto [id, index] : llvm::zip(ids, b.getBlock()->getArguments()))
+    scope.indices[id] = index;
+}
+
+EquationOp Importer::define(ArrayRef<IndexId> ids, Body body, function_ref<Value(Type)> tensorFor) {
+  Builder::InsertionGuard guard(b);
+  if (scope.equation)
+    b.setInsertionPoint(scope.equation);
+  EquationOp equation = b.equation(specsOf(ids));
+  Scope outer = std::exchange(scope, Scope{equation});
+  bind(ids);
+  Value value = body();
+  WriteOp::create(b, value, tensorFor(value.getType()), equation.getIndices());
+  scope = std::move(outer);
+  simplify(equation);
+  return equation;
+}
+
+Outlined Importer::outline(const IndexIds &ids, StringRef kind, Body body) {
+  SmallVector<IndexId> order(ids.begin(), ids.end());
+  Value tensor;
+  define(order, body, [&](Type element) {
+    auto shape = llvm::map_to_vector(specsOf(order), [](auto spec) { return spec.extent; });
+    return tensor = b.temporary(currentName + "." + kind, shape, element);
+  });
+  return {tensor, ids};
+}
+
+Value Importer::read(const Outlined &outlined) {
+  SmallVector<Value> subscripts;
+  for (IndexId id : outlined.indices)
+    subscripts.push_back(scope.indices.at(id));
+  return ReadOp::create(b, tensorTypeOf(outlined.tensor).getElementType(), outlined.tensor,
+                        subscripts);
+}
+
+Outlined Importer::reduce(Combiner combiner, ArrayRef<IndexId> over, IndexIds used,
+                          std::optional<NodeId> where, Body term) {
+  for (IndexId id : over)
+    used.erase(id);
+  return outline(used, stringifyCombiner(combiner), [&] {
+    ReduceOp loop = b.reduction(specsOf(over), b.getF32Type());
+    bind(over);
+    scope.isInReduction = true;
+    Value value = term();
+    loop.getResult(0).setType(value.getType());
+    return b.finishReduction(loop, combiner, value, where ? emit(*where) : Value());
+  });
+}
+
+Value Importer::emit(NodeId id) {
+  if (scope.values.contains(id))
+    return scope.values[id];
+  Value value =
+      std::visit([&](const auto &what) { return emit(id, what); }, program.nodes[id].what);
+  return scope.values[id] = value;
+}
+
+Value Importer::emit(NodeId id, const frontend::Constant &constant) {
+  return b.constant(constant.value, typeOf(id));
+}
+
+Value Importer::emit(NodeId, const frontend::Size &size) {
+  return b.size(size.value.substitute(fixed), DType::i64);
+}
+
+Value Importer::emit(NodeId id, const frontend::Scalar &scalar) {
+  const std::string &name = program.signature.parameters[scalar.parameter].name;
+  DType type = typeOf(id);
+  if (isFloat(type))
+    return b.convert(ScalarOp::create(b, b.typeOf(type == DType::f64 ? type : DType::f32), name),
+                     type);
+  plan::Expr value = plan::Expr::variable(name).substitute(fixed);
+  return b.convert(b.size(value, type == DType::i64 ? type : DType::i32), type, /*isExact=*/true);
+}
+
+Value Importer::emit(NodeId, const frontend::IndexValue &index) {
+  return b.convert(scope.indices.at(index.index), DType::i64);
+}
+
+Value Importer::emit(NodeId id, const frontend::Read &read) {
+  Value tensor = tensors[read.tensor];
+  TensorType type = tensorTypeOf(tensor);
+  auto subscripts = llvm::map_to_vector(read.subscripts, [&](NodeId subscript) -> Value {
+    const auto *index = std::get_if<frontend::IndexValue>(&program.nodes[subscript].what);
+    return index ? scope.indices.at(index->index) : emit(subscript);
+  });
+  Value element =
+      ReadOp::create(b, type.getElementType(), tensor, subscripts, read.fallback.has_value());
+  if (!read.fallback)
+    return element;
+  element = b.convert(element, typeOf(id));
+  Value fallback = emit(*read.fallback);
+  if (isConstant(fallback, 0) &&
+      !std::signbit(std::get<double>(convert(*constantOf(fallback), DType::f64))))
+    return element;
+  Value isInside;
+  for (auto [d, subscript] : llvm::enumerate(subscripts))
+    isInside = b.both(isInside, b.isInRange(subscript, type.getSize(d)));
+  return isInside ? b.select(isInside, element, fallback) : element;
+}
+
+Value Importer::emit(NodeId id, const frontend::Cast &conversion) {
+  auto body = [&] { return b.convert(emit(conversion.operand), typeOf(id)); };
+  int bits = storageBits(typeOf(id));
+  if (!scope.isInReduction || bits < 8 || bits > 16 ||
+      holdsAll(typeOf(id), typeOf(conversion.operand)))
+    return body();
+  if (!outlinedFor.contains(id)) {
+    Outlined narrow = outline(freeIndices[id], nameOf(typeOf(id)), body);
+    outlinedFor[id] = {narrow};
+  }
+  return read(outlinedFor[id].front());
+}
+
+Value Importer::emit(NodeId, const frontend::Apply &apply) {
+  return b.apply(static_cast<Function>(apply.function),
+                 llvm::map_to_vector(apply.operands, [&](NodeId id) { return emit(id); }));
+}
+
+Value Importer::emit(NodeId id, const frontend::Reduce &node) {
+  if (node.reducer == Reducer::ArgMax || node.reducer == Reducer::ArgMin)
+    return emitPosition(id, node);
+  if (!outlinedFor.contains(id)) {
+    Combiner combiner = node.reducer == Reducer::Prod  ? Combiner::Prod
+                        : node.reducer == Reducer::Max ? Combiner::Max
+                        : node.reducer == Reducer::Min ? Combiner::Min
+                                                       : Combiner::Sum;
+    Outlined total = reduce(combiner, node.indices, freeIndices[id], node.where,
+                            [&] { return emit(node.term); });
+    outlinedFor[id] = {total};
+  }
+  return node.reducer == Reducer::Mean ? emitMean(id, node) : read(outlinedFor[id].front());
+}
+
+Value Importer::emitMean(NodeId id, const frontend::Reduce &mean) {
+  Value count;
+  if (mean.where) {
+    if (outlinedFor[id].size() == 1) {
+      DType type = mean.indices.size() == 1 ? DType::i32 : DType::i64;
+      Outlined passing = reduce(Combiner::Sum, mean.indices, freeIndices[*mean.where], mean.where,
+                                [&] { return b.constant(1.0, type); });
+      outlinedFor[id].push_back(passing);
+    }
+    count = read(outlinedFor[id].back());
+  } else {
+    plan::Expr points = 1;
+    for (const Builder::IndexSpec &index : specsOf(mean.indices))
+      points = points * index.extent;
+    count = b.size(points, DType::i64);
+  }
+  return b.apply(Function::Div, {b.convert(read(outlinedFor[id].front()), typeOf(id)),
+                                 b.convert(count, typeOf(id))});
+}
+
+/// `argmax` and `argmin`. A 32-bit term and its position fit one key, whose maximum takes one pass.
+/// A wider term takes two: the extreme, and then the first place that has it.
+Value Importer::emitPosition(NodeId id, const frontend::Reduce &search) {
+  DType type = typeOf(search.term);
+  bool isMax = search.reducer == Reducer::ArgMax, fitsKey = storageBits(type) == 32;
+  constexpr int64_t last = std::numeric_limits<int32_t>::max();
+  auto i64 = [&](int64_t value) { return b.constant(value, DType::i64); };
+  auto distanceFromEnd = [&] {
+    return b.convert(b.sub(b.size(last), scope.indices.at(search.indices.front())), DType::i64);
+  };
+  auto maximum = [&](Body key) {
+    return reduce(Combiner::Max, search.indices, freeIndices[id], search.where, key);
+  };
+  if (!outlinedFor.contains(id) && fitsKey) {
+    Outlined best = maximum([&] {
+      Value term = emit(search.term);
+      if (!isMax)
+        term = b.apply(isFloat(type) ? Function::Neg : Function::Not, term);
+      Value rank = b.convert(isFloat(type) ? b.apply(Function::Rank, term) : term, DType::i64);
+      return b.apply(Function::Or,
+                     {b.apply(Function::ShiftLeft, {rank, i64(32)}), distanceFromEnd()});
+    });
+    outlinedFor[id] = {best};
+  } else if (!outlinedFor.contains(id)) {
+    Outlined extreme = reduce(isMax ? Combiner::Max : Combiner::Min, search.indices,
+                              freeIndices[id], search.where, [&] { return emit(search.term); });
+    Outlined best = maximum([&] {
+      Value term = emit(search.term);
+      Value isExtreme = b.apply(Function::Equal, {term, read(extreme)});
+      if (isFloat(type))
+        isExtreme = b.apply(Function::Or, {isExtreme, b.apply(Function::IsNan, term)});
+      return b.select(isExtreme, distanceFromEnd(), i64(0));
+    });
+    outlinedFor[id] = {best};
+  }
+  // No position is at a distance of 0, which is what the low half of the empty maximum holds.
+  Value distance = b.convert(b.apply(Function::And, {read(outlinedFor[id].front()), i64(last)}),
+                             DType::i32, /*isExact=*/true);
+  return b.select(b.apply(Function::Equal, {distance, b.size(0)}), b.size(-1),
+                  b.sub(b.size(last), distance));
+}
+
+Value Importer::emit(NodeId id, const frontend::Softmax &softmax) {
+  DType type = typeOf(id);
+  auto unless = [&](Value value, double otherwise) {
+    return softmax.where ? b.select(emit(*softmax.where), value, b.like(value, otherwise)) : value;
+  };
+  // A shift that is finite turns a row of -inf into zeros, and not into NaN.
+  auto weight = [&](const Outlined &score, const Outlined &top) {
+    double lowest = type == DType::f64 ? std::numeric_limits<double>::lowest()
+                                       : std::numeric_limits<float>::lowest();
+    Value shift = b.max(read(top), b.constant(lowest, type));
+    return b.apply(Function::Exp, b.sub(read(score), shift));
+  };
+  if (!outlinedFor.contains(id)) {
+    const IndexIds &used = freeIndices[id];
+    Outlined score = outline(used, "score", [&] {
+      return unless(b.convert(emit(softmax.term), type), -std::numeric_limits<double>::infinity());
+    });
+    Outlined top = reduce(Combiner::Max, softmax.index, used, {}, [&] { return read(score); });
+    Outlined total =
+        reduce(Combiner::Sum, softmax.index, used, {}, [&] { return weight(score, top); });
+    outlinedFor[id] = {score, top, total};
+  }
+  SmallVector<Outlined, 3> parts = outlinedFor[id];
+  Value total = read(parts[2]), zero = b.like(total, 0);
+  Value normaliser = b.select(b.apply(Function::Equal, {total, zero}), zero,
+                              b.apply(Function::Div, {b.like(total, 1), total}));
+  return unless(b.mul(weight(parts[0], parts[1]), normaliser), 0);
+}
+
+void Importer::run() {
+  for (const frontend::Tensor &tensor : program.tensors)
+    tensors.push_back(declare(tensor));
+  for (const frontend::Node &node : program.nodes)
+    freeIndices.push_back(findFreeIndices(node));
+  for (const frontend::Stage &stage : program.stages)
+    for (const frontend::Equation &equation : stage.equations) {
+      currentName = program.tensors[equation.tensor].name;
+      if (!stage.sweeps.empty())
+        fail(program.fileName, ":", equation.position.line, ":", equation.position.column,
+             ": error: '", currentName, "' is a recurrence, which only --device reference can run");
+      EquationOp made = define(
+          equation.indices, [&] { return emit(equation.value); },
+          [&](Type) { return tensors[equation.tensor]; });
+      addCovered(made, StringRef(currentName));
+    }
+}
+
+KernelOp importProgram(const frontend::Program &program, const plan::Bindings &fixed,
+                       mlir::ModuleOp module, Context &context) {
+  Builder b = Builder(module);
+  b.setInsertionPointToEnd(module.getBody());
+  auto kernel = KernelOp::create(b, program.signature.name);
+  b.createBlock(&kernel.getRegion());
+  Importer(program, fixed, b, context.facts).run();
+  return kernel;
+}
+
+} // namespace heddle::compiler

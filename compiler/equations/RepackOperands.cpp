@@ -1,0 +1,110 @@
+// Gives each operand that a product cannot take as it is a launch of its own, which writes it to
+// the workspace in a layout that it can: aligned, dense, and contiguous along the sum.
+
+#include "compiler/Passes.h"
+#include "compiler/analysis/Alignment.h"
+#include "compiler/forms/Orientation.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+using Repack = std::pair<Product, Value>;
+
+static void explain(Value read, StringRef why) {
+  Value tensor = read.getDefiningOp<ReadOp>().getTensor();
+  for (Operation *user : tensor.getUsers())
+    if (isa<WriteOp>(user))
+      user->getParentOp()->setAttr("note", StringAttr::get(read.getContext(), why));
+}
+
+/// Copies the whole tensor, and reads the copy with the same subscripts. A convolution reads each
+/// element many times, so this is far smaller than the operand.
+static Value copyTensor(ReadOp read, Value depth, Dependence &dependence) {
+  TensorType type = read.getTensor().getType();
+  auto order = llvm::to_vector(llvm::seq(type.getRank()));
+  std::stable_partition(order.begin(), order.end(),
+                        [&](int d) { return !dependence.uses(read.getSubscripts()[d], depth); });
+  auto specs =
+      llvm::map_to_vector(order, [&](int d) { return Builder::IndexSpec{"i", type.getSize(d)}; });
+
+  Builder b(read->getParentOfType<EquationOp>());
+  Value copy = b.temporary(declarationOf(read.getTensor()).getName() + ".packed",
+                           llvm::map_to_vector(specs, [](auto spec) { return spec.extent; }),
+                           type.getElementType());
+  EquationOp equation = b.equation(specs);
+  SmallVector<Value> source(type.getRank());
+  for (auto [d, index] : llvm::zip(order, equation.getIndices()))
+    source[d] = index;
+  WriteOp::create(b, ReadOp::create(b, read.getType(), read.getTensor(), source), copy,
+                  equation.getIndices());
+  b.setInsertionPoint(read);
+  auto subscripts =
+      llvm::map_to_vector(order, [&](int d) -> Value { return read.getSubscripts()[d]; });
+  return ReadOp::create(b, read.getType(), copy, subscripts, read.getGuarded());
+}
+
+static void repack(const Product &product, Value term, const ValueSet &tiled, Facts &facts) {
+  Dependence dependence;
+  auto mask = term.getDefiningOp<MaskOp>();
+  SmallVector<Value> indices(dependence.of(term).getArrayRef());
+  std::stable_partition(indices.begin(), indices.end(),
+                        [&](Value index) { return !tiled.contains(index); });
+  std::stable_partition(indices.begin(), indices.end(),
+                        [&](Value index) { return index != product.depth; });
+
+  ReadOp read = findPlainRead(product, term);
+  std::string name = "operand";
+  for (Operation *op : coneOf(term, product.loop()))
+    if (auto source = dyn_cast<ReadOp>(op); source && name == "operand")
+      name = declarationOf(source.getTensor()).getName().str() + ".packed";
+  Builder b(mask);
+  Value value = mask.getValue();
+  if (read && read == value.getDefiningOp() &&
+      estimateElements(read.getTensor().getType(), facts) < estimatePoints(indices, facts) &&
+      findBox(read, tiled, dependence, facts, product.depth)) {
+    value = copyTensor(read, product.depth, dependence);
+  } else {
+    if (mask.getWhere())
+      value = b.select(mask.getWhere(), value, mask.getNeutral());
+    value = outline(value, indices, name);
+  }
+  explain(value, read ? "repacks an operand whose strides, alignment or subscripts the copy engine "
+                        "or the tensor cores cannot follow"
+                      : "computes an operand that cannot be computed in the product's registers");
+  mask.getValueMutable().set(value);
+  mask.getWhereMutable().clear();
+}
+
+void repackOperands(KernelOp kernel, Context &context) {
+  for (auto equation : llvm::to_vector(kernel.getOps<EquationOp>())) {
+    Dependence dependence;
+    SmallVector<Repack> best;
+    ValueSet tiled;
+    double leastCost = std::numeric_limits<double>::infinity();
+    for (const Orientation &orientation : findOrientations(equation, context.facts)) {
+      tiled = orientation.tiledIndices();
+      SmallVector<Repack> repacks;
+      double cost = 0;
+      for (const Product &product : orientation.products)
+        for (bool isA : {true, false}) {
+          Value term = isA ? product.a() : product.b();
+          if (findOperand(product, isA, tiled, dependence, context) ||
+              llvm::is_contained(llvm::make_second_range(repacks), term))
+            continue;
+          repacks.emplace_back(product, term);
+          cost += 1 + estimatePoints(dependence.of(term).getArrayRef(), context.facts);
+        }
+      if (cost < leastCost) {
+        leastCost = cost;
+        best = repacks;
+      }
+    }
+    for (auto [product, term] : best)
+      repack(product, term, tiled, context.facts);
+  }
+  for (auto equation : kernel.getOps<EquationOp>())
+    simplify(equation);
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,143 @@
+// A long reduction with few results would leave most of the GPU idle. It becomes two launches: one
+// reduces each of several parts, and the next merges the parts in a fixed order. Every accumulator
+// can be merged, a rescaled one by its own rule, so this gives split-K, split-KV and whole-tensor
+// reductions alike.
+
+#include "compiler/Passes.h"
+#include "compiler/analysis/Alignment.h"
+#include "compiler/forms/Orientation.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+namespace {
+
+struct Split {
+  int parts = 1;
+  /// Parts start on multiples of this, which every step along the index must divide.
+  int granule = 1;
+};
+
+} // namespace
+
+static Split chooseSplit(EquationOp equation, ReduceOp loop, Context &context) {
+  const Facts &facts = context.facts;
+  double outputs = estimatePoints(equation.getIndices(), facts), sms = context.target.smCount;
+  double length = estimatePoints(loop.getIndices().back(), facts);
+  if (outputs == 0)
+    return {};
+  auto orientations = findOrientations(equation, facts);
+  if (!orientations.empty()) {
+    const Orientation &orientation = orientations.front();
+    if (!orientation.tiledIndices().contains(loop.getIndices().back()))
+      return {};
+    // The smallest tiles that are still efficient: a chained product must keep its columns whole.
+    double tiles = outputs;
+    for (Value index : {orientation.rows, orientation.columns})
+      if (double extent = index ? estimatePoints(index, facts) : 0; index)
+        tiles *= orientation.isChained() && index == orientation.columns
+                     ? 1 / extent
+                     : std::ceil(extent / 64) / extent;
+    int shortestPart = orientation.stream ? 512 : 2048;
+    return {static_cast<int>(std::min(sms / tiles, length / shortestPart)), 256};
+  }
+
+  Dependence dependence;
+  if (llvm::any_of(equation.getIndices(),
+                   [&](Value index) { return !dependence.of(loop.getResults()).contains(index); }))
+    return {};
+  // A block takes one result if the reduction is contiguous, and else a cache line of them.
+  bool isContiguous = llvm::any_of(collect<ReadOp>(loop), [&](ReadOp read) {
+    std::optional<int> d =
+        densestDimension(read.getTensor().getType(), facts, [](int) { return true; });
+    return d && llvm::any_of(loop.getIndices(), [&](Value index) {
+             return dependence.uses(read.getSubscripts()[*d], index);
+           });
+  });
+  double blocks = isContiguous ? outputs : std::ceil(outputs / 128);
+  int granule = isContiguous ? 8192 : 256;
+  if (blocks >= 2 * sms)
+    return {};
+  return {static_cast<int>(std::min(8 * sms / blocks, length / (2 * granule))), granule};
+}
+
+static void split(EquationOp equation, ReduceOp loop, Split how) {
+  Dependence dependence;
+  plan::Expr extent = extentOf(loop.getIndices().back());
+  plan::Expr chunk = max(ceilDiv(extent, how.parts * how.granule), 1) * how.granule;
+  Builder::IndexSpec part{"part", extent.constant() ? ceilDiv(extent, chunk) : how.parts};
+
+  Builder b(equation);
+  SmallVector<Builder::IndexSpec> specs{part};
+  llvm::append_range(specs, llvm::map_range(equation.getIndices(), Builder::specOf));
+  EquationOp first = b.equation(specs);
+  first->setAttr("note", b.getStringAttr(
+                             "reduces parts, since the results alone are too few to fill the GPU"));
+  addCovered(first, coveredBy(equation));
+  IRMapping mapping;
+  mapping.map(equation.getIndices(), first.getIndices().drop_front());
+
+  // Every accumulator is stored, since a rescaled sum needs the maximum that it follows.
+  auto accumulators = llvm::to_vector(loop.getOps<AccumulateOp>());
+  auto nows =
+      llvm::map_to_vector(accumulators, [](AccumulateOp op) -> Value { return op.getNow(); });
+  for (Value input : inputsOf(loop))
+    rebuild(b, input, equation, mapping);
+  ReduceOp partial = b.reduction(llvm::map_to_vector(loop.getIndices(), Builder::specOf),
+                                 ValueRange(nows).getTypes());
+  partial.getPartMutable().assign(first.getIndices().front());
+  partial.setChunkAttr(SizeAttr::get(b.getContext(), chunk));
+  mapping.map(loop.getIndices(), partial.getIndices());
+  for (Operation &op : loop.getBody()->without_terminator())
+    b.clone(op, mapping);
+  YieldOp::create(b, llvm::map_to_vector(nows, [&](Value now) { return mapping.lookup(now); }));
+
+  b.setInsertionPoint(loop);
+  ReduceOp merge = b.reduction(part, loop.getResultTypes());
+  IRMapping merged;
+  for (auto [accumulator, result] : llvm::zip(accumulators, partial.getResults())) {
+    SmallVector<Value> here{merge.getIndices().front()}, there{first.getIndices().front()};
+    for (Value index : equation.getIndices())
+      if (dependence.uses(accumulator.getNow(), index)) {
+        here.push_back(index);
+        there.push_back(mapping.lookup(index));
+      }
+    Value tensor = b.temporary("parts", llvm::map_to_vector(there, extentOf), result.getType());
+    Builder end = Builder::atEnd(first.getBody());
+    WriteOp::create(end, result, tensor, there);
+
+    Value term = ReadOp::create(b, result.getType(), tensor, here), rescale;
+    merged.map(accumulator.getResult(1), term);
+    if (Value rule = accumulator.getRescale()) {
+      // The part's sum was relative to the part's maximum, as the sum so far is to the old one.
+      IRMapping fromPart = merged, fromBefore = merged;
+      for (AccumulateOp other : accumulators)
+        if (Value now = merged.lookupOrNull(other.getNow()))
+          fromBefore.map(other.getBefore(), now.getDefiningOp<AccumulateOp>().getBefore());
+      term = b.mul(term, rebuild(b, rule, loop, fromPart));
+      rescale = rebuild(b, rule, loop, fromBefore);
+    }
+    term = b.mask(term, neutralOf(accumulator.getCombiner(), dtypeOf(term)));
+    merged.map(accumulator.getNow(),
+               AccumulateOp::create(b, term.getType(), term.getType(), accumulator.getCombiner(),
+                                    term, here.front(), Value(), rescale, nullptr)
+                   .getNow());
+  }
+  b.clone(loop.getBody()->back(), merged);
+  loop.replaceAllUsesWith(merge.getResults());
+  simplify(first);
+  simplify(equation);
+}
+
+void splitReductions(KernelOp kernel, Context &context) {
+  for (auto equation : llvm::to_vector(kernel.getOps<EquationOp>())) {
+    auto loops = equation.getOps<ReduceOp>();
+    if (!llvm::hasSingleElement(loops))
+      continue;
+    if (Split how = chooseSplit(equation, *loops.begin(), context); how.parts > 1)
+      split(equation, *loops.begin(), how);
+  }
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,254 @@
+#include "compiler/forms/Orientation.h"
+
+#include "compiler/analysis/Alignment.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+ValueSet Orientation::tiledIndices() const {
+  ValueSet tiled;
+  tiled.insert(rows);
+  for (const Product &product : products) {
+    tiled.insert(product.columns);
+    tiled.insert(product.depth);
+  }
+  return tiled;
+}
+
+/// The index with the largest extent among those that `isAllowed`; the last, on a tie.
+static Value longest(ValueRange indices, const Facts &facts, function_ref<bool(Value)> isAllowed) {
+  Value best;
+  for (Value index : indices)
+    if (isAllowed(index) && (!best || estimatePoints(index, facts) >= estimatePoints(best, facts)))
+      best = index;
+  return best;
+}
+
+static std::optional<Product> orient(AccumulateOp op, Orientation &orientation,
+                                     Dependence &dependence, const Facts &facts) {
+  Product product{op, dependence.uses(op.getTerms()[1], orientation.rows)};
+  auto inA = [&](Value index) { return dependence.uses(product.a(), index); };
+  auto inB = [&](Value index) { return dependence.uses(product.b(), index); };
+  auto onlyInB = [&](Value index) { return inB(index) && !inA(index); };
+  if (!inA(orientation.rows) || inB(orientation.rows))
+    return std::nullopt;
+  product.depth =
+      longest(product.loop().getIndices(), facts, [&](Value i) { return inA(i) && inB(i); });
+  if (orientation.columns && onlyInB(orientation.columns)) {
+    product.columns = orientation.columns;
+  } else if (auto outer = dyn_cast<ReduceOp>(product.loop()->getParentOp())) {
+    product.columns = longest(outer.getIndices(), facts, onlyInB);
+    if (orientation.stream && orientation.stream != product.columns)
+      return std::nullopt;
+    orientation.stream = product.columns;
+  }
+  return product.columns && product.depth ? std::optional(product) : std::nullopt;
+}
+
+/// Registers hold tiles of rows by one other index, so only a B operand may vary with two others.
+static bool fitsRegisters(EquationOp equation, const Orientation &orientation,
+                          Dependence &dependence) {
+  ValueSet tiled = orientation.tiledIndices();
+  DenseSet<Operation *> inB;
+  for (const Product &product : orientation.products) {
+    auto cone = coneOf(product.b(), product.loop());
+    if (llvm::any_of(cone, llvm::IsaPred<ReduceOp, AccumulateOp>))
+      return false;
+    inB.insert_range(cone);
+    auto isOwn = [&](Value index, Value side) {
+      return !tiled.contains(index) || index == product.depth || index == side;
+    };
+    if (!llvm::all_of(dependence.of(product.a()),
+                      [&](Value i) { return isOwn(i, orientation.rows); }) ||
+        !llvm::all_of(dependence.of(product.b()),
+                      [&](Value i) { return isOwn(i, product.columns); }))
+      return false;
+  }
+  auto isTooWide = [&](Value value) {
+    return llvm::count_if(dependence.of(value), [&](Value index) {
+             return index != orientation.rows && tiled.contains(index);
+           }) > 1;
+  };
+  for (AccumulateOp sum : collect<AccumulateOp>(equation))
+    if (!sum.isProduct() && isTooWide(sum.getTerms().front()))
+      return false;
+  return !equation
+              ->walk([&](Operation *op) {
+                return mlir::WalkResult(
+                    mlir::failure(!inB.contains(op) && llvm::any_of(op->getResults(), isTooWide)));
+              })
+              .wasInterrupted();
+}
+
+static bool haveOneLayout(const Orientation &orientation) {
+  DType first = dtypeOf(orientation.products.front().a());
+  return llvm::all_of(orientation.products, [&](const Product &product) {
+    DType type = dtypeOf(product.a());
+    // An accumulator has the layout of an A operand only if that has 16 bits.
+    if (product.depth == orientation.stream && storageBits(type) != 16)
+      return false;
+    return usesTensorCores(type) == usesTensorCores(first) &&
+           (type == DType::f64) == (first == DType::f64) &&
+           (usesTensorCores(type) || !orientation.stream);
+  });
+}
+
+static std::optional<Orientation> orient(EquationOp equation, Value rows, Value columns,
+                                         Dependence &dependence, const Facts &facts) {
+  Orientation orientation{rows, columns};
+  for (AccumulateOp op : productsIn(equation)) {
+    std::optional<Product> product = orient(op, orientation, dependence, facts);
+    if (!product)
+      return std::nullopt;
+    orientation.products.push_back(*product);
+  }
+  for (const Product &x : orientation.products)
+    for (const Product &y : orientation.products)
+      if (x.loop() == y.loop() &&
+          (x.depth != y.depth || storageBits(dtypeOf(x.a())) != storageBits(dtypeOf(y.a()))))
+        return std::nullopt;
+  auto hasColumns = [&](const Product &product) { return product.columns == columns; };
+  auto tilesStreamLoopOtherwise = [&](const Product &product) {
+    return orientation.stream && product.depth != orientation.stream &&
+           product.loop().getBody() == orientation.stream.getParentBlock();
+  };
+  if ((columns && llvm::none_of(orientation.products, hasColumns)) ||
+      llvm::any_of(orientation.products, tilesStreamLoopOtherwise) || !haveOneLayout(orientation) ||
+      !fitsRegisters(equation, orientation, dependence))
+    return std::nullopt;
+  return orientation;
+}
+
+SmallVector<Orientation, 2> findOrientations(EquationOp equation, const Facts &facts) {
+  if (productsIn(equation).empty())
+    return {};
+  Dependence dependence;
+  SmallVector<Value> columnChoices(equation.getIndices());
+  columnChoices.push_back(nullptr);
+  std::optional<Orientation> best;
+  // Past the size of a tile, a longer index is no better.
+  auto usefulness = [&](const Orientation &orientation) {
+    auto length = [&](Value index) {
+      return index ? std::min(estimatePoints(index, facts), 1024.0) : 1;
+    };
+    return std::pair(bool(orientation.columns),
+                     length(orientation.rows) * length(orientation.columns));
+  };
+  for (Value rows : equation.getIndices())
+    for (Value columns : columnChoices)
+      if (auto found =
+              rows == columns ? std::nullopt : orient(equation, rows, columns, dependence, facts);
+          found && (!best || usefulness(*found) >= usefulness(*best)))
+        best = found;
+  if (!best)
+    return {};
+  if (best->columns)
+    if (auto swapped = orient(equation, best->columns, best->rows, dependence, facts))
+      return {*swapped, *best};
+  return {*best};
+}
+
+std::optional<SmallVector<Value>> findBox(ReadOp read, const ValueSet &tiled,
+                                          Dependence &dependence, Facts &facts,
+                                          Value repackedAlong) {
+  constexpr int longestStep = 8;
+  TensorType type = read.getTensor().getType();
+  SmallVector<Value> indices;
+  std::optional<int> contiguous;
+  Value innermost;
+  for (auto [d, subscript] : llvm::enumerate(read.getSubscripts())) {
+    auto used =
+        llvm::filter_to_vector(tiled, [&](Value i) { return dependence.uses(subscript, i); });
+    if (used.empty())
+      continue;
+    std::optional<plan::Expr> slope = dependence.slope(subscript, used.front());
+    int64_t step = slope ? slope->constant().value_or(0) : 0;
+    if (used.size() > 1 || step < 1 || step > longestStep ||
+        llvm::is_contained(indices, used.front()))
+      return std::nullopt;
+    indices.push_back(used.front());
+    if (step == 1 && (repackedAlong ? used.front() == repackedAlong : type.getStride(d) == 1)) {
+      contiguous = d;
+      innermost = used.front();
+    }
+  }
+  if (!contiguous || type.getRank() > 5 ||
+      !isMultiple(read.getSubscripts()[*contiguous], 128 / storageBits(dtypeOf(read)), facts,
+                  innermost) ||
+      !(repackedAlong || suitsTensorMap(read.getTensor(), *contiguous, facts)))
+    return std::nullopt;
+  // The rest of a last byte is not known to be 0, and a box cannot leave it out.
+  if (!repackedAlong && isPacked(dtypeOf(read)) && read.getGuarded())
+    return std::nullopt;
+  llvm::erase(indices, innermost);
+  indices.push_back(innermost);
+  return indices;
+}
+
+ReadOp findPlainRead(const Product &product, Value term) {
+  auto mask = term.getDefiningOp<MaskOp>();
+  if (!mask || mask.getWhere())
+    return nullptr;
+  Value value = mask.getValue();
+  // The tensor cores drop the low bits themselves.
+  if (auto rounding = value.getDefiningOp<CastOp>();
+      rounding && dtypeOf(value) == DType::tf32 && dtypeOf(rounding.getInput()) == DType::f32)
+    value = rounding.getInput();
+  auto read = value.getDefiningOp<ReadOp>();
+  if (!read)
+    return nullptr;
+  plan::Expr extent = extentOf(product.depth);
+  for (auto [d, subscript] : llvm::enumerate(read.getSubscripts()))
+    if (subscript == product.depth && read.getTensor().getType().getSize(d) == extent)
+      return read;
+  // Otherwise the tensor goes on past the sum, and no step may overhang it.
+  return extent.knownDivisor() * storageBits(dtypeOf(term)) % 1024 == 0 ? read : nullptr;
+}
+
+static bool canBeSparse(const Product &product, ReadOp read) {
+  int bits = storageBits(dtypeOf(read));
+  return (bits == 8 || bits == 16) && read.getSubscripts().back() == product.depth &&
+         !product.op->hasAttr("packed");
+}
+
+std::optional<Operand> findOperand(const Product &product, bool isA, const ValueSet &tiled,
+                                   Dependence &dependence, Context &context) {
+  Value term = isA ? product.a() : product.b();
+  if (ReadOp read = findPlainRead(product, term)) {
+    std::optional<SmallVector<Value>> box = findBox(read, tiled, dependence, context.facts);
+    // Tensor cores transpose only 16-bit operands; `f64` and the rest are read element by element.
+    DType type = dtypeOf(term);
+    bool mayTranspose = storageBits(type) == 16 || type == DType::f64 || !usesTensorCores(type);
+    if (!box || (box->back() != product.depth && !mayTranspose) ||
+        (read.getTensor().getType().getSparse() && !(isA && canBeSparse(product, read))))
+      return std::nullopt;
+    return Operand{read, {{read, *box}}};
+  }
+  if (!isA || !usesTensorCores(dtypeOf(term)))
+    return std::nullopt;
+
+  auto isResult = [](Value value) { return isa_and_present<ReduceOp>(value.getDefiningOp()); };
+  auto cone = coneOf(term, product.loop(), isResult);
+  bool isChained =
+      llvm::any_of(coneOf(term, product.loop()), llvm::IsaPred<ReduceOp, AccumulateOp>);
+  Operand operand;
+  for (Operation *op : cone) {
+    auto read = dyn_cast<ReadOp>(op);
+    if (!read || isChained)
+      continue;
+    // What varies along both rows and depth is the bulk, unless it does so slowly, as scales do.
+    bool isBulk = llvm::count_if(tiled, [&](Value i) { return dependence.uses(read, i); }) > 1 &&
+                  estimateElements(read.getTensor().getType(), context.facts) * 8 >=
+                      estimatePoints(dependence.of(read).getArrayRef(), context.facts);
+    std::optional<SmallVector<Value>> box = findBox(read, tiled, dependence, context.facts);
+    if (box && box->size() > 1 && !read.getTensor().getType().getSparse() &&
+        storageBits(dtypeOf(read)) > 1)
+      operand.staged.emplace_back(read, *box);
+    else if (isBulk)
+      return std::nullopt;
+  }
+  return operand;
+}
+
+} // namespace heddle::compiler

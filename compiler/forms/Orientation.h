@@ -1,0 +1,65 @@
+#pragma once
+
+#include "compiler/Context.h"
+#include "compiler/analysis/Dependence.h"
+
+namespace heddle::compiler {
+
+/// One product of an equation, as the hardware sees it: A[rows, depth] times B[columns, depth].
+struct Product {
+  expr::AccumulateOp op;
+  int sideA = 0;
+  Value columns, depth;
+
+  Value a() const { return expr::AccumulateOp(op).getTerms()[sideA]; }
+  Value b() const { return expr::AccumulateOp(op).getTerms()[1 - sideA]; }
+  expr::ReduceOp loop() const { return cast<expr::ReduceOp>(op->getParentOp()); }
+};
+
+/// Which indices are the rows and columns of an equation's products.
+///
+/// All products share the rows, which are an index of the equation. Their columns are another such
+/// index, or the index of the reduction around them, called the stream:
+///
+///                           rows  columns  stream
+///     Y[m, n] = X W          m      n
+///     O[i, d] = f(Q K) V     i      d        j     (columns of Q K, and depth of the other)
+///     y[i] = max[j](X C)     i               j
+struct Orientation {
+  Value rows, columns, stream;
+  SmallVector<Product> products;
+
+  ValueSet tiledIndices() const;
+  /// Whether one product feeds another.
+  bool isChained() const { return columns && stream; }
+};
+
+/// The ways to orient the products, judging by indices and types alone. They all tile the same
+/// indices, so there are two at most: one, and the same with its operands swapped.
+SmallVector<Orientation, 2> findOrientations(expr::EquationOp equation, const Facts &facts);
+
+/// Whether tensor cores multiply values of this type.
+inline bool usesTensorCores(DType type) { return type != DType::f32 && type != DType::i32; }
+
+/// For a read that a copy engine can fetch as a box, its tiled indices with the contiguous one
+/// last. If `isRepacked`, the answer is for a well-aligned copy with that index contiguous.
+std::optional<SmallVector<Value>> findBox(expr::ReadOp read, const ValueSet &tiled,
+                                          Dependence &dependence, Facts &facts,
+                                          Value repackedAlong = {});
+
+/// The read that a term of a product consists of, if zeros past the end of the tensor mask it.
+expr::ReadOp findPlainRead(const Product &product, Value term);
+
+/// How an operand reaches the product.
+struct Operand {
+  /// Set if the operand is this read, straight from shared memory.
+  expr::ReadOp direct;
+  /// The reads that go through shared memory, each with its box.
+  SmallVector<std::pair<expr::ReadOp, SmallVector<Value>>, 1> staged;
+};
+
+/// Nothing, if the operand must be repacked first. Only A can be computed, in registers.
+std::optional<Operand> findOperand(const Product &product, bool isA, const ValueSet &tiled,
+                                   Dependence &dependence, Context &context);
+
+} // namespace heddle::compiler

@@ -1,0 +1,373 @@
+// The form of equations with matrix products: which schedules are legal, and their tilings.
+
+#include "compiler/analysis/Alignment.h"
+#include "compiler/forms/ProductShape.h"
+#include "runtime/plan/Message.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+using Mma = Schedule::Mma;
+using Copy = Schedule::Copy;
+
+namespace {
+
+class ProductForm final : public Form {
+public:
+  ProductForm(EquationOp equation, SmallVector<ProductShape, 2> shapes, Context &context);
+
+  std::span<const std::string_view> keys() const override {
+    static constexpr std::string_view all[] = {"tile",     "warps",      "stages", "cluster",
+                                               "group",    "mma",        "copy",   "swap",
+                                               "pingpong", "persistent", "chain",  "overlap"};
+    return std::span(all).first(std::size(all) - !shapes.front().orientation.isChained());
+  }
+  std::vector<Schedule> propose() const override;
+  std::optional<std::string> reject(const Schedule &schedule) const override;
+  double predictSeconds(const Schedule &schedule) const override {
+    return predictProductSeconds(*shapeFor(schedule), schedule, target, report.bytes);
+  }
+  Tiling tile(const Schedule &schedule) const override;
+
+private:
+  const ProductShape *shapeFor(const Schedule &schedule) const {
+    const auto *found =
+        llvm::find_if(shapes, [&](auto &shape) { return shape.isSwapped == schedule.swap; });
+    return found == shapes.end() ? nullptr : found;
+  }
+  SmallVector<Mma> unitsFor(const ProductShape &shape) const;
+  void proposeTiles(const ProductShape &shape, Schedule schedule,
+                    std::vector<Schedule> &proposed) const;
+  void proposePipelines(const ProductShape &shape, Schedule schedule,
+                        std::vector<Schedule> &proposed) const;
+  std::optional<std::string> rejectTile(const ProductShape &shape, const Schedule &schedule) const;
+  std::optional<std::string> rejectPipeline(const ProductShape &shape,
+                                            const Schedule &schedule) const;
+
+  EquationOp equation;
+  SmallVector<ProductShape, 2> shapes;
+  const Target &target;
+  Facts &facts;
+};
+
+} // namespace
+
+ProductForm::ProductForm(EquationOp equation, SmallVector<ProductShape, 2> shapes, Context &context)
+    : equation(equation), shapes(std::move(shapes)), target(context.target), facts(context.facts) {
+  report.form = "product";
+  Dependence dependence;
+  for (const ProductShape::Step &step : this->shapes.front().steps) {
+    AccumulateOp sum = step.product.op;
+    double perByte = 8.0 / sum.getPacked().value_or(8), operations = 2 * perByte;
+    for (Value index : dependence.of(sum.getTerms()))
+      operations *= this->shapes.front().length(index);
+    if (sum->getParentOp()->getNumOperands())
+      operations *= estimatePoints(sum->getParentOp()->getOperands(), facts);
+    report.operations += operations;
+    report.peakOperations = operationsPerClock(step.type, target) * perByte *
+                            (step.isSparse ? 2 : 1) * target.smCount * target.clockHertz;
+    if (step.type == DType::f32)
+      report.notes = {"an f32 product does not use tensor cores; cast its operands to tf32, f16 or "
+                      "bf16 for that"};
+  }
+}
+
+SmallVector<Mma> ProductForm::unitsFor(const ProductShape &shape) const {
+  DType type = shape.steps.front().type;
+  if (!usesTensorCores(type))
+    return {Mma::Fma};
+  if (!target.isHopper() || type == DType::f64)
+    return {Mma::Sync};
+  bool hasFp8 = llvm::any_of(
+      shape.steps, [](auto &step) { return isFloat(step.type) && storageBits(step.type) == 8; });
+  return hasFp8 ? SmallVector{Mma::Wgmma} : SmallVector{Mma::Wgmma, Mma::Sync};
+}
+
+/// The registers that a thread may have, less what addresses and the scalar work need.
+static int registerBudget(int warps, Mma unit, const Target &target) {
+  int all = warps <= 4           ? 255
+            : !target.isHopper() ? 65536 / (32 * (warps + 4))
+            : warps == 8         ? 240
+                                 : 160;
+  return all - (unit == Mma::Wgmma ? 32 : 72);
+}
+
+std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
+                                                   const Schedule &s) const {
+  bool isWgmma = s.mma == Mma::Wgmma;
+  if (s.warps != 4 && s.warps != 8 && !(s.warps == 12 && isWgmma))
+    return concat("warps must be 4", isWgmma ? ", 8 or 12" : " or 8");
+  int rowUnit = s.warps * (s.mma == Mma::Fma ? 8 : 16);
+  if (s.rows() % rowUnit || !llvm::isPowerOf2_32(s.rows() / rowUnit) || s.rows() > 256)
+    return concat("the tile's rows must be ", rowUnit, " times a power of two, and at most 256");
+  if (!s.depth())
+    return "the tile needs three numbers: rows, columns and the step along the sum";
+  for (const ProductShape::Step &step : shape.steps) {
+    int columns = shape.widthOf(step.product.columns, s),
+        depth = shape.widthOf(step.product.depth, s);
+    int bits = storageBits(step.type);
+    int columnUnit = s.mma == Mma::Fma ? 64 : !isWgmma || !isFloat(step.type) ? 16 : 8;
+    int depthUnit = step.isSparse ? 128 : step.type == DType::f64 ? 8 : 256 / bits;
+    if (columns % columnUnit || columns > 256 ||
+        (s.mma == Mma::Fma && !llvm::isPowerOf2_32(columns)))
+      return concat("a product's columns must be a multiple of ", columnUnit, ", and at most 256");
+    if (depth % depthUnit || depth > 256)
+      return concat("the step along the sum must be a multiple of ", depthUnit,
+                    ", and at most 256");
+    if (step.tiling.isPromoted && depth > 128)
+      return "FP8 is added into f32 every 128 terms at most; lower the step, or use fast-accum";
+    ReduceOp loop = step.product.loop();
+    int64_t divisor = extentOf(step.product.depth).knownDivisor();
+    for (ReadOp read : step.tiling.direct)
+      if (read && divisor % depth && !llvm::is_contained(read.getSubscripts(), step.product.depth))
+        return "the step must divide the sum's extent, since the operands go on past it";
+    for (; loop; loop = dyn_cast<ReduceOp>(loop->getParentOp()))
+      if (loop.getPart() &&
+          loop.getChunk()->knownDivisor() % shape.widthOf(loop.getIndices().back(), s))
+        return "the step must divide a part of the split reduction";
+  }
+  for (const ProductShape::Staged &staged : shape.staged) {
+    if (shape.widthOf(staged.indices.back(), s) * staged.bits % 256)
+      return "a tile's contiguous side must be a multiple of 32 bytes";
+    Dependence dependence;
+    for (Value index : staged.indices)
+      for (Value subscript : ReadOp(staged.read).getSubscripts())
+        if (!isa<BlockArgument>(subscript) && shape.rowGroup.size() == 1 &&
+            *dependence.slope(subscript, index)->constant() * shape.widthOf(index, s) > 256)
+          return "a strided tile spans more than the 256 elements of a TMA box";
+  }
+  int budget = registerBudget(s.warps * shape.teams(s), s.mma, target);
+  if (shape.registers(s) > budget)
+    return concat("a thread needs ", shape.registers(s),
+                  " registers for its tiles, and the limit is ", budget,
+                  "; lower tile or raise warps");
+  return std::nullopt;
+}
+
+std::optional<std::string> ProductForm::rejectPipeline(const ProductShape &shape,
+                                                       const Schedule &s) const {
+  if (s.stages > 12)
+    return "stages must be at most 12";
+  if (int bytes = shape.sharedUse(s, target).bytes; bytes > target.sharedBytesPerBlock)
+    return concat("it needs ", bytes, " bytes of shared memory, and the limit is ",
+                  target.sharedBytesPerBlock, "; lower stages or tile");
+  if (!target.isHopper() && (s.copy == Copy::Tma || s.chain))
+    return "copy=tma and chain need sm_90a";
+  if (s.copy == Copy::Async && s.mma == Mma::Wgmma)
+    return "mma=wgmma needs copy=tma";
+  if (s.blocks() > 1 &&
+      (s.copy != Copy::Tma || s.cluster[0] > 4 || s.cluster[1] > 4 || s.blocks() > 8 ||
+       !llvm::isPowerOf2_32(s.blocks()) || (!shape.orientation.columns && s.cluster[1] > 1)))
+    return "a cluster needs copy=tma, sides of 1, 2 or 4, and at most 8 blocks";
+  if (s.cluster[1] > 1 && shape.isBounded && shape.orientation.stream)
+    return "a bounded reduction cannot have a cluster along the columns";
+  if (s.overlap && (s.mma != Mma::Wgmma || s.stages < 2))
+    return "overlap needs mma=wgmma and two stages";
+  if (!s.pingPong)
+    return std::nullopt;
+  if (shape.orientation.stream)
+    return s.mma == Mma::Wgmma && s.warps > 4
+               ? std::nullopt
+               : std::optional("pingpong needs mma=wgmma and 8 or 12 warps");
+  EquationOp launch = equation;
+  if (s.mma != Mma::Wgmma || s.warps != 4 || !s.persistent || shape.isBounded ||
+      collect<ReduceOp>(launch).size() > 1)
+    return "pingpong needs mma=wgmma, warps=4, persistent=1, and one sum of a fixed length";
+  return std::nullopt;
+}
+
+std::optional<std::string> ProductForm::reject(const Schedule &schedule) const {
+  const ProductShape *shape = shapeFor(schedule);
+  if (!shape)
+    return concat("these operands allow only swap=", !schedule.swap);
+  if (!llvm::is_contained(unitsFor(*shape), schedule.mma))
+    return concat("mma=", schedule.get("mma"), " cannot multiply these types on ", target.arch);
+  if (std::optional<std::string> reason = rejectTile(*shape, schedule))
+    return reason;
+  return rejectPipeline(*shape, schedule);
+}
+
+void ProductForm::proposePipelines(const ProductShape &shape, Schedule s,
+                                   std::vector<Schedule> &proposed) const {
+  constexpr int mostStages = 8;
+  const Orientation &orientation = shape.orientation;
+  s.stages = 1;
+  ProductShape::SharedUse use = shape.sharedUse(s, target);
+  s.stages = mostStages;
+  while (s.stages > 1 && shape.sharedUse(s, target).bytes > target.sharedBytesPerBlock)
+    --s.stages;
+  int most = s.stages, fewest = std::max(most - 1, std::min(most, 2));
+  if (orientation.stream && use.perStage)
+    most = std::min(most, 4), fewest = std::min(most, 2);
+  double rowTiles = 1 / double(s.rows()),
+         columnTiles = orientation.columns ? shape.length(orientation.columns) / s.columns() : 1;
+  for (Value index : shape.rowGroup)
+    rowTiles *= shape.length(index);
+  bool hasManyWaves = rowTiles * columnTiles > target.smCount && columnTiles > 1;
+  for (s.stages = most; s.stages >= fewest; --s.stages)
+    for (std::array cluster : {std::array{1, 1}, {2, 1}, {1, 2}})
+      for (int group : {8, 4, 16})
+        for (bool persistent : {true, false}) {
+          s.cluster = cluster;
+          s.group = hasManyWaves ? group : 1;
+          s.persistent = persistent;
+          if ((cluster[0] == 1 || rowTiles > 1) && (cluster[1] == 1 || columnTiles > 1) &&
+              (group == 8 || hasManyWaves) &&
+              (persistent || (shape.isBounded && orientation.stream)))
+            proposed.push_back(s);
+        }
+}
+
+void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
+                               std::vector<Schedule> &proposed) const {
+  const Orientation &orientation = shape.orientation;
+  const ProductShape::Step &last = shape.steps.back();
+  double rowLength = 1;
+  for (Value index : shape.rowGroup)
+    rowLength *= shape.length(index);
+  double columnLength =
+      std::max(shape.length(orientation.columns ? orientation.columns : orientation.stream), 1.0);
+
+  SmallVector<int> widths, depths;
+  for (int width : {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 256})
+    if (s.mma == Mma::Wgmma || orientation.isChained() || llvm::isPowerOf2_32(width))
+      widths.push_back(width);
+  // Too narrow a tile is no use, nor is any but the first few that cover all columns.
+  llvm::erase_if(widths, [&](int width) {
+    double narrowest =
+        orientation.isChained() ? std::min(columnLength, 256.0) : std::min(columnLength, 64.0) / 2;
+    return width < narrowest || (width >= columnLength + 32 && width > 64) ||
+           (orientation.isChained() && width >= columnLength + 16);
+  });
+  int line = 1024 / storageBits(last.type);
+  if (orientation.isChained())
+    depths = {128, 32, 64, 80, 96, 112, 144, 160, 176, 192, 256};
+  else if (shape.isWhole(last.product.depth))
+    depths = {shape.widthOf(last.product.depth, s)};
+  else
+    depths = {line, 2 * line, line / 2};
+
+  for (auto [rows, warps] : {std::pair{128, 8}, {64, 4}, {128, 4}, {192, 12}, {256, 8}, {64, 8}})
+    for (int columns : widths)
+      for (int depth : depths)
+        for (int mode = 0; mode < (orientation.isChained() ? 4 : 2); ++mode) {
+          s.tile = {rows, columns, depth};
+          s.warps = warps;
+          s.pingPong = mode & 1;
+          s.overlap = mode & 2;
+          if ((rows == 64 || rows < 2 * rowLength) && !rejectTile(shape, s))
+            proposePipelines(shape, s, proposed);
+        }
+}
+
+std::vector<Schedule> ProductForm::propose() const {
+  std::vector<Schedule> proposed;
+  for (const ProductShape &shape : shapes)
+    for (Mma unit : unitsFor(shape))
+      for (Copy copy : {Copy::Tma, Copy::Async})
+        if (copy == Copy::Tma ? target.isHopper() : unit != Mma::Wgmma)
+          proposeTiles(
+              shape,
+              {.mma = unit, .copy = copy, .swap = shape.isSwapped, .chain = target.isHopper()},
+              proposed);
+  return proposed;
+}
+
+/// Divides a tile's rows among the indices of the group, so that as few as can be overhang.
+static SmallVector<int> divideRows(const ProductShape &shape, int rows) {
+  SmallVector<int> best, widths(shape.rowGroup.size());
+  double fewestTiles = std::numeric_limits<double>::infinity();
+  auto search = [&](auto &self, size_t position, int left, double tiles) -> void {
+    if (position == widths.size()) {
+      if (left == 1 && tiles < fewestTiles)
+        std::tie(fewestTiles, best) = std::tie(tiles, widths);
+      return;
+    }
+    // Only the outermost may take a factor of 3, since that is the digit of the warpgroups.
+    for (int width = left; width >= 1; --width)
+      if (left % width == 0 && (llvm::isPowerOf2_32(width) || width == left) &&
+          (width <= 32 || widths.size() == 1 || width == rows)) {
+        widths[position] = width;
+        self(self, position + 1, left / width,
+             tiles * std::ceil(std::max(shape.length(shape.rowGroup[position]), 1.0) / width));
+      }
+  };
+  search(search, 0, rows, 1);
+  return best;
+}
+
+Tiling ProductForm::tile(const Schedule &schedule) const {
+  const ProductShape &shape = *shapeFor(schedule);
+  const Orientation &orientation = shape.orientation;
+  ProductShape::SharedUse use = shape.sharedUse(schedule, target);
+  Tiling tiling;
+  tiling.teams = shape.teams(schedule);
+  tiling.buffers = use.buffers;
+  AxisNames names;
+
+  Value clustered;
+  for (auto [index, width] : llvm::zip(shape.rowGroup, divideRows(shape, schedule.rows())))
+    if (width > 1) {
+      tiling.indices[index] = {names.make(index, width)};
+      tiling.rows.insert(tiling.rows.begin(), index);
+      auto tilesAlong = [&](Value i) { return shape.length(i) / tiling.indices[i].axis.size; };
+      if (!clustered || tilesAlong(index) > tilesAlong(clustered))
+        clustered = index;
+    }
+  tiling.indices[clustered].blocks = schedule.cluster[0];
+  for (Value index : orientation.tiledIndices())
+    if (index != orientation.rows)
+      tiling.indices[index] = {names.make(index, shape.widthOf(index, schedule)), 1, 1,
+                               shape.isWhole(index)};
+  tiling.grid = {clustered};
+  if (orientation.columns) {
+    IndexTiling &columns = tiling.indices[orientation.columns];
+    columns.blocks = schedule.cluster[1];
+    columns.rankStride = schedule.cluster[0];
+    tiling.grid.insert(tiling.grid.begin(), orientation.columns);
+    if (schedule.mma != Mma::Fma) {
+      tiling.sliced = orientation.columns;
+      tiling.sliceWidth = shape.sliceWidth(schedule);
+    }
+  }
+  for (Value index : llvm::reverse(equation->getRegion(0).getArguments()))
+    if (!llvm::is_contained(tiling.grid, index))
+      tiling.grid.push_back(index);
+  if (shape.isUneven && clustered == orientation.rows)
+    tiling.balanced = clustered;
+
+  for (const ProductShape::Staged &staged : shape.staged) {
+    Staging staging{.depth = staged.streams ? schedule.stages : use.onceDepth, .peers = 0};
+    for (Value index : staged.indices)
+      llvm::append_range(staging.indices,
+                         index == orientation.rows ? ArrayRef(tiling.rows) : ArrayRef(index));
+    bool isShared = shape.sharers(staged, schedule) > 1;
+    for (int rank : llvm::seq(schedule.blocks()))
+      if (rank == 0 || (isShared && !(staged.usesRows && rank % schedule.cluster[0]) &&
+                        !(staged.usesColumns && rank / schedule.cluster[0])))
+        staging.peers |= 1 << rank;
+    tiling.staged[staged.read] = staging;
+  }
+  for (const ProductShape::Step &step : shape.steps) {
+    tiling.products[step.product.op] = step.tiling;
+    tiling.products[step.product.op].isPromoted &= !shape.isWhole(step.product.depth);
+  }
+  for (const ProductShape::Write &write : shape.writes)
+    if (write.isBoxed && use.buffers && (shape.isSwapped || tiling.sliceWidth * write.bits >= 256))
+      tiling.buffered.insert(write.op);
+  return tiling;
+}
+
+std::unique_ptr<Form> findProductForm(EquationOp equation, Context &context) {
+  SmallVector<ProductShape, 2> shapes;
+  for (const Orientation &orientation : findOrientations(equation, context.facts))
+    if (std::optional<ProductShape> shape = ProductShape::find(equation, orientation, context))
+      shapes.push_back(std::move(*shape));
+  if (shapes.empty())
+    return nullptr;
+  auto form = std::make_unique<ProductForm>(equation, std::move(shapes), context);
+  auto isLegal = [&](const Schedule &schedule) { return !form->reject(schedule); };
+  return llvm::any_of(form->propose(), isLegal) ? std::move(form) : nullptr;
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,244 @@
+#include "compiler/forms/ProductShape.h"
+
+#include "compiler/analysis/Alignment.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+/// Room for the barriers of all channels.
+constexpr int barrierBytes = 512;
+
+static void findRowGroup(ProductShape &shape, EquationOp equation, Dependence &dependence,
+                         Facts &facts) {
+  const Orientation &orientation = shape.orientation;
+  ValueSet tiled = orientation.tiledIndices();
+  for (Value index : llvm::reverse(equation.getIndices())) {
+    if (index == orientation.rows)
+      shape.rowGroup.push_back(index);
+    if (!tiled.insert(index))
+      continue;
+    bool joins = llvm::all_of(shape.steps,
+                              [&](const ProductShape::Step &step) {
+                                return dependence.uses(step.product.a(), index) &&
+                                       !dependence.uses(step.product.b(), index) &&
+                                       !step.isTransposedA && !step.isSparse &&
+                                       usesTensorCores(step.type);
+                              }) &&
+                 llvm::all_of(shape.staged, [&](const ProductShape::Staged &staged) {
+                   return !staged.usesRows || (dependence.uses(expr::ReadOp(staged.read), index) &&
+                                               staged.indices.back() != orientation.rows &&
+                                               findBox(staged.read, tiled, dependence, facts));
+                 });
+    if (joins && !shape.isSwapped)
+      shape.rowGroup.push_back(index);
+    else
+      tiled.remove(index);
+  }
+}
+
+static void findWrites(ProductShape &shape, EquationOp equation, Dependence &dependence,
+                       Context &context) {
+  const Orientation &orientation = shape.orientation;
+  for (auto write : equation.getOps<WriteOp>()) {
+    ValueSet used = dependence.of(write.getSubscripts());
+    if (!used.contains(orientation.rows) || !used.contains(orientation.columns))
+      continue;
+    TensorType type = write.getTensor().getType();
+    int d = *densestDimension(type, context.facts, [&](int d) {
+      return llvm::is_contained({orientation.rows, orientation.columns}, write.getSubscripts()[d]);
+    });
+    bool isAlongRows = write.getSubscripts()[d] == orientation.rows;
+    if (shape.writes.empty())
+      shape.isSwapped = isAlongRows;
+    int bits = storageBits(dtypeOf(write.getValue()));
+    // TMA writes whole pieces of 16 bytes, also where a row ends within one.
+    bool isBoxed = context.target.isHopper() && used.size() == equation.getIndices().size() &&
+                   isAlongRows == shape.isSwapped && (!isAlongRows || bits >= 16) &&
+                   suitsTensorMap(write.getTensor(), d, context.facts) &&
+                   context.facts.divides(128 / bits, type.getSize(d));
+    shape.writes.push_back({write, bits, isBoxed});
+  }
+}
+
+static void countWork(ProductShape &shape, EquationOp equation, Dependence &dependence,
+                      const Facts &facts) {
+  const Orientation &orientation = shape.orientation;
+  ValueSet tiled = orientation.tiledIndices();
+  equation.walk([&](Operation *op) {
+    if (!isa<ApplyOp, CastOp, ReadOp>(op) || dtypeOf(op->getResult(0)) == DType::boolean)
+      return;
+    bool isFull = llvm::count_if(dependence.of(op->getResult(0)),
+                                 [&](Value i) { return tiled.contains(i); }) > 1;
+    auto apply = dyn_cast<ApplyOp>(op);
+    int cost = !apply                                                                          ? 1
+               : apply.getFunction() == Function::Erf                                          ? 20
+               : apply.getFunction() >= Function::Exp && apply.getFunction() <= Function::Tanh ? 4
+                                                                                               : 1;
+    if (isFull && op->getParentOp() == equation)
+      shape.finalOperations += isa<ReadOp>(op) ? 8 : cost;
+    else if (isFull && !isa<ReadOp>(op))
+      shape.stepOperations += cost;
+  });
+  for (Value index : equation.getIndices()) {
+    shape.lengths[index] = estimatePoints(index, facts);
+    if (!tiled.contains(index) && !llvm::is_contained(shape.rowGroup, index))
+      shape.batches *= shape.length(index);
+  }
+  for (ReduceOp loop : collect<ReduceOp>(equation)) {
+    for (Value index : loop.getIndices())
+      shape.lengths[index] = estimatePoints(index, facts);
+    if (loop.getPart())
+      shape.lengths[loop.getIndices().back()] = facts.estimate(*loop.getChunk());
+    shape.isBounded |= loop.getPart() != nullptr;
+  }
+  for (Operation *op = shape.steps.back().product.op->getParentOp(); op != equation;
+       op = op->getParentOp())
+    for (Value index : cast<ReduceOp>(op).getIndices())
+      shape.serialSteps *= tiled.contains(index) ? 1 : shape.length(index);
+  for (AccumulateOp sum : collect<AccumulateOp>(equation))
+    for (Value condition : conjunctsOf(sum.getWhere())) {
+      shape.isBounded = true;
+      shape.isUneven |=
+          dependence.uses(condition, orientation.rows) &&
+          (matchApply(condition, Function::Less) || matchApply(condition, Function::LessEqual));
+    }
+}
+
+std::optional<ProductShape> ProductShape::find(EquationOp equation, const Orientation &orientation,
+                                               Context &context) {
+  constexpr int longestWhole = 256;
+  ProductShape shape;
+  shape.orientation = orientation;
+  Dependence dependence;
+  ValueSet tiled = orientation.tiledIndices();
+  Facts &facts = context.facts;
+  for (const Product &product : orientation.products) {
+    Step step{product, {product.sideA}, dtypeOf(product.a())};
+    for (bool isA : {true, false}) {
+      std::optional<Operand> operand = findOperand(product, isA, tiled, dependence, context);
+      if (!operand)
+        return std::nullopt;
+      step.tiling.direct[isA ? product.sideA : 1 - product.sideA] = operand->direct;
+      if (isA) {
+        step.isAInRegisters = !operand->direct;
+        step.isSparse = operand->direct && operand->direct.getTensor().getType().getSparse();
+        step.isTransposedA =
+            operand->direct && operand->staged.front().second.back() != product.depth;
+      }
+      for (auto &[read, indices] : operand->staged)
+        if (llvm::none_of(shape.staged, [&](const Staged &seen) { return seen.read == read; }))
+          shape.staged.push_back(
+              {read, indices, storageBits(dtypeOf(read)), read.getTensor().getType().getSparse()});
+    }
+    bool isFp8 = step.type == DType::e4m3 || step.type == DType::e5m2;
+    step.tiling.isPromoted = isFp8 && !context.options.fastAccum;
+
+    // A short sum inside another reduction is done in one step, so that its A can stay in place.
+    int bits = storageBits(step.type);
+    double length = estimatePoints(product.depth, facts);
+    int width = llvm::alignTo(std::max<int64_t>(length, 1), 256 / bits);
+    if (isa<ReduceOp>(product.loop()->getParentOp()) && product.loop().getIndices().size() == 1 &&
+        length <= (isFp8 ? 128 : longestWhole) && !step.isSparse &&
+        facts.holds(less(0, extentOf(product.depth))) &&
+        facts.holds(atMost(extentOf(product.depth), width)))
+      shape.wholeWidths[product.depth] = width;
+    shape.steps.push_back(step);
+  }
+  for (Staged &staged : shape.staged) {
+    const ValueSet &used = dependence.of(staged.read);
+    staged.streams = llvm::any_of(used, [&](Value index) {
+      return index.getParentBlock() != equation.getBody() && !shape.isWhole(index);
+    });
+    staged.usesRows = used.contains(orientation.rows);
+    staged.usesColumns = used.contains(orientation.columns);
+  }
+  findWrites(shape, equation, dependence, context);
+  findRowGroup(shape, equation, dependence, facts);
+  countWork(shape, equation, dependence, facts);
+  return shape;
+}
+
+int ProductShape::widthOf(Value index, const Schedule &schedule) const {
+  if (index == orientation.rows)
+    return schedule.rows();
+  if (index == orientation.columns || (index == orientation.stream && !orientation.columns))
+    return schedule.columns();
+  if (isWhole(index))
+    return wholeWidths.at(index);
+  if (orientation.isChained() && index != orientation.stream)
+    for (const Step &step : steps)
+      if (step.product.depth == index)
+        return 1024 / storageBits(step.type);
+  return schedule.depth();
+}
+
+int ProductShape::bytesOf(const Staged &staged, const Schedule &schedule) const {
+  int64_t elements = 1;
+  for (Value index : staged.indices)
+    elements *= widthOf(index, schedule);
+  auto padded = [](int64_t bits) {
+    return std::min<int64_t>(llvm::alignTo(bits / 8, 1024), 1 << 24);
+  };
+  return staged.isSparse ? padded(elements * staged.bits / 2) + padded(elements)
+                         : padded(elements * staged.bits);
+}
+
+int ProductShape::sharers(const Staged &staged, const Schedule &schedule) const {
+  int blocks =
+      (staged.usesRows ? 1 : schedule.cluster[0]) * (staged.usesColumns ? 1 : schedule.cluster[1]);
+  // Each copies a share of the rows, which must be whole periods of the swizzle.
+  bool isGrouped = staged.usesRows && rowGroup.size() > 1;
+  return isGrouped || widthOf(staged.indices.front(), schedule) % (8 * blocks) ? 1 : blocks;
+}
+
+int ProductShape::sliceWidth(const Schedule &schedule) const {
+  int bits = 8;
+  for (const Write &write : writes)
+    bits = std::max(bits, write.bits);
+  return std::gcd(schedule.columns(),
+                  std::max(1024 / bits, schedule.mma == Schedule::Mma::Wgmma ? 8 : 32));
+}
+
+ProductShape::SharedUse ProductShape::sharedUse(const Schedule &schedule,
+                                                const Target &target) const {
+  SharedUse use;
+  int once = 0, buffer = 0;
+  for (const Staged &tile : staged)
+    (tile.streams ? use.perStage : once) += bytesOf(tile, schedule);
+  for (const Write &write : writes)
+    if (write.isBoxed && schedule.mma == Schedule::Mma::Wgmma &&
+        (isSwapped || sliceWidth(schedule) * write.bits >= 256))
+      buffer =
+          std::max<int>(buffer, llvm::alignTo(16 * sliceWidth(schedule) * write.bits / 8, 1024));
+  buffer *= schedule.warps * teams(schedule);
+  use.bytes =
+      std::min<int64_t>(int64_t(use.perStage) * schedule.stages + once + barrierBytes, 1 << 30);
+  auto spend = [&](int bytes) {
+    bool fits = bytes && use.bytes + bytes <= target.sharedBytesPerBlock;
+    use.bytes += fits ? bytes : 0;
+    return fits;
+  };
+  use.buffers = spend(buffer);
+  use.onceDepth += schedule.persistent && spend(once);
+  use.buffers += use.buffers && spend(buffer);
+  return use;
+}
+
+int ProductShape::registers(const Schedule &schedule) const {
+  int64_t rowsPerThread = schedule.rows() * 4 / (schedule.warps * 8), words = 0, temporary = 0;
+  for (const Step &step : steps) {
+    int64_t accumulator = rowsPerThread * widthOf(step.product.columns, schedule) / 16 *
+                          (step.type == DType::f64 ? 2 : 1);
+    words += accumulator;
+    // A product inside a reduction that tiles nothing is added to a second accumulator.
+    bool isAddedOn = step.tiling.isPromoted && !isWhole(step.product.depth);
+    if (isAddedOn || (!orientation.stream && isa<ReduceOp>(step.product.loop()->getParentOp())))
+      temporary += accumulator;
+    if (step.isAInRegisters)
+      words += rowsPerThread * widthOf(step.product.depth, schedule) * storageBits(step.type) / 512;
+  }
+  return std::min<int64_t>(words + temporary, 1 << 20);
+}
+
+} // namespace heddle::compiler

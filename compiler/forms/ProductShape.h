@@ -1,0 +1,78 @@
+#pragma once
+
+#include "compiler/forms/Form.h"
+#include "compiler/forms/Orientation.h"
+
+namespace heddle::compiler {
+
+/// An orientation whose operands all reach the hardware, with what follows from a schedule for it.
+/// Legality, the cost model and the tiling all read their sizes from here, so they cannot disagree.
+struct ProductShape {
+  struct Staged {
+    expr::ReadOp read;
+    SmallVector<Value> indices;
+    int bits = 0;
+    bool isSparse = false;
+    /// It changes with each step, and not only with each tile.
+    bool streams = true;
+    bool usesRows = false, usesColumns = false;
+  };
+  struct Step {
+    Product product;
+    ProductTiling tiling;
+    DType type;
+    bool isSparse = false, isAInRegisters = false, isTransposedA = false;
+  };
+  struct Write {
+    expr::WriteOp op;
+    int bits = 0;
+    /// TMA can write it.
+    bool isBoxed = false;
+  };
+  /// Bytes in shared memory, and the buffers that are left to derive once the stages are placed.
+  struct SharedUse {
+    int bytes = 0, perStage = 0, onceDepth = 1, buffers = 0;
+  };
+
+  static std::optional<ProductShape> find(expr::EquationOp equation, const Orientation &orientation,
+                                          Context &context);
+
+  double length(Value index) const { return lengths.lookup_or(index, 1); }
+  int widthOf(Value index, const Schedule &schedule) const;
+  /// Whether one step covers the index.
+  bool isWhole(Value index) const { return wholeWidths.contains(index); }
+  int teams(const Schedule &schedule) const {
+    return schedule.pingPong && !orientation.stream ? 2 : 1;
+  }
+  int bytesOf(const Staged &staged, const Schedule &schedule) const;
+  /// The blocks of a cluster that share a copy of this tile.
+  int sharers(const Staged &staged, const Schedule &schedule) const;
+  int sliceWidth(const Schedule &schedule) const;
+  SharedUse sharedUse(const Schedule &schedule, const Target &target) const;
+  /// For accumulators and operands, in one thread.
+  int registers(const Schedule &schedule) const;
+
+  Orientation orientation;
+  /// The output is contiguous along the rows.
+  bool isSwapped = false;
+  /// Other indices that only A varies with, which may share the rows of a tile; innermost first.
+  SmallVector<Value> rowGroup;
+  SmallVector<Step> steps;
+  SmallVector<Staged> staged;
+  SmallVector<Write> writes;
+  DenseMap<Value, double> lengths;
+  DenseMap<Value, int> wholeWidths;
+  /// A `where` cuts a reduction short, and by how much depends on the row.
+  bool isBounded = false, isUneven = false;
+  /// Scalar operations on each element of a step's tile, and of the output's.
+  int stepOperations = 0, finalOperations = 0;
+  /// The points of the indices that are not tiled: outside the reductions, and of the innermost.
+  double batches = 1, serialSteps = 1;
+};
+
+double predictProductSeconds(const ProductShape &shape, const Schedule &schedule,
+                             const Target &target, double bytes);
+/// Of one SM, on this type.
+double operationsPerClock(DType type, const Target &target);
+
+} // namespace heddle::compiler

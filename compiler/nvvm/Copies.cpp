@@ -1,0 +1,256 @@
+// Asynchronous copies between device memory and shared tiles, by TMA and by `cp.async`.
+
+#include "compiler/nvvm/Lowerings.h"
+#include "compiler/nvvm/Matrices.h"
+#include "compiler/nvvm/Scalars.h"
+#include "compiler/nvvm/SharedTile.h"
+#include "compiler/tiles/Scratch.h"
+
+namespace heddle::compiler {
+
+namespace {
+
+/// How TMA sees a shared tile: one box for each panel, of a map whose dimensions are the tile's
+/// axes from the innermost out, and then the tensor's others.
+class Box {
+public:
+  /// With `shares`, the box has only that part of the tile's outermost axis.
+  Box(Launch &launch, const tile::Access &access, tile::SharedType type, int shares = 1);
+
+  /// Moves the box along one of the tile's axes.
+  void shift(StringAttr axis, Value distance);
+  /// The operands of a panel's copy, the map and then the coordinates, and their text.
+  Values operandsOf(int panel);
+  std::string text(int first) const {
+    return "[$" + std::to_string(first) + ", " + Thread::operandList(first + 1, dimensions.size()) +
+           "]";
+  }
+  std::string rank() const { return std::to_string(dimensions.size()) + "d"; }
+
+private:
+  Thread &b;
+  const tile::Access &access;
+  SmallVector<int> dimensions;
+  Values coordinates;
+  Value map;
+  int panelElements;
+};
+
+} // namespace
+
+Box::Box(Launch &launch, const tile::Access &access, tile::SharedType type, int shares)
+    : b(launch.b), access(access) {
+  expr::TensorType tensor = access.type();
+  int bits = storageBits(expr::dtypeOf(type)), perByte = std::max(8 / bits, 1);
+  plan::TensorMapArgument description{.address = expr::addressOf(access.tensor),
+                                      .elementBytes = std::max(bits / 8, 1),
+                                      .swizzleBytes =
+                                          type.getPanelBytes() > 16 ? type.getPanelBytes() : 0};
+  panelElements = type.getPanelBytes() / description.elementBytes;
+  for (StringAttr axis : llvm::reverse(type.getNames()))
+    dimensions.push_back(*access.dimensionOf(axis));
+  for (int d : llvm::reverse(llvm::seq(tensor.getRank())))
+    if (!llvm::is_contained(dimensions, d))
+      dimensions.push_back(d);
+
+  for (int d : dimensions) {
+    const tile::Subscript &subscript = access.subscripts[d];
+    bool isInnermost = d == dimensions.front();
+    int64_t size = subscript.axis ? tile::findAxis(type, subscript.axis).size : 1;
+    description.box.push_back(isInnermost
+                                  ? panelElements
+                                  : size * subscript.step /
+                                        (subscript.axis == type.getNames().front() ? shares : 1));
+    description.elementStrides.push_back(subscript.step);
+    description.shape.push_back(max(ceilDiv(tensor.getSize(d), isInnermost ? perByte : 1), 1));
+    if (!isInnermost)
+      description.strideBytes.push_back(
+          tensor.getSize(d) == 1 ? 16 : max(floorDiv(tensor.getStrideBits(d), 8), 16));
+    Value base = convertElements(b, launch.scalarOf(subscript.base), expr::dtypeOf(subscript.base),
+                                 DType::i32, false)
+                     .front();
+    coordinates.push_back(isInnermost ? b.make<LLVM::AShrOp>(base, llvm::Log2_32(perByte)) : base);
+  }
+  map = launch.tensorMap(description);
+}
+
+void Box::shift(StringAttr axis, Value distance) {
+  int d = *access.dimensionOf(axis);
+  Value &coordinate = coordinates[llvm::find(dimensions, d) - dimensions.begin()];
+  coordinate = b.add(coordinate, b.mul(distance, access.subscripts[d].step));
+}
+
+Values Box::operandsOf(int panel) {
+  Values operands{map, b.add(coordinates.front(), panel * panelElements)};
+  llvm::append_range(operands, llvm::drop_begin(coordinates));
+  return operands;
+}
+
+static int panelsOf(tile::SharedType type) { return type.getRowBytes() / type.getPanelBytes(); }
+
+void copyByTma(Launch &launch, tile::CopyOp op, Value barrier) {
+  Thread &b = launch.b;
+  tile::Access access = tile::Access::of(op);
+  tile::SharedType type = op.getTarget().getType();
+  int shares = llvm::popcount(op.getPeers()), panelBytes = type.getRows() * type.getPanelBytes();
+  Box box(launch, access, type, shares);
+  Value target = launch.scalarOf(op.getTarget()), receivers;
+  if (shares > 1) {
+    // Peers differ only in these bits of their ranks, which number the shares.
+    int bits = llvm::Log2_32(op.getPeers());
+    Value rank = NVVM::ClusterId::create(b, b.getI32Type());
+    Value share = b.shr(b.bitAnd(rank, bits), llvm::countr_zero<unsigned>(bits));
+    receivers = b.resize(b.shl(b.i32(op.getPeers()), b.bitAnd(rank, ~bits)), 16);
+    box.shift(type.getNames().front(), b.mul(share, type.getShape().front() / shares));
+    target = b.add(target, b.mul(share, panelBytes / shares));
+  }
+  for (int panel : llvm::seq(panelsOf(type))) {
+    Values operands{b.add(target, panel * panelBytes), barrier};
+    if (receivers)
+      operands.push_back(receivers);
+    std::string source = box.text(operands.size());
+    operands.append(box.operandsOf(panel));
+    b.ptxIf(nullptr,
+            "cp.async.bulk.tensor." + box.rank() +
+                ".shared::cluster.global.mbarrier::complete_tx::bytes" +
+                (receivers ? ".multicast::cluster" : "") + " [$0], " + source + ", [$1]" +
+                (receivers ? ", $2;" : ";"),
+            operands);
+  }
+}
+
+/// The producer's warpgroup copies pieces of 16 bytes, neighbouring lanes along a row.
+void copyAsync(Launch &launch, tile::CopyOp op) {
+  constexpr int threads = tile::warpsPerGroup * tile::lanesPerWarp;
+  Thread &b = launch.b;
+  tile::Access access = tile::Access::of(op);
+  expr::TensorType tensor = access.type();
+  tile::SharedType type = op.getTarget().getType();
+  int bits = storageBits(expr::dtypeOf(type)), lanes = std::gcd(type.getRowBytes() / 16, 8),
+      rowStep = threads / lanes;
+  Value thread = b.rem(launch.thread, threads);
+  Value ownRow = b.div(thread, lanes), ownByte = b.mul(b.rem(thread, lanes), 16);
+  SharedTile shared(launch, type, launch.scalarOf(op.getTarget()));
+  shared.from(ownRow, ownByte);
+  auto wide = [&](Value value) { return b.resize(value, 64, /*isSigned=*/true); };
+  auto subscriptOf = [&](int d) {
+    Value base = access.subscripts[d].base;
+    return convertElements(b, launch.scalarOf(base), expr::dtypeOf(base), DType::i32, false)
+        .front();
+  };
+
+  int contiguous = *access.dimensionOf(type.getNames().back());
+  Value first = b.add(subscriptOf(contiguous), b.div(b.mul(ownByte, 8), bits));
+  Value length = launch.integer(tensor.getSize(contiguous), 32);
+  for (int row = 0; row < type.getRows(); row += rowStep) {
+    Value isInside, number = b.add(ownRow, row);
+    Value hasRow = row + rowStep > type.getRows() ? b.below(number, type.getRows()) : nullptr;
+    Value start = launch.integer(expr::addressOf(access.tensor), 64);
+    Value address = b.add(start, b.make<LLVM::AShrOp>(b.mul(wide(first), bits), 3));
+    Values subscripts = llvm::map_to_vector(llvm::seq(tensor.getRank()), subscriptOf);
+    for (tile::Axis axis :
+         llvm::reverse(SmallVector<tile::Axis>(llvm::drop_end(tile::axesOf(type))))) {
+      int d = *access.dimensionOf(axis.name);
+      bool isOutermost = axis.name == type.getNames().front();
+      subscripts[d] = b.add(subscripts[d], b.mul(isOutermost ? number : b.rem(number, axis.size),
+                                                 access.subscripts[d].step));
+      number = b.div(number, axis.size);
+    }
+    for (auto [d, subscript] : llvm::enumerate(subscripts)) {
+      if (static_cast<int>(d) == contiguous)
+        continue;
+      address = b.add(address, b.mul(wide(subscript),
+                                     launch.integer(floorDiv(tensor.getStrideBits(d), 8), 64)));
+      if (!access.subscripts[d].isInside)
+        isInside = b.both(isInside, b.below(subscript, launch.integer(tensor.getSize(d), 32)));
+    }
+    for (int byte = 0; byte < type.getRowBytes(); byte += 16 * lanes) {
+      // What is not read is filled with zeros.
+      Value bytes = b.i32(16), column = b.add(first, byte * 8 / bits), isRead = isInside;
+      if (!access.subscripts[contiguous].isInside) {
+        isRead = b.both(isRead, b.below(column, length));
+        bytes = b.div(
+            b.add(b.mul(b.make<LLVM::UMinOp>(b.sub(length, column), 128 / bits), bits), 7), 8);
+      }
+      SharedAddress target = shared.at(row, byte);
+      b.ptxIf(hasRow, "cp.async.cg.shared.global [$0], [$1], 16, $2;",
+              {b.add(target.base, target.offset), b.add(address, byte),
+               isRead ? b.select(isRead, bytes, b.i32(0)) : bytes});
+    }
+  }
+}
+
+/// Writes a warp's 16 rows from `row` on into a buffer.
+static void fillBuffer(Launch &launch, tile::StoreOp op, const MatrixBlocks &blocks, int row,
+                       SharedTile shared) {
+  Fragment fragment = launch.fragmentOf(op.getValue().getType());
+  auto pick = [&](ArrayRef<int> positions) {
+    return llvm::map_to_vector(positions, [&](int position) {
+      Value value = launch.valuesOf(op.getValue())[position];
+      return value.getType().isInteger(1) ? launch.b.resize(value, 8) : value;
+    });
+  };
+  auto type = cast<tile::SharedType>(*op.getShape());
+  if (storageBits(expr::dtypeOf(type)) == 16 && blocks.across.size % 16 == 0) {
+    shared.fromMatrixLanes(blocks.rows);
+    for (int column = 0; column < blocks.across.size; column += 16)
+      shared.storeMatrices(blocks.offsetsAt(row, column),
+                           launch.b.pack(pick(blocks.elementsOf(fragment, row, column))));
+    return;
+  }
+  shared.fromLayouts();
+  int width = type.getNames().back() == blocks.across.name ? blocks.run : 1;
+  for (int column = 0; column < blocks.across.size; column += 8)
+    for (int half : {0, 8})
+      for (int i = 0; i < blocks.run; i += width) {
+        SmallVector<int> positions = blocks.elementsOf(fragment, row + half, column, 1);
+        launch.storeShared(shared.at(blocks.offsetsAt(row + half, column + i)),
+                           pick(ArrayRef(positions).slice(i, width)));
+      }
+}
+
+void storeByTma(Launch &launch, tile::StoreOp op, Value turn) {
+  Thread &b = launch.b;
+  tile::Access access = tile::Access::of(op);
+  auto type = cast<tile::SharedType>(*op.getShape());
+  MatrixBlocks blocks{.run = 2};
+  for (tile::Axis axis : tile::axesOf(type)) {
+    bool isAcross = launch.op.getLayout(axis.name).getThreadMask() == 3 && !blocks.across;
+    (isAcross ? blocks.across : blocks.rows.emplace_back()) =
+        tile::findAxis(op.getValue().getType(), axis.name);
+  }
+  int buffers = *op.getBuffers(), bufferBytes = storeBufferBytes(launch.op);
+  Value isLeader = b.equal(launch.lane(), 0),
+        firstThread = b.mul(launch.warp(), tile::lanesPerWarp);
+  firstThread = b.rem(firstThread, llvm::PowerOf2Ceil(launch.teamThreads()));
+
+  for (int row : blocks.firstRows(launch.op)) {
+    Value count = b.get(turn);
+    b.set(turn, b.add(count, 1));
+    Value slot = b.add(b.mul(launch.warp(), buffers), b.rem(count, buffers));
+    Value buffer = b.add(launch.sharedAddress(*op.getScratch()), b.mul(slot, bufferBytes));
+    b.ptxIf(isLeader, "cp.async.bulk.wait_group.read " + std::to_string(buffers - 1) + ";", {});
+    launch.synchroniseWarp();
+    fillBuffer(launch, op, blocks, row, SharedTile(launch, type, buffer));
+    NVVM::FenceProxyOp::create(
+        b, NVVM::ProxyKind::async_shared,
+        NVVM::SharedSpaceAttr::get(b.getContext(), NVVM::SharedSpace::shared_cta));
+    launch.synchroniseWarp();
+
+    Box box(launch, access, type);
+    Offsets offsets = offsetsOfRow(blocks.rows, row);
+    for (tile::Axis axis : blocks.rows)
+      box.shift(axis.name, b.add(launch.positionAlong(axis.name, firstThread), offsets[axis.name]));
+    for (int panel : llvm::seq(panelsOf(type))) {
+      Values operands{b.add(buffer, panel * type.getRows() * type.getPanelBytes())};
+      operands.append(box.operandsOf(panel));
+      b.ptxIf(isLeader,
+              "cp.async.bulk.tensor." + box.rank() + ".global.shared::cta.bulk_group " +
+                  box.text(1) + ", [$0];",
+              operands);
+    }
+    b.ptxIf(isLeader, "cp.async.bulk.commit_group;", {});
+  }
+}
+
+} // namespace heddle::compiler

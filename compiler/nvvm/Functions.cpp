@@ -1,0 +1,198 @@
+#include "compiler/nvvm/Scalars.h"
+
+#include <numbers>
+
+namespace heddle::compiler {
+
+using enum expr::Function;
+using Integer = LLVM::ICmpPredicate;
+using Real = LLVM::FCmpPredicate;
+
+static Value compare(Thread &b, Real how, Value x, Value y) {
+  return LLVM::FCmpOp::create(b, how, x, y);
+}
+
+static Value approximate(Thread &b, StringRef instruction, ValueRange inputs) {
+  return b
+      .ptx(instruction + ".f32 $0, $1" + (inputs.size() > 1 ? ", $2;" : ";"), Thread::Effect::None,
+           b.getF32Type(), {}, inputs)
+      .front();
+}
+
+/// The functions that have a hardware approximation within a few units in the last place.
+static Value applyApproximate(Thread &b, expr::Function function, Value x, Value y, bool isCoarse) {
+  switch (function) {
+  case Div:
+    return isCoarse ? b.make<LLVM::FMulOp>(x, approximate(b, "rcp.approx.ftz", y)) : nullptr;
+  case Exp:
+    return approximate(b, "ex2.approx.ftz",
+                       b.make<LLVM::FMulOp>(x, b.real(x.getType(), std::numbers::log2e)));
+  case Exp2:
+    return approximate(b, "ex2.approx.ftz", x);
+  case Rsqrt:
+    return approximate(b, "rsqrt.approx.ftz", x);
+  case Tanh:
+    return isCoarse ? approximate(b, "tanh.approx", x) : nullptr;
+  default:
+    return nullptr;
+  }
+}
+
+static Value applyReal(Thread &b, expr::Function function, ValueRange inputs, bool isCoarse) {
+  Value x = inputs.front(), y = inputs.back();
+  Type type = x.getType();
+  if (Value result = type.isF32() ? applyApproximate(b, function, x, y, isCoarse) : nullptr)
+    return result;
+  switch (function) {
+  case Add:
+    return b.make<LLVM::FAddOp>(x, y);
+  case Sub:
+    return b.make<LLVM::FSubOp>(x, y);
+  case Mul:
+    return b.make<LLVM::FMulOp>(x, y);
+  case Div:
+    return b.make<LLVM::FDivOp>(x, y);
+  case Fma:
+    return LLVM::FMAOp::create(b, x, inputs[1], y);
+  case FloorDiv:
+    return LLVM::FFloorOp::create(b, b.make<LLVM::FDivOp>(x, y));
+  case Mod: {
+    Value rest = b.library("fmod", inputs), zero = b.real(type, 0);
+    Value isOpposite = b.bitXor(compare(b, Real::olt, rest, zero), compare(b, Real::olt, y, zero));
+    return b.select(b.both(compare(b, Real::one, rest, zero), isOpposite),
+                    b.make<LLVM::FAddOp>(rest, y), rest);
+  }
+  case Neg:
+    return LLVM::FNegOp::create(b, x);
+  case Abs:
+    return LLVM::FAbsOp::create(b, x);
+  case Min:
+    return b.make<LLVM::MinimumOp>(x, y);
+  case Max:
+    return b.make<LLVM::MaximumOp>(x, y);
+  case Equal:
+    return compare(b, Real::oeq, x, y);
+  case NotEqual:
+    return compare(b, Real::une, x, y);
+  case Less:
+    return compare(b, Real::olt, x, y);
+  case LessEqual:
+    return compare(b, Real::ole, x, y);
+  case IsNan:
+    return compare(b, Real::uno, x, x);
+  case Sqrt:
+    return LLVM::SqrtOp::create(b, x);
+  case Floor:
+    return LLVM::FFloorOp::create(b, x);
+  case Ceil:
+    return LLVM::FCeilOp::create(b, x);
+  case Round:
+    return LLVM::RoundEvenOp::create(b, x);
+  case Rank: {
+    // Adding 0 joins the two zeros. Negative numbers count down, so their magnitudes are inverted.
+    Value bits = b.bitcast(b.make<LLVM::FAddOp>(x, b.real(type, 0)), b.getI32Type());
+    Value ordered = b.bitXor(bits, b.shr(b.make<LLVM::AShrOp>(bits, 31), 1));
+    return b.select(compare(b, Real::uno, x, x), b.i32(std::numeric_limits<int32_t>::max()),
+                    ordered);
+  }
+  default:
+    return b.library(stringifyFunction(function), inputs);
+  }
+}
+
+/// The quotient and the remainder, rounded down. Neither 0 nor -1 reaches the hardware's division.
+static std::pair<Value, Value> divideDown(Thread &b, Value x, Value y) {
+  Value isTrivial = b.compare(Integer::ule, b.add(y, 1), 1), zero = b.constant(x.getType(), 0);
+  Value divisor = b.select(isTrivial, b.constant(x.getType(), 1), y);
+  Value quotient = b.make<LLVM::SDivOp>(x, divisor), rest = b.sub(x, b.mul(quotient, divisor));
+  Value isOff =
+      b.both(b.compare(Integer::ne, rest, 0), b.compare(Integer::slt, b.bitXor(rest, divisor), 0));
+  return {b.select(isTrivial, b.mul(x, y), b.select(isOff, b.sub(quotient, 1), quotient)),
+          b.add(rest, b.select(isOff, divisor, zero))};
+}
+
+static Value power(Thread &b, Value base, Value exponent) {
+  Value one = b.constant(base.getType(), 1), zero = b.constant(base.getType(), 0);
+  Value result =
+      b.loop(
+           {one, base, exponent},
+           [&](ValueRange state) { return b.compare(Integer::ne, state[2], 0); },
+           [&](ValueRange state) -> Values {
+             return {b.select(b.resize(state[2], 1), b.mul(state[0], state[1]), state[0]),
+                     b.mul(state[1], state[1]), b.shr(state[2], 1)};
+           })
+          .front();
+  // Under a negative exponent only 1 and -1 keep a whole part.
+  Value isUnit = b.bitOr(b.equal(base, 1), b.equal(base, -1));
+  return b.select(b.bitOr(isUnit, b.compare(Integer::sge, exponent, 0)), result, zero);
+}
+
+static Value applyInteger(Thread &b, expr::Function function, Value x, Value y) {
+  Type type = x.getType();
+  int64_t bits = type.getIntOrFloatBitWidth();
+  switch (function) {
+  case Add:
+    return b.add(x, y);
+  case Sub:
+    return b.sub(x, y);
+  case Mul:
+    return b.mul(x, y);
+  case FloorDiv:
+    return divideDown(b, x, y).first;
+  case Mod:
+    return divideDown(b, x, y).second;
+  case Quotient:
+    return b.div(x, y);
+  case Remainder:
+    return b.rem(x, y);
+  case Pow:
+    return power(b, x, y);
+  case Neg:
+    return b.sub(b.constant(type, 0), x);
+  case Abs:
+    return b.make<LLVM::SMaxOp>(x, b.sub(b.constant(type, 0), x));
+  case Min:
+    return b.make<LLVM::SMinOp>(x, y);
+  case Max:
+    return b.make<LLVM::SMaxOp>(x, y);
+  case And:
+    return b.bitAnd(x, y);
+  case Or:
+    return b.bitOr(x, y);
+  case Xor:
+    return b.bitXor(x, y);
+  case Not:
+    return b.bitXor(x, -1);
+  case ShiftLeft:
+    return b.select(b.below(y, bits), b.shl(x, y), b.constant(type, 0));
+  case ShiftRight:
+    return b.make<LLVM::AShrOp>(x, b.make<LLVM::UMinOp>(y, bits - 1));
+  case Popcount:
+    return LLVM::CtPopOp::create(b, x);
+  case Equal:
+    return b.equal(x, y);
+  case NotEqual:
+    return b.compare(Integer::ne, x, y);
+  case Less:
+    return b.compare(Integer::slt, x, y);
+  case LessEqual:
+    return b.compare(Integer::sle, x, y);
+  case Below:
+    return b.below(x, y);
+  case IsNan:
+    return b.constant(b.getI1Type(), 0);
+  default:
+    assert(function == Floor || function == Ceil || function == Round);
+    return x;
+  }
+}
+
+Value applyFunction(Thread &b, expr::Function function, ValueRange inputs, DType type,
+                    bool isCoarse) {
+  if (function == Select)
+    return b.select(inputs[0], inputs[1], inputs[2]);
+  return isFloat(type) ? applyReal(b, function, inputs, isCoarse)
+                       : applyInteger(b, function, inputs.front(), inputs.back());
+}
+
+} // namespace heddle::compiler

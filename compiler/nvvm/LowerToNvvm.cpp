@@ -1,0 +1,201 @@
+// Writes each launch as the program of one thread. A register tile becomes the list of the elements
+// that the thread holds, and an operation on tiles one instruction for each.
+
+#include "compiler/Passes.h"
+#include "compiler/nvvm/Lowerings.h"
+#include "compiler/nvvm/Roles.h"
+#include "compiler/nvvm/Scalars.h"
+#include "runtime/plan/Message.h"
+
+namespace heddle::compiler {
+
+namespace scf = mlir::scf;
+
+namespace {
+
+class Lowering {
+public:
+  Lowering(tile::LaunchOp op, Context &context) : launch(op, context), b(launch.b) {}
+  void run();
+
+private:
+  Values flatten(ValueRange values);
+  void defineAll(ValueRange values, ValueRange elements);
+  /// Gives what the block yields.
+  Values lowerBlock(Block &block);
+  void lowerOp(Operation *op);
+  void lowerApply(expr::ApplyOp op);
+  void lowerLoop(scf::ForOp loop);
+  void lowerSlice(tile::SliceOp op);
+  void lowerDot(tile::DotOp op);
+  Value identity(tile::Identity which);
+
+  Launch launch;
+  Thread &b;
+  std::optional<Roles> roles;
+};
+
+} // namespace
+
+Values Lowering::flatten(ValueRange values) {
+  Values elements;
+  for (Value value : values)
+    elements.append(launch.valuesOf(value));
+  return elements;
+}
+
+void Lowering::defineAll(ValueRange values, ValueRange elements) {
+  for (Value value : values) {
+    int count = launch.fragmentOf(value.getType()).size();
+    launch.define(value, elements.take_front(count));
+    elements = elements.drop_front(count);
+  }
+}
+
+void Lowering::lowerApply(expr::ApplyOp op) {
+  auto inputs = llvm::map_to_vector(
+      op.getInputs(), [&](Value input) { return launch.broadcast(input, op.getType()); });
+  DType type = expr::dtypeOf(op.getInputs().back());
+  launch.define(op, llvm::map_to_vector(llvm::seq(inputs.front().size()), [&](size_t i) {
+                  return applyFunction(
+                      b, op.getFunction(),
+                      llvm::map_to_vector(inputs, [&](const Values &input) { return input[i]; }),
+                      type, op.getCoarse());
+                }));
+}
+
+void Lowering::lowerLoop(scf::ForOp loop) {
+  Values initial{launch.scalarOf(loop.getLowerBound())};
+  initial.append(flatten(loop.getInitArgs()));
+  auto goesOn = [&](ValueRange state) {
+    return b.compare(LLVM::ICmpPredicate::slt, state.front(),
+                     launch.scalarOf(loop.getUpperBound()));
+  };
+  Values last = b.loop(initial, goesOn, [&](ValueRange state) {
+    defineAll(loop.getBody()->getArguments(), state);
+    Values next = lowerBlock(*loop.getBody());
+    next.insert(next.begin(), b.add(state.front(), launch.scalarOf(loop.getStep())));
+    return next;
+  });
+  defineAll(loop.getResults(), ArrayRef(last).drop_front());
+}
+
+void Lowering::lowerSlice(tile::SliceOp op) {
+  Fragment whole = launch.fragmentOf(op.getInput().getType()),
+           part = launch.fragmentOf(op.getType());
+  launch.define(op, llvm::map_to_vector(llvm::seq(part.size()), [&](int i) {
+                  Offsets at = part.offsetsOf(i);
+                  int along = at[op.getPartAttr()];
+                  at[op.getAxisAttr()] = along + op.getOffset();
+                  return launch.valuesOf(op.getInput())[whole.elementAt(at)];
+                }));
+}
+
+void Lowering::lowerDot(tile::DotOp op) {
+  switch (op.getUnit()) {
+  case tile::Unit::Wgmma:
+    return multiplyByWgmma(launch, op);
+  case tile::Unit::Mma:
+    return multiplyByMma(launch, op);
+  case tile::Unit::Fma:
+    return multiplyByFma(launch, op);
+  }
+}
+
+Value Lowering::identity(tile::Identity which) {
+  Type type = b.getI32Type();
+  int blocks = launch.op.getBlocks();
+  switch (which) {
+  case tile::Identity::Cluster:
+    return b.div(NVVM::BlockIdXOp::create(b, type), blocks);
+  case tile::Identity::Clusters:
+    return b.div(NVVM::GridDimXOp::create(b, type), blocks);
+  case tile::Identity::Rank:
+    return b.rem(NVVM::BlockIdXOp::create(b, type), blocks);
+  case tile::Identity::Team:
+    return b.div(launch.warp(), launch.op.getWarps());
+  case tile::Identity::Warpgroup:
+    return b.div(launch.warp(), tile::warpsPerGroup);
+  }
+}
+
+void Lowering::lowerOp(Operation *op) {
+  if (roles && roles->tryLower(op))
+    return;
+  auto define = [&](Values elements) { launch.define(op->getResult(0), std::move(elements)); };
+  TypeSwitch<Operation *>(op)
+      .Case([&](expr::ConstantOp constant) {
+        define({b.constant(*expr::constantOf(constant), expr::dtypeOf(constant.getType()))});
+      })
+      .Case([&](expr::SizeOp size) {
+        define({launch.integer(size.getValue(), size.getType().getIntOrFloatBitWidth())});
+      })
+      .Case(
+          [&](expr::ScalarOp scalar) { define({launch.real(scalar.getName(), scalar.getType())}); })
+      .Case([&](expr::ApplyOp apply) { lowerApply(apply); })
+      .Case([&](expr::CastOp conversion) {
+        define(convertElements(b, launch.valuesOf(conversion.getInput()),
+                               expr::dtypeOf(conversion.getInput()),
+                               expr::dtypeOf(conversion.getType()), conversion.getExact()));
+      })
+      .Case([&](tile::IdOp id) { define({identity(id.getWhich())}); })
+      .Case([&](tile::IotaOp iota) {
+        StringAttr axis = iota.getType().getNames().front();
+        Value first = b.add(launch.scalarOf(iota.getOrigin()), launch.positionAlong(axis));
+        define(llvm::map_to_vector(launch.op.getLayout(axis).getRegisterOffsets(),
+                                   [&](int offset) { return b.add(first, offset); }));
+      })
+      .Case([&](tile::BroadcastOp wide) {
+        define(launch.broadcast(wide.getInput(), wide.getType()));
+      })
+      .Case([&](tile::SliceOp slice) { lowerSlice(slice); })
+      .Case([&](tile::DotOp dot) { lowerDot(dot); })
+      .Case([&](scf::ForOp loop) { lowerLoop(loop); })
+      .Case([&](scf::IfOp branch) {
+        auto otherwise = [&] {
+          return branch.elseBlock() ? lowerBlock(*branch.elseBlock()) : Values();
+        };
+        defineAll(branch.getResults(),
+                  b.choose(
+                      launch.scalarOf(branch.getCondition()),
+                      [&] { return lowerBlock(*branch.thenBlock()); }, otherwise));
+      })
+      .Case([&](tile::RolesOp) { roles->run([&](Block &block) { lowerBlock(block); }); })
+      .Case<tile::LoadOp, tile::StoreOp, tile::FetchOp, tile::RenameOp, tile::ReduceOp,
+            tile::LendOp, tile::AwaitOp>([&](auto typed) { lower(launch, typed); })
+      .Default([](Operation *other) {
+        fail("'", other->getName().getStringRef().str(), "' cannot be lowered");
+      });
+}
+
+Values Lowering::lowerBlock(Block &block) {
+  for (Operation &op : block) {
+    if (isa<scf::YieldOp>(op))
+      return flatten(op.getOperands());
+    lowerOp(&op);
+  }
+  return {};
+}
+
+void Lowering::run() {
+  for (auto op : launch.op.getOps<tile::RolesOp>())
+    roles.emplace(launch, op).prepare();
+  if (llvm::any_of(collect<tile::ReduceOp>(launch.op),
+                   [](tile::ReduceOp op) { return op.getCluster(); }))
+    NVVM::ClusterArriveRelaxedOp::create(b, b.getUnitAttr());
+  // The next launch may do its own preparing now, since it waits for this one in the same way.
+  if (launch.op.getChained()) {
+    NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
+    NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::launch_dependents);
+  }
+  lowerBlock(*launch.op.getBody());
+  launch.finish();
+}
+
+void lowerToNvvm(expr::KernelOp kernel, Context &context) {
+  for (auto launch : kernel.getOps<tile::LaunchOp>())
+    Lowering(launch, context).run();
+  kernel.erase();
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "compiler/nvvm/Launch.h"
+
+/// The lowering of each operation that is more than a line, by the file that has it.
+namespace heddle::compiler {
+
+// GlobalMemory.cpp
+void lower(Launch &launch, tile::LoadOp op);
+void lower(Launch &launch, tile::StoreOp op);
+
+// SharedMemory.cpp
+void lower(Launch &launch, tile::FetchOp op);
+void lower(Launch &launch, tile::RenameOp op);
+
+// Reductions.cpp
+void lower(Launch &launch, tile::ReduceOp op);
+
+// Copies.cpp
+void copyByTma(Launch &launch, tile::CopyOp op, Value barrier);
+void copyAsync(Launch &launch, tile::CopyOp op);
+/// `turn` is a variable that counts this warp's buffered stores.
+void storeByTma(Launch &launch, tile::StoreOp op, Value turn);
+
+// TensorCores.cpp
+void multiplyByWgmma(Launch &launch, tile::DotOp op);
+void multiplyByMma(Launch &launch, tile::DotOp op);
+void lower(Launch &launch, tile::LendOp op);
+void lower(Launch &launch, tile::AwaitOp op);
+
+// ScalarProducts.cpp
+void multiplyByFma(Launch &launch, tile::DotOp op);
+
+} // namespace heddle::compiler

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"

@@ -1,0 +1,164 @@
+// A reduction climbs as far as its axis is spread: within a thread, across lanes, across warps
+// through shared memory, and across the cluster through the other blocks' shared memory. Every
+// thread combines the same values in the same order, so all end up with the same bits.
+
+#include "compiler/nvvm/Lowerings.h"
+#include "compiler/nvvm/Scalars.h"
+#include "compiler/tiles/Scratch.h"
+
+namespace heddle::compiler {
+
+namespace {
+
+class Reducer {
+public:
+  Reducer(Launch &launch, tile::ReduceOp op)
+      : launch(launch), b(launch.b), op(op), scratch(op), results(launch.fragmentOf(op.getType())),
+        type(expr::dtypeOf(op.getType())) {}
+  Values run();
+
+private:
+  Value combine(ValueRange terms);
+  Value acrossLanes(Value value, int lanes);
+  SmallVector<SharedAddress> rowsOf(int offset, int columns);
+  void gather(Values &values, ArrayRef<SharedAddress> rows, int columns);
+  void acrossWarps(Values &values);
+  void acrossBlocks(Values &values);
+
+  Launch &launch;
+  Thread &b;
+  tile::ReduceOp op;
+  ReduceScratch scratch;
+  Fragment results;
+  DType type;
+};
+
+} // namespace
+
+/// As a tree, which is both more accurate and more parallel than a chain.
+Value Reducer::combine(ValueRange terms) {
+  if (terms.size() == 1)
+    return terms.front();
+  size_t half = terms.size() / 2;
+  return applyFunction(b, functionOf(op.getCombiner()),
+                       {combine(terms.take_front(half)), combine(terms.drop_front(half))}, type);
+}
+
+Value Reducer::acrossLanes(Value value, int lanes) {
+  Value all = b.i32(-1);
+  if (type == DType::i32 && lanes == tile::lanesPerWarp - 1 &&
+      op.getCombiner() != expr::Combiner::Prod) {
+    auto kind = op.getCombiner() == expr::Combiner::Sum   ? NVVM::ReduxKind::ADD
+                : op.getCombiner() == expr::Combiner::Max ? NVVM::ReduxKind::MAX
+                                                          : NVVM::ReduxKind::MIN;
+    return NVVM::ReduxOp::create(b, value.getType(), value, kind, all);
+  }
+  for (int bit = 1; bit < tile::lanesPerWarp; bit *= 2) {
+    if (!(lanes & bit))
+      continue;
+    auto exchange = [&](Value word) -> Value {
+      return NVVM::ShflOp::create(b, word.getType(), all, word, b.i32(bit), b.i32(31),
+                                  NVVM::ShflKind::bfly, nullptr);
+    };
+    Value other;
+    if (storageBits(type) == 64) {
+      Value bits = b.bitcast(value, b.getI64Type());
+      Value low = exchange(b.resize(bits, 32)), high = exchange(b.resize(b.shr(bits, 32), 32));
+      other = b.bitcast(b.bitOr(b.resize(low, 64), b.shl(b.resize(high, 64), 32)), value.getType());
+    } else {
+      other = exchange(value);
+    }
+    value = combine({value, other});
+  }
+  return value;
+}
+
+/// For each of this thread's results, its row in a table of partial results.
+SmallVector<SharedAddress> Reducer::rowsOf(int offset, int columns) {
+  SmallVector<SharedAddress> rows(results.size());
+  Value base = launch.sharedAddress(*op.getScratch() + offset);
+  int stride = columns * scratch.elementBytes;
+  for (tile::Axis axis : tile::axesOf(op.getType())) {
+    base = b.add(base, b.mul(launch.positionAlong(axis.name), stride));
+    for (auto [i, row] : llvm::enumerate(rows))
+      row.offset += results.offsetsOf(i).lookup(axis.name) * stride;
+    stride *= axis.size;
+  }
+  for (SharedAddress &row : rows)
+    row.base = base;
+  return rows;
+}
+
+void Reducer::gather(Values &values, ArrayRef<SharedAddress> rows, int columns) {
+  int width = std::gcd(columns, 16 / scratch.elementBytes);
+  for (auto [value, row] : llvm::zip(values, rows)) {
+    Values partials;
+    for (int column = 0; column < columns; column += width)
+      partials.append(launch.loadShared({row.base, row.offset + column * scratch.elementBytes},
+                                        value.getType(), width));
+    value = combine(partials);
+  }
+}
+
+void Reducer::acrossWarps(Values &values) {
+  Value column = b.i32(0);
+  for (int bit = 1 << 10; bit > 0; bit /= 2)
+    if (scratch.warpMask & bit)
+      column = b.add(b.mul(column, 2), b.rem(b.div(launch.thread, bit), 2));
+  SmallVector<SharedAddress> rows = rowsOf(0, scratch.warps);
+  b.when(launch.isFirstAmongCopies(results.ownerBits() | scratch.warpMask), [&] {
+    for (auto [value, row] : llvm::zip(values, rows))
+      launch.storeShared({b.add(row.base, b.mul(column, scratch.elementBytes)), row.offset}, value);
+  });
+  launch.synchroniseTeam();
+  gather(values, rows, scratch.warps);
+  if (op->getParentOfType<mlir::scf::ForOp>())
+    launch.synchroniseTeam();
+}
+
+/// Each block writes to all the others, and not the other way round, so that none has to stay
+/// until the others have read.
+void Reducer::acrossBlocks(Values &values) {
+  // The launch arrived at the start; no block may be written to before it runs.
+  tile::ReduceOp first;
+  launch.op.walk(
+      [&](tile::ReduceOp other) { first = !first && other.getCluster() ? other : first; });
+  if (op == first)
+    NVVM::ClusterWaitOp::create(b, b.getUnitAttr());
+
+  SmallVector<SharedAddress> rows = rowsOf(scratch.warpBytes(), scratch.blocks);
+  Value column = b.mul(Value(NVVM::ClusterId::create(b, b.getI32Type())), scratch.elementBytes);
+  b.when(launch.isFirstAmongCopies(results.ownerBits()), [&] {
+    for (int block : llvm::seq(scratch.blocks))
+      for (auto [value, row] : llvm::zip(values, rows))
+        b.ptxIf(nullptr,
+                "st.shared::cluster.b" + std::to_string(8 * scratch.elementBytes) + " [$0], $1;",
+                {launch.inBlock(b.add(b.add(row.base, column), row.offset), b.i32(block)), value});
+  });
+  NVVM::ClusterArriveOp::create(b, mlir::UnitAttr());
+  NVVM::ClusterWaitOp::create(b, mlir::UnitAttr());
+  gather(values, rows, scratch.blocks);
+}
+
+Values Reducer::run() {
+  Fragment input = launch.fragmentOf(op.getInput().getType());
+  SmallVector<Values> terms(results.size());
+  for (auto [i, value] : llvm::enumerate(launch.valuesOf(op.getInput())))
+    terms[results.elementAt(input.offsetsOf(i))].push_back(value);
+  Values values = llvm::map_to_vector(terms, [&](const Values &own) { return combine(own); });
+  if (tile::findAxis(op.getType(), op.getAxisAttr()))
+    return values;
+
+  int lanes = launch.op.getLayout(op.getAxisAttr()).getThreadMask() % tile::lanesPerWarp;
+  for (Value &value : values)
+    value = acrossLanes(value, lanes);
+  if (scratch.warps > 1)
+    acrossWarps(values);
+  if (scratch.blocks > 1)
+    acrossBlocks(values);
+  return values;
+}
+
+void lower(Launch &launch, tile::ReduceOp op) { launch.define(op, Reducer(launch, op).run()); }
+
+} // namespace heddle::compiler

@@ -1,0 +1,211 @@
+#include "compiler/nvvm/Roles.h"
+
+#include "compiler/analysis/Dependence.h"
+#include "compiler/nvvm/Lowerings.h"
+
+namespace heddle::compiler {
+
+using namespace tile;
+
+constexpr int threadsPerGroup = warpsPerGroup * lanesPerWarp;
+
+Roles::Roles(Launch &launch, RolesOp op) : launch(launch), b(launch.b), op(op) {
+  for (auto channel : launch.op.getOps<ChannelOp>())
+    rings[channel] = {channel, b.variable(b.i32(0)), b.variable(b.i32(0)), b.variable(b.i32(0))};
+  storeTurn = b.variable(b.i32(0));
+  // One thread drives TMA, but registers can be handed over only by whole warpgroups.
+  bool isOneWarp = usesTma() && launch.consumerThreads() == threadsPerGroup;
+  launch.description.threadsPerBlock += isOneWarp ? lanesPerWarp : threadsPerGroup;
+  launch.function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
+}
+
+Value Roles::barrier(Ring &ring, Value slot, bool isEmpty) {
+  return b.add(launch.sharedAddress(*ring.op.getBarriers() + 8 * isEmpty), b.mul(slot, 16));
+}
+
+void Roles::prepare() {
+  b.when(b.equal(NVVM::ThreadIdXOp::create(b, b.getI32Type()), 0), [&] {
+    for (auto &[channel, ring] : rings)
+      for (int slot : llvm::seq<int>(ring.op.getDepth())) {
+        int releases = launch.op.getWarps() * (ring.op.getMulticast() ? launch.op.getBlocks() : 1);
+        for (auto [isEmpty, count] :
+             {std::pair(false, usesTma() ? 1 : threadsPerGroup), std::pair(true, releases)})
+          NVVM::MBarrierInitOp::create(b, launch.pointerTo({barrier(ring, b.i32(slot), isEmpty)}),
+                                       b.i32(count), Value());
+      }
+    if (usesTma())
+      NVVM::FenceMbarrierInitOp::create(b);
+    preparing = b.getBlock();
+  });
+  if (launch.op.getBlocks() == 1)
+    return (void)NVVM::Barrier0Op::create(b);
+  NVVM::ClusterArriveRelaxedOp::create(b, mlir::UnitAttr());
+  NVVM::ClusterWaitOp::create(b, mlir::UnitAttr());
+}
+
+void Roles::setRegisters(bool isProducer) {
+  int groups = launch.consumerThreads() / threadsPerGroup;
+  if (groups == 1 || !b.target.isHopper())
+    return;
+  // The producer keeps what its loops need in comfort, unless the consumers' tiles cannot spare it.
+  int tiles = 0;
+  for (DotOp dot : collect<DotOp>(op))
+    tiles += launch.fragmentOf(dot.getType()).size();
+  int producer = !usesTma() ? 56 : groups > 2 ? 32 : tiles > 128 ? 24 : 40;
+  int pool = 65536 / (threadsPerGroup * (groups + 1)) / 8 * 8 * (groups + 1);
+  NVVM::SetMaxRegisterOp::create(b, isProducer ? producer : (pool - producer) / groups / 8 * 8,
+                                 isProducer ? NVVM::SetMaxRegisterAction::decrease
+                                            : NVVM::SetMaxRegisterAction::increase);
+}
+
+void Roles::run(function_ref<void(Block &)> lowerBlock) {
+  int consumerWarps = launch.consumerThreads() / lanesPerWarp;
+  // No block may leave while another can still signal its barriers.
+  auto leave = [&] {
+    if (launch.op.getBlocks() > 1) {
+      NVVM::ClusterArriveRelaxedOp::create(b, mlir::UnitAttr());
+      NVVM::ClusterWaitOp::create(b, mlir::UnitAttr());
+    }
+    return Values();
+  };
+  auto consume = [&] {
+    setRegisters(/*isProducer=*/false);
+    lowerBlock(op.getConsumer().front());
+    if (llvm::any_of(collect<StoreOp>(op), [](StoreOp store) { return store.getBuffers(); }))
+      b.ptxIf(b.equal(launch.lane(), 0), "cp.async.bulk.wait_group.read 0;", {});
+    return leave();
+  };
+  auto produce = [&] {
+    setRegisters(/*isProducer=*/true);
+    if (usesTma()) {
+      b.when(b.equal(launch.warp(), consumerWarps), [&] {
+        b.when(NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()),
+               [&] { lowerBlock(op.getProducer().front()); });
+        launch.synchroniseWarp();
+      });
+    } else {
+      lowerBlock(op.getProducer().front());
+      b.ptxIf(nullptr, "cp.async.wait_all;", {});
+    }
+    return leave();
+  };
+  b.choose(b.below(launch.warp(), consumerWarps), consume, produce);
+
+  // Only now are the tensor maps known. Fetching them early hides a trip to memory.
+  Thread::InsertionGuard guard(b);
+  b.setInsertionPointToStart(preparing);
+  for (Value argument : launch.function.front().getArguments())
+    if (isa<LLVM::LLVMPointerType>(argument.getType()))
+      b.ptxIf(nullptr, "prefetch.tensormap [$0];", argument);
+}
+
+/// The loop is part of the instruction, so that LLVM moves nothing across it into a new block.
+void Roles::waitFor(Value barrier, Value parity) {
+  StringRef how = b.target.isHopper() ? "try_wait" : "test_wait";
+  b.ptxIf(nullptr,
+          "{ .reg .pred done; again: mbarrier." + how +
+              ".parity.shared.b64 done, [$0], $1; @!done bra again; }",
+          {barrier, parity});
+}
+
+void Roles::defineTiles(Ring &ring, ValueRange tiles) {
+  Value start = b.add(launch.sharedAddress(*ring.op.getScratch()),
+                      b.mul(b.get(ring.slot), ring.op.getType().getSlotBytes()));
+  for (Value tile : tiles) {
+    launch.define(tile, {start});
+    start = b.add(start, cast<SharedType>(tile.getType()).getBytes());
+  }
+}
+
+void Roles::advance(Ring &ring) {
+  Value next = b.add(b.get(ring.slot), 1), wraps = b.equal(next, ring.op.getDepth());
+  b.set(ring.slot, b.select(wraps, b.i32(0), next));
+  b.set(ring.parity, b.bitXor(b.get(ring.parity), b.resize(wraps, 32)));
+}
+
+void Roles::acquire(AcquireOp acquire) {
+  Ring &ring = rings[acquire.getChannel()];
+  // A new barrier passes a wait for the parity before its first, so the first round is free.
+  waitFor(barrier(ring, b.get(ring.slot), /*isEmpty=*/true), b.bitXor(b.get(ring.parity), 1));
+  defineTiles(ring, acquire.getTiles());
+  int bytes = 0;
+  for (SharedType tile : ring.op.getType().getTiles())
+    bytes += tile.getRows() * tile.getRowBytes();
+  if (usesTma())
+    b.ptxIf(nullptr, "mbarrier.arrive.expect_tx.shared.b64 _, [$0], $1;",
+            {barrier(ring, b.get(ring.slot), /*isEmpty=*/false), b.i32(bytes)});
+}
+
+void Roles::release(Ring &ring) {
+  Value slot = b.get(ring.oldest), empty = barrier(ring, slot, /*isEmpty=*/true),
+        lane = launch.lane();
+  // Lanes that read the slot themselves must all have done so.
+  if (llvm::any_of(collect<DotOp>(op), [](DotOp dot) { return dot.getUnit() != Unit::Wgmma; }) ||
+      !collect<FetchOp>(op).empty())
+    launch.synchroniseWarp();
+  if (ring.op.getMulticast()) {
+    int blocks = launch.op.getBlocks();
+    b.ptxIf(b.below(lane, blocks), "mbarrier.arrive.shared::cluster.b64 _, [$0];",
+            launch.inBlock(empty, b.rem(lane, blocks)));
+  } else {
+    b.ptxIf(b.equal(lane, 0), "mbarrier.arrive.shared.b64 _, [$0];", empty);
+  }
+  Value next = b.add(slot, 1);
+  b.set(ring.oldest, b.select(b.equal(next, ring.op.getDepth()), b.i32(0), next));
+}
+
+void Roles::skip(Ring &ring, Value slots) {
+  Value next = b.add(b.get(ring.slot), slots);
+  b.set(ring.parity, b.bitXor(b.get(ring.parity), b.rem(b.div(next, ring.op.getDepth()), 2)));
+  for (Value variable : {ring.slot, ring.oldest})
+    b.set(variable, b.rem(next, ring.op.getDepth()));
+}
+
+/// Each warpgroup waits at a barrier of its own, which the one before it arrives at.
+void Roles::passTurn(bool takes) {
+  constexpr int firstBarrier = 2;
+  int groups = launch.consumerThreads() / threadsPerGroup;
+  Value group = b.div(launch.warp(), warpsPerGroup), pair = b.i32(2 * threadsPerGroup);
+  if (takes)
+    return (void)NVVM::BarrierOp::create(b, Type(), b.add(group, firstBarrier), pair, nullptr,
+                                         Value());
+  Value next = b.select(b.equal(group, groups - 1), b.i32(0), b.add(group, 1));
+  b.ptxIf(nullptr, "bar.arrive $0, $1;", {b.add(next, firstBarrier), pair});
+}
+
+bool Roles::tryLower(Operation *other) {
+  if (auto store = dyn_cast<StoreOp>(other); store && !store.getBuffers())
+    return false;
+  bool isHandled = true;
+  TypeSwitch<Operation *>(other)
+      .Case([&](ChannelOp) {})
+      .Case([&](AcquireOp slot) { acquire(slot); })
+      .Case([&](CopyOp copy) {
+        Ring &ring = rings[copy.getTarget().getDefiningOp<AcquireOp>().getChannel()];
+        usesTma() ? copyByTma(launch, copy, barrier(ring, b.get(ring.slot), /*isEmpty=*/false))
+                  : copyAsync(launch, copy);
+      })
+      .Case([&](CommitOp commit) {
+        Ring &ring = rings[commit.getChannel()];
+        if (!usesTma())
+          b.ptxIf(nullptr, "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];",
+                  barrier(ring, b.get(ring.slot), /*isEmpty=*/false));
+        advance(ring);
+      })
+      .Case([&](WaitOp wait) {
+        Ring &ring = rings[wait.getChannel()];
+        waitFor(barrier(ring, b.get(ring.slot), /*isEmpty=*/false), b.get(ring.parity));
+        defineTiles(ring, wait.getTiles());
+        advance(ring);
+      })
+      .Case([&](ReleaseOp signal) { release(rings[signal.getChannel()]); })
+      .Case([&](SkipOp signal) {
+        skip(rings[signal.getChannel()], launch.scalarOf(signal.getSlots()));
+      })
+      .Case<TakeTurnOp, PassTurnOp>([&](Operation *turn) { passTurn(isa<TakeTurnOp>(turn)); })
+      .Case([&](StoreOp store) { storeByTma(launch, store, storeTurn); })
+      .Default([&](Operation *) { isHandled = false; });
+  return isHandled;
+}
+
+} // namespace heddle::compiler

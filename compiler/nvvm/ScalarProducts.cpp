@@ -1,0 +1,62 @@
+// Products that the tensor cores cannot do. Each thread keeps a small tile of sums, and reads both
+// operands from shared memory 16 bytes at a time, so that a load feeds many multiply-adds.
+
+#include "compiler/nvvm/Lowerings.h"
+#include "compiler/nvvm/Scalars.h"
+#include "compiler/nvvm/SharedTile.h"
+
+namespace heddle::compiler {
+
+/// The elements of one load.
+constexpr int run = 4;
+
+/// A thread's elements of an operand at `run` steps of the sum, by step and then by offset.
+static std::array<DenseMap<int, Value>, run> loadSteps(Launch &launch, Value operand,
+                                                       tile::Axis kept, int first) {
+  Thread &b = launch.b;
+  auto type = cast<tile::SharedType>(operand.getType());
+  Type element = type.getElementType();
+  SharedTile shared(launch, type, launch.scalarOf(operand));
+  Value own = launch.positionAlong(kept.name);
+  std::array<DenseMap<int, Value>, run> steps;
+  SmallVector<int> offsets = launch.op.getLayout(kept.name).getRegisterOffsets();
+  if (type.getNames().back() != kept.name) {
+    shared.from(own, b.i32(0));
+    for (int offset : offsets)
+      for (auto [step, value] :
+           llvm::zip(steps, launch.loadShared(shared.at(offset, 4 * first), element, run)))
+        step[offset] = value;
+    return steps;
+  }
+  shared.from(b.i32(0), b.mul(own, 4));
+  for (auto [i, step] : llvm::enumerate(steps))
+    for (int offset : offsets)
+      if (offset % run == 0)
+        for (auto [j, value] :
+             llvm::enumerate(launch.loadShared(shared.at(first + i, 4 * offset), element, run)))
+          step[offset + j] = value;
+  return steps;
+}
+
+void multiplyByFma(Launch &launch, tile::DotOp op) {
+  Thread &b = launch.b;
+  DType type = expr::dtypeOf(op.getType());
+  Fragment results = launch.fragmentOf(op.getType());
+  Values sums = op.getAddend() ? launch.valuesOf(op.getAddend())
+                               : Values(results.size(), b.constant(0.0, type));
+  tile::Axis rows = op.getRowAxes().front(), columns = op.getColumnAxis();
+  for (int first = 0; first < op.getDepthAxis().size; first += run) {
+    auto ofA = loadSteps(launch, op.getA(), rows, first),
+         ofB = loadSteps(launch, op.getB(), columns, first);
+    for (int step : llvm::seq(run))
+      for (auto [i, sum] : llvm::enumerate(sums)) {
+        Offsets at = results.offsetsOf(i);
+        Value x = ofA[step].at(at[rows.name]), y = ofB[step].at(at[columns.name]);
+        sum = isFloat(type) ? applyFunction(b, expr::Function::Fma, {x, y, sum}, type)
+                            : b.add(sum, b.mul(x, y));
+      }
+  }
+  launch.define(op, sums);
+}
+
+} // namespace heddle::compiler

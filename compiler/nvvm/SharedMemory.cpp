@@ -1,0 +1,103 @@
+// Moves register tiles out of, and through, shared memory.
+
+#include "compiler/nvvm/Lowerings.h"
+#include "compiler/nvvm/Matrices.h"
+#include "compiler/nvvm/SharedTile.h"
+#include "compiler/tiles/Scratch.h"
+
+namespace heddle::compiler {
+
+/// The blocks of a tile whose layout is that of a product's A, if `ldmatrix` can read it.
+static std::optional<MatrixBlocks> findBlocks(Launch &launch, tile::SharedType type) {
+  int bits = storageBits(expr::dtypeOf(type));
+  MatrixBlocks blocks{.run = 32 / bits};
+  for (tile::Axis axis : tile::axesOf(type)) {
+    bool isAcross = launch.op.getLayout(axis.name).getThreadMask() == 3;
+    (isAcross ? blocks.across : blocks.rows.emplace_back()) = axis;
+  }
+  bool isReadable = bits >= 8 && blocks.across &&
+                    launch.op.getLayout(blocks.across.name).getRun() == blocks.run &&
+                    (bits == 16 || blocks.across.name == type.getNames().back());
+  return isReadable ? std::optional(blocks) : std::nullopt;
+}
+
+void lower(Launch &launch, tile::FetchOp op) {
+  Thread &b = launch.b;
+  tile::SharedType type = op.getInput().getType();
+  DType dtype = expr::dtypeOf(type);
+  Type element = b.memoryType(dtype);
+  SharedTile shared(launch, type, launch.scalarOf(op.getInput()));
+  Fragment fragment = launch.fragmentOf(op.getType());
+  Values elements(fragment.size());
+  auto keep = [&](ArrayRef<int> positions, ValueRange loaded) {
+    for (auto [position, value] : llvm::zip(positions, loaded))
+      elements[position] =
+          dtype == DType::boolean ? b.compare(LLVM::ICmpPredicate::ne, value, 0) : value;
+  };
+
+  StringAttr contiguous = type.getNames().back();
+  int bits = storageBits(dtype), run = launch.op.getLayout(contiguous).getRun();
+  if (std::optional<MatrixBlocks> blocks = findBlocks(launch, type)) {
+    shared.fromMatrixLanes(blocks->rows);
+    for (int row : blocks->firstRows(launch.op))
+      for (int column = 0; column < blocks->across.size; column += 8 * blocks->run)
+        keep(blocks->elementsOf(fragment, row, column),
+             b.unpack(shared.loadMatrices(blocks->offsetsAt(row, column)), element));
+  } else if (bits >= 8) {
+    shared.fromLayouts();
+    int width = std::gcd(run, 128 / bits);
+    fragment.forEachRun(contiguous, width, [&](const Offsets &at, ArrayRef<int> positions) {
+      keep(positions, launch.loadShared(shared.at(at), element, width));
+    });
+  } else {
+    shared.fromLayouts();
+    Value within = b.resize(b.mul(b.rem(launch.positionAlong(contiguous), 8 / bits), bits), 8);
+    fragment.forEachRun(contiguous, 1, [&](const Offsets &at, ArrayRef<int> positions) {
+      Value byte = launch.loadShared(shared.at(at), element).front();
+      Value top = b.shl(
+          byte, b.sub(b.constant(element, 8 - bits - at.lookup(contiguous) * bits % 8), within));
+      keep(positions,
+           dtype == DType::i4 ? b.make<LLVM::AShrOp>(top, 8 - bits) : b.shr(top, 8 - bits));
+    });
+  }
+  launch.define(op, elements);
+}
+
+void lower(Launch &launch, tile::RenameOp op) {
+  Thread &b = launch.b;
+  RenameScratch scratch(op);
+  DType dtype = expr::dtypeOf(op.getType());
+  // Gives the address of each element of a tile whose axes, in the input's order, have these names.
+  auto addressesOf = [&](Type type, ArrayRef<StringAttr> names) {
+    Fragment fragment = launch.fragmentOf(type);
+    SmallVector<SharedAddress> addresses(fragment.size());
+    Value base = launch.sharedAddress(*op.getScratch());
+    int stride = scratch.elementBytes;
+    for (StringAttr name : names) {
+      base = b.add(base, b.mul(launch.positionAlong(name), stride));
+      for (auto [i, address] : llvm::enumerate(addresses))
+        address = {base, address.offset + fragment.offsetsOf(i).lookup(name) * stride};
+      stride *= name == names.front() ? scratch.pitch : tile::findAxis(type, name).size;
+    }
+    return addresses;
+  };
+
+  tile::RegistersType input = op.getInput().getType();
+  b.when(launch.isFirstAmongCopies(launch.fragmentOf(input).ownerBits()), [&] {
+    for (auto [address, value] :
+         llvm::zip(addressesOf(input, input.getNames()), launch.valuesOf(op.getInput())))
+      launch.storeShared(address, dtype == DType::boolean ? b.resize(value, 8) : value);
+  });
+  launch.synchroniseTeam();
+  Values elements;
+  for (SharedAddress address :
+       addressesOf(op.getType(), llvm::to_vector(op.getNames().getAsRange<StringAttr>()))) {
+    Value value = launch.loadShared(address, b.memoryType(dtype)).front();
+    elements.push_back(dtype == DType::boolean ? b.resize(value, 1) : value);
+  }
+  if (op->getParentOfType<mlir::scf::ForOp>())
+    launch.synchroniseTeam();
+  launch.define(op, elements);
+}
+
+} // namespace heddle::compiler

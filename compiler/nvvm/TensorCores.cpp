@@ -1,0 +1,324 @@
+// Products on the tensor cores. An instruction takes 32 bytes along the sum from each row of A, and
+// as many from B, or twice as many if A is sparse. `wgmma` is inline PTX because NVVM's operation
+// can neither take A from registers nor be sparse.
+
+#include "compiler/nvvm/Lowerings.h"
+#include "compiler/nvvm/Matrices.h"
+#include "compiler/nvvm/SharedTile.h"
+#include "runtime/plan/Message.h"
+
+namespace heddle::compiler {
+
+using Effect = Thread::Effect;
+
+namespace {
+
+/// What both kinds of instruction need to know of a product.
+struct Operands {
+  Operands(Launch &launch, tile::DotOp op);
+
+  /// Such as `f32.bf16.bf16`.
+  std::string types() const;
+  /// The words of A's block at a row, for instruction number `step`, if A is in registers.
+  Values wordsOfA(int row, int step) const;
+  /// The sparse metadata for that block, and which lanes of each four supply it.
+  std::pair<Value, int> metadataOf(int row, int step);
+
+  Launch &launch;
+  Thread &b;
+  tile::DotOp op;
+  MatrixBlocks a, sums;
+  Fragment results;
+  int bits;
+  /// The elements along the sum that an instruction takes, as B counts them.
+  int depth;
+  bool isSparse;
+};
+
+} // namespace
+
+Operands::Operands(Launch &launch, tile::DotOp op)
+    : launch(launch), b(launch.b), op(op), results(launch.fragmentOf(op.getType())),
+      bits(storageBits(expr::dtypeOf(op.getB()))), isSparse(op.getMetadata()) {
+  a = {op.getRowAxes(), op.getDepthAxis(), std::max(32 / bits, 1)};
+  sums = {op.getRowAxes(), op.getColumnAxis(), 2};
+  depth = 8 * a.run * (isSparse ? 2 : 1);
+}
+
+std::string Operands::types() const {
+  tile::DotOp dot = op;
+  auto name = [&](Value operand) -> std::string {
+    DType type = expr::dtypeOf(operand);
+    if (dot.getPacked() == 1U)
+      return "b1";
+    if (!isFloat(type))
+      return concat(type == DType::u8 ? "u" : "s", dot.getPacked().value_or(8));
+    return std::string(nameOf(type == DType::f32 ? DType::tf32 : type));
+  };
+  DType sum = expr::dtypeOf(dot.getTileType());
+  return concat(sum == DType::i32 ? "s32" : nameOf(sum), ".", name(dot.getA()), ".",
+                name(dot.getB()));
+}
+
+static Values pick(const Values &values, ArrayRef<int> positions) {
+  return llvm::map_to_vector(positions, [&](int position) { return values[position]; });
+}
+
+Values Operands::wordsOfA(int row, int step) const {
+  Value operand = tile::DotOp(op).getA();
+  Values elements = pick(launch.valuesOf(operand),
+                         a.elementsOf(launch.fragmentOf(operand.getType()), row, step * depth));
+  return bits == 64 ? elements : b.pack(elements);
+}
+
+std::pair<Value, int> Operands::metadataOf(int row, int step) {
+  SharedTile shared(launch, op.getMetadata().getType(), launch.scalarOf(op.getMetadata()));
+  // Rows past the end are filled with 0, which names no two positions; 4 is the least that does.
+  auto load = [&](SharedAddress address, Type type) {
+    return b.make<LLVM::UMaxOp>(launch.loadShared(address, type).front(), 0x44444444);
+  };
+  Value ownRow = launch.positionAlong(a.rows.front().name), quad = b.rem(launch.thread, 4);
+  if (bits == 8) {
+    shared.from(b.add(ownRow, b.mul(b.rem(quad, 2), 8)), b.mul(b.div(quad, 2), 4));
+    return {load(shared.at(row, 8 * step), b.getI32Type()), 0};
+  }
+  // A word has 16 columns of two rows, so the four lanes together serve two instructions.
+  shared.from(ownRow, b.mul(quad, 2));
+  auto half = [&](int offset) {
+    return load(shared.at(row + offset, step / 2 * 8), b.getI16Type());
+  };
+  return {b.pack({half(0), half(8)}).front(), step % 2};
+}
+
+static int packing(tile::DotOp op) { return 8 / op.getPacked().value_or(8); }
+
+//===- wgmma ----------------------------------------------------------------------------------===//
+
+namespace {
+
+/// The descriptors of a shared operand.
+class Descriptors {
+public:
+  /// `first` is where this warpgroup's part starts along the axes that are not summed.
+  Descriptors(Launch &launch, Value operand, tile::Axis depth, Value first);
+  /// Of the part that starts `offset` further along those axes, and `along` elements into the sum.
+  Value at(int offset, int along) {
+    int bytes = isTransposed ? offset * elementBytes * rows + along * panel
+                             : offset * panel + along * elementBytes / panel * rows * panel +
+                                   along * elementBytes % panel;
+    return b.bitOr(b.resize(b.add(low, bytes / 16), 64), high);
+  }
+
+  bool isTransposed;
+
+private:
+  Thread &b;
+  int rows, panel, elementBytes;
+  Value low;
+  int64_t high;
+};
+
+} // namespace
+
+Descriptors::Descriptors(Launch &launch, Value operand, tile::Axis depth, Value first)
+    : b(launch.b) {
+  auto type = cast<tile::SharedType>(operand.getType());
+  isTransposed = type.getNames().back() != depth.name;
+  rows = type.getRows(), panel = type.getPanelBytes(),
+  elementBytes = storageBits(expr::dtypeOf(type)) / 8;
+  Value address =
+      b.add(launch.scalarOf(operand), b.mul(first, isTransposed ? elementBytes * rows : panel));
+  // The fields, in units of 16 bytes: the address, the distance between panels, that between groups
+  // of 8 rows, and the swizzle.
+  low = b.bitOr(b.shr(b.bitAnd(address, 0x3ffff), 4), (isTransposed ? rows * panel / 16 : 1) << 16);
+  uint64_t swizzle = panel == 128 ? 1 : panel == 64 ? 2 : 3;
+  high = static_cast<int64_t>(uint64_t(8 * panel / 16) << 32 | swizzle << 62);
+}
+
+/// Keeps the compiler from moving the values' definitions, or their uses, across an instruction.
+static Values tiedThrough(Thread &b, const llvm::Twine &text, ValueRange values) {
+  return b.ptx(text, Effect::Ordered, {}, values, {});
+}
+
+void multiplyByWgmma(Launch &launch, tile::DotOp op) {
+  Thread &b = launch.b;
+  Operands operands(launch, op);
+  SmallVector<int> firstRows = operands.sums.firstRows(launch.op);
+  int columns = operands.sums.across.size, steps = operands.a.across.size / operands.depth;
+  Value group = b.rem(b.div(launch.warp(), tile::warpsPerGroup),
+                      llvm::PowerOf2Ceil(launch.op.getWarps() / tile::warpsPerGroup));
+  Descriptors ofB(launch, op.getB(), operands.a.across, b.i32(0));
+  std::optional<Descriptors> ofA;
+  if (isa<tile::SharedType>(op.getA().getType()))
+    ofA.emplace(launch, op.getA(), operands.a.across, b.mul(group, 64 * firstRows.size()));
+
+  // Every register that the instructions read must be final before the fence.
+  Values fenced,
+      sums = op.getAddend() ? launch.valuesOf(op.getAddend()) : Values(operands.results.size());
+  for (int step : llvm::seq(steps))
+    for (int row : firstRows) {
+      if (!ofA)
+        fenced.append(operands.wordsOfA(row, step));
+      if (operands.isSparse)
+        fenced.push_back(operands.metadataOf(row, step).first);
+    }
+  bool fencesSums = op.getAddend() && !isa<tile::PendingType>(op.getAddend().getType());
+  if (fencesSums)
+    fenced.append(sums);
+  fenced = tiedThrough(b, "wgmma.fence.sync.aligned;", fenced);
+  if (fencesSums)
+    sums.assign(fenced.end() - sums.size(), fenced.end());
+
+  const Value *next = fenced.begin();
+  Type sumType = op.getTileType().getElementType();
+  for (int step : llvm::seq(steps))
+    for (int row : firstRows) {
+      SmallVector<int> positions;
+      for (int column = 0; column < columns; column += 8)
+        positions.append(operands.sums.elementsOf(operands.results, row, column, 2));
+      int count = positions.size();
+      Values inputs =
+          ofA ? Values{ofA->at(row, step * 8 * operands.a.run)} : Values(next, next + 4);
+      next += ofA ? 0 : 4;
+      std::string text = concat(
+          "wgmma.mma_async", operands.isSparse ? ".sp" : "", ".sync.aligned.m64n", columns, "k",
+          operands.depth * packing(op), ".", operands.types(),
+          op.getPacked() == 1U ? ".and.popc " : " ", Thread::operandList(0, count), ", ",
+          ofA ? concat("$", count) : Thread::operandList(count, 4), ", $", count + inputs.size());
+      inputs.push_back(ofB.at(0, step * operands.depth));
+      if (operands.isSparse) {
+        text += concat(", $", count + inputs.size(), ", ", operands.bits == 16 ? step % 2 : 0);
+        inputs.push_back(*next++);
+      }
+      bool adds = step > 0 || op.getAddend();
+      text += concat(", ", adds, sumType.isF32() ? ", 1, 1" : "");
+      if (operands.bits == 16)
+        text += concat(ofA ? concat(", ", ofA->isTransposed) : "", ", ", ofB.isTransposed);
+      Values updated =
+          adds ? b.ptx(text + ";", Effect::Ordered, {}, pick(sums, positions), inputs)
+               : b.ptx(text + ";", Effect::Ordered, SmallVector<Type>(count, sumType), {}, inputs);
+      for (auto [position, value] : llvm::zip(positions, updated))
+        sums[position] = value;
+    }
+  NVVM::WgmmaGroupSyncAlignedOp::create(b);
+  launch.define(op, sums);
+}
+
+void lower(Launch &launch, tile::LendOp op) {
+  launch.define(op, tiedThrough(launch.b, "", launch.valuesOf(op.getInput())));
+}
+
+void lower(Launch &launch, tile::AwaitOp op) {
+  Values all;
+  for (Value input : op.getInputs())
+    all.append(launch.valuesOf(input));
+  all = tiedThrough(launch.b, concat("wgmma.wait_group.sync.aligned ", op.getAllow(), ";"), all);
+  const Value *next = all.begin();
+  for (Value result : op.getResults()) {
+    int count = launch.fragmentOf(result.getType()).size();
+    launch.define(result, Values(next, next + count));
+    next += count;
+  }
+}
+
+//===- mma.sync -------------------------------------------------------------------------------===//
+
+/// Reads the four words of a block of 16 along `blocks.rows` by one instruction's depth.
+static Values loadBlock(Launch &launch, Value operand, const MatrixBlocks &blocks, int row,
+                        int along, bool isB) {
+  Thread &b = launch.b;
+  auto type = cast<tile::SharedType>(operand.getType());
+  SharedTile shared(launch, type, launch.scalarOf(operand));
+  if (!type.getElementType().isF64())
+    return shared.fromMatrixLanes(blocks.rows).loadMatrices(blocks.offsetsAt(row, along));
+
+  // `ldmatrix` cannot move 64 bits. B has its columns where A has its rows, unlike an accumulator.
+  if (isB) {
+    Value column = b.add(launch.positionAlong(blocks.rows.front().name,
+                                              b.bitAnd(launch.thread, -tile::lanesPerWarp)),
+                         b.div(launch.lane(), 4));
+    Value depth = b.rem(launch.thread, 4);
+    type.getNames().back() == blocks.across.name ? shared.from(column, b.mul(depth, 8))
+                                                 : shared.from(depth, b.mul(column, 8));
+  } else {
+    shared.fromLayouts();
+  }
+  return llvm::map_to_vector(llvm::seq(4), [&](int word) {
+    return launch
+        .loadShared(shared.at(blocks.offsetsAt(row + word % 2 * 8, along + word / 2 * 4)),
+                    b.getF64Type())
+        .front();
+  });
+}
+
+static Values multiplyBlock(Operands &operands, ValueRange sums, ValueRange a, ValueRange ofB,
+                            std::pair<Value, int> metadata) {
+  Thread &b = operands.b;
+  auto issue = [&](int rows, int depth, ValueRange c, ValueRange x, ValueRange y) {
+    std::string types = operands.types();
+    int count = c.size();
+    Values inputs(x);
+    llvm::append_range(inputs, y);
+    std::string text = concat(
+        metadata.first ? "mma.sp::ordered_metadata" : "mma", ".sync.aligned.m", rows, "n8k", depth,
+        ".row.col.", types, ".", types.substr(0, 3),
+        operands.op.getPacked() == 1U ? ".and.popc " : " ", Thread::operandList(0, count), ", ",
+        Thread::operandList(count, x.size()), ", ", Thread::operandList(count + x.size(), y.size()),
+        ", ", Thread::operandList(0, count));
+    if (metadata.first) {
+      text += concat(", $", count + inputs.size(), ", ", metadata.second);
+      inputs.push_back(metadata.first);
+    }
+    return b.ptx(text + ";", Effect::Ordered, {}, c, inputs);
+  };
+  if (operands.bits < 64 || b.target.isHopper())
+    return issue(16, operands.depth * packing(operands.op), sums, a, ofB);
+  // Before Hopper, `f64` has only a quarter of that shape.
+  Values all;
+  for (int half : {0, 1})
+    all.append(
+        issue(8, 4, issue(8, 4, sums.slice(2 * half, 2), a[half], ofB[0]), a[half + 2], ofB[1]));
+  return all;
+}
+
+void multiplyByMma(Launch &launch, tile::DotOp op) {
+  Operands operands(launch, op);
+  Values sums = op.getAddend() ? launch.valuesOf(op.getAddend())
+                               : Values(operands.results.size(),
+                                        launch.b.constant(0.0, expr::dtypeOf(op.getType())));
+  SmallVector<int> firstRows = operands.sums.firstRows(launch.op);
+  MatrixBlocks ofB{{operands.sums.across}, operands.a.across, operands.a.run};
+  int denseDepth = 8 * operands.a.run;
+  for (int step : llvm::seq<int>(operands.a.across.size / operands.depth)) {
+    SmallVector<Values> blocksOfA;
+    SmallVector<std::pair<Value, int>> metadata;
+    for (int row : firstRows) {
+      blocksOfA.push_back(
+          isa<tile::SharedType>(op.getA().getType())
+              ? loadBlock(launch, op.getA(), operands.a, row, step * denseDepth, /*isB=*/false)
+              : operands.wordsOfA(row, step));
+      metadata.push_back(operands.isSparse ? operands.metadataOf(row, step)
+                                           : std::pair(Value(), 0));
+    }
+    for (int column : ofB.firstRows(launch.op)) {
+      // The words of the two groups of 8 columns alternate.
+      std::array<Values, 2> halves;
+      for (int along = 0; along < operands.depth; along += denseDepth)
+        for (auto [i, word] : llvm::enumerate(loadBlock(
+                 launch, op.getB(), ofB, column, step * operands.depth + along, /*isB=*/true)))
+          halves[i % 2].push_back(word);
+      for (int half : {0, 1})
+        for (auto [row, a, ownMetadata] : llvm::zip(firstRows, blocksOfA, metadata)) {
+          SmallVector<int> positions =
+              operands.sums.elementsOf(operands.results, row, column + 8 * half, 2);
+          for (auto [position, value] :
+               llvm::zip(positions, multiplyBlock(operands, pick(sums, positions), a, halves[half],
+                                                  ownMetadata)))
+            sums[position] = value;
+        }
+    }
+  }
+  launch.define(op, sums);
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,46 @@
+// Gives a place in shared memory to each ring, store buffer, transposition and reduction.
+
+#include "compiler/Passes.h"
+#include "compiler/tiles/Scratch.h"
+#include "runtime/plan/Message.h"
+
+namespace heddle::compiler {
+
+using namespace tile;
+
+static void allocateShared(LaunchOp launch, const Target &target) {
+  int64_t end = 0;
+  auto take = [&](int64_t bytes) { return std::exchange(end, end + llvm::alignTo(bytes, 16)); };
+
+  // Swizzled tiles come first, since they must start on 1024 bytes and are multiples of that.
+  for (auto channel : launch.getOps<ChannelOp>())
+    channel.setScratch(take(int64_t(channel.getDepth()) * channel.getType().getSlotBytes()));
+  int64_t buffers = 0;
+  for (StoreOp store : collect<StoreOp>(launch))
+    if (store.getBuffers()) {
+      store.setScratch(end);
+      buffers = *store.getBuffers();
+    }
+  take(buffers * storeBufferBytes(launch) * launch.getWarps() * launch.getTeams());
+  for (auto channel : launch.getOps<ChannelOp>())
+    channel.setBarriers(take(2 * sizeof(uint64_t) * channel.getDepth()));
+
+  for (RenameOp rename : collect<RenameOp>(launch))
+    rename.setScratch(take(RenameScratch(rename).bytes()));
+  for (ReduceOp reduce : collect<ReduceOp>(launch))
+    if (int64_t bytes = ReduceScratch(reduce).bytes())
+      reduce.setScratch(take(bytes));
+
+  if (end > target.sharedBytesPerBlock)
+    fail("the launch '", launch.getName().str(), "' needs ", end,
+         " bytes of shared memory, and the limit is ", target.sharedBytesPerBlock,
+         "; lower stages or tile");
+  launch.setSharedBytes(end);
+}
+
+void allocateShared(expr::KernelOp kernel, Context &context) {
+  for (auto launch : kernel.getOps<LaunchOp>())
+    allocateShared(launch, context.target);
+}
+
+} // namespace heddle::compiler

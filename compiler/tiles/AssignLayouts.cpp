@@ -1,0 +1,248 @@
+// Gives each axis a layout. Products fix the layouts of their axes; all others are spread so that
+// neighbouring threads touch neighbouring memory. Then each access gets the widest vector that its
+// layout and its alignment allow.
+
+#include "compiler/Passes.h"
+#include "compiler/analysis/Alignment.h"
+
+namespace heddle::compiler {
+
+using namespace tile;
+using Digits = SmallVector<Digit>;
+
+namespace {
+
+class LayoutAssigner {
+public:
+  LayoutAssigner(LaunchOp launch, Facts &facts) : launch(launch), facts(facts) {}
+  void run();
+
+private:
+  struct Use {
+    Access access;
+    Type tile;
+  };
+
+  void assign(Axis axis, Digits digits);
+  void assignRows(ArrayRef<Axis> rows, Digits digits);
+  void anchorOn(DotOp dot, int columnWarps);
+  int alignedWidth(const Access &access, StringAttr axis, int most);
+  int runFor(Axis axis, int64_t points);
+  void spread(Axis axis, int run, int64_t mostThreads);
+  void anchorOn(const Use &use);
+  template <typename Op>
+  void widen(Op op);
+
+  LaunchOp launch;
+  Facts &facts;
+  llvm::SetVector<Type> tiles;
+  SmallVector<Use> uses;
+  DenseSet<StringAttr> reduced;
+  DenseMap<StringAttr, LayoutAttr> layouts;
+};
+
+} // namespace
+
+/// Completes the digits with one of registers, unless the axis has a layout already.
+void LayoutAssigner::assign(Axis axis, Digits digits) {
+  int size = LayoutAttr::get(launch.getContext(), digits).getSize();
+  digits.push_back({static_cast<int>(axis.size / size)});
+  llvm::erase_if(digits, [](Digit digit) { return digit.radix == 1; });
+  layouts.try_emplace(axis.name, LayoutAttr::get(launch.getContext(), digits));
+}
+
+/// Deals the digits of a row's number out to the axes that make it up.
+void LayoutAssigner::assignRows(ArrayRef<Axis> rows, Digits digits) {
+  Digit *next = digits.begin();
+  for (Axis axis : llvm::reverse(rows)) {
+    Digits own;
+    for (int left = axis.size; left > 1;) {
+      int radix = std::gcd(left, next->radix);
+      own.push_back({radix, next->threadStride});
+      left /= radix;
+      *next = {next->radix / radix, next->threadStride * radix};
+      next += next->radix == 1;
+    }
+    assign(axis, own);
+  }
+}
+
+void LayoutAssigner::anchorOn(DotOp dot, int columnWarps) {
+  int warps = launch.getWarps(), rows = 1;
+  for (Axis axis : dot.getRowAxes())
+    rows *= axis.size;
+  if (dot.getUnit() == Unit::Fma) {
+    // A thread takes 4 neighbours where they are contiguous, and else 4 steps of the sum at once.
+    auto runOf = [&](Value operand) {
+      return axesOf(operand).back() == dot.getDepthAxis() ? 1 : 4;
+    };
+    assign(dot.getRowAxes().front(), {{runOf(dot.getA())}, {4, 8}, {warps / 2, 64}});
+    assign(dot.getColumnAxis(), {{runOf(dot.getB())}, {8, 1}, {2, 32}});
+    return;
+  }
+  int rowWarps = warps / columnWarps, repeats = rows / (16 * rowWarps);
+  if (dot.getUnit() == Unit::Wgmma)
+    assignRows(dot.getRowAxes(),
+               {{8, 4}, {2}, {warpsPerGroup, 32}, {repeats}, {warps / warpsPerGroup, 128}});
+  else
+    assignRows(dot.getRowAxes(), {{8, 4}, {2}, {repeats}, {rowWarps, 32}});
+  assign(dot.getColumnAxis(), columnWarps == 1
+                                  ? Digits{{2}, {4, 1}}
+                                  : Digits{{2}, {4, 1}, {2}, {columnWarps, 32 * rowWarps}});
+  int bits = storageBits(expr::dtypeOf(dot.getB()));
+  assign(dot.getDepthAxis(), {{std::max(32 / bits, 1)}, {4, 1}});
+}
+
+/// How many elements along `axis` the access can move at once, as far as memory is concerned.
+int LayoutAssigner::alignedWidth(const Access &access, StringAttr axis, int most) {
+  std::optional<int> d = access.contiguousDimension();
+  if (!d || access.subscripts[*d].axis != axis || access.type().isEncoded())
+    return 1;
+  for (auto [other, subscript] : llvm::enumerate(access.subscripts))
+    if (findAxis(subscript.base.getType(), axis) || (subscript.axis == axis && other != size_t(*d)))
+      return 1;
+  int bytes = storageBits(expr::dtypeOf(access.type().getElementType())) / 8;
+  int width = std::gcd(most, 16 / bytes);
+  // Only the widest is asked about, since each question can split the calls into more variants.
+  auto isAligned = [&](int candidate) {
+    return isMultiple(access.subscripts[*d].base, candidate, facts) &&
+           areRowsAligned(access.tensor, *d, candidate * bytes, facts);
+  };
+  return width > 1 && isAligned(width) ? width : 1;
+}
+
+int LayoutAssigner::runFor(Axis axis, int64_t points) {
+  int most = std::gcd<int64_t>(axis.size, llvm::bit_floor<uint64_t>(std::max<int64_t>(
+                                              points / (launch.getWarps() * lanesPerWarp), 1)));
+  int run = 1;
+  bool hasUnaligned = false;
+  for (const Use &use : uses) {
+    std::optional<int> d = use.access.contiguousDimension();
+    if (!d || use.access.subscripts[*d].axis != axis.name)
+      continue;
+    int width = alignedWidth(use.access, axis.name, most);
+    run = std::max(run, width);
+    hasUnaligned |= width == 1 && cast<RegistersType>(use.tile).getNumElements() == points &&
+                    !use.access.type().isEncoded();
+  }
+  // Single elements coalesce only if a thread's neighbours are few.
+  return hasUnaligned ? std::min(run, 2) : run;
+}
+
+/// Gives an axis the lowest bits of the thread's number that no axis beside it in a tile has.
+void LayoutAssigner::spread(Axis axis, int run, int64_t mostThreads) {
+  if (layouts.contains(axis.name))
+    return;
+  int taken = 0;
+  for (Type tile : tiles)
+    if (findAxis(tile, axis.name))
+      for (Axis other : axesOf(tile))
+        taken |= layouts.contains(other.name) ? layouts[other.name].getThreadMask() : 0;
+  Digits digits{{run}};
+  int64_t left = axis.size / run;
+  for (int bit = 1; bit < int(launch.getWarps()) * lanesPerWarp && left % 2 == 0 && mostThreads > 1;
+       bit *= 2) {
+    if (taken & bit)
+      continue;
+    if (digits.back().threadStride * digits.back().radix == bit)
+      digits.back().radix *= 2;
+    else
+      digits.push_back({2, bit});
+    left /= 2;
+    mostThreads /= 2;
+  }
+  assign(axis, digits);
+}
+
+void LayoutAssigner::anchorOn(const Use &use) {
+  int threads = launch.getWarps() * lanesPerWarp;
+  auto isAlong = [&](int d) { return use.access.subscripts[d].axis != nullptr; };
+  std::optional<int> d = densestDimension(use.access.type(), facts, isAlong);
+  if (!d)
+    return;
+  Axis densest = findAxis(use.tile, use.access.subscripts[*d].axis);
+  // A reduction is cheapest within few threads, so the other axes take all that they can.
+  int64_t others = 1;
+  for (Axis axis : axesOf(use.tile))
+    if (axis != densest && reduced.contains(densest.name) && !reduced.contains(axis.name))
+      others *= axis.size;
+  if (!layouts.contains(densest.name))
+    spread(densest, runFor(densest, cast<RegistersType>(use.tile).getNumElements()),
+           std::max<int64_t>(threads / others, 8));
+  for (Axis axis : axesOf(use.tile))
+    spread(axis, 1, threads);
+}
+
+template <typename Op>
+void LayoutAssigner::widen(Op op) {
+  Access access = Access::of(op);
+  std::optional<int> d = access.contiguousDimension();
+  if (!d)
+    return;
+  StringAttr axis = access.subscripts[*d].axis;
+  int width = alignedWidth(access, axis, layouts[axis].getRun());
+  plan::Expr size = access.type().getSize(*d);
+  if (width == 1)
+    return;
+  op.setWidth(width);
+  // A vector's length is left open, or lengths that differ by 1 would each need their own code.
+  op.setRagged(!access.subscripts[*d].isInside && size.knownDivisor() % width &&
+               (access.type().getRank() == 1 || !facts.divides(width, size)));
+}
+
+void LayoutAssigner::run() {
+  launch.walk([&](Operation *op) {
+    for (Type type : op->getResultTypes())
+      if (isa<RegistersType>(type))
+        tiles.insert(type);
+    if (auto load = dyn_cast<LoadOp>(op); load && isa<RegistersType>(load.getType()))
+      uses.push_back({Access::of(load), load.getType()});
+    if (auto store = dyn_cast<StoreOp>(op); store && isa<RegistersType>(store.getValue().getType()))
+      uses.push_back({Access::of(store), store.getValue().getType()});
+    if (auto reduce = dyn_cast<ReduceOp>(op))
+      reduced.insert(reduce.getAxisAttr());
+  });
+
+  // Warps side by side read less of B, but could not hand a result on as an operand.
+  auto dots = collect<DotOp>(launch);
+  bool hasColumnWarps = reduced.empty() && llvm::all_of(dots, [](DotOp dot) {
+                          return dot.getUnit() == Unit::Mma &&
+                                 isa<SharedType>(dot.getA().getType()) &&
+                                 dot.getColumnAxis().size % 32 == 0;
+                        });
+  for (DotOp dot : dots)
+    anchorOn(dot, hasColumnWarps ? 2 : 1);
+  for (SliceOp slice : collect<SliceOp>(launch)) {
+    Axis part = findAxis(slice.getType(), slice.getPartAttr());
+    Digits digits(layouts[slice.getAxisAttr()].getDigits());
+    while (!digits.empty() && !digits.back().threadStride)
+      digits.pop_back();
+    assign(part, digits);
+  }
+
+  auto weight = [](const Use &use) {
+    return std::pair(axesOf(use.tile).size(), cast<RegistersType>(use.tile).getNumElements());
+  };
+  llvm::stable_sort(uses, [&](const Use &a, const Use &b) { return weight(a) > weight(b); });
+  for (const Use &use : uses)
+    anchorOn(use);
+  for (Type tile : tiles)
+    for (Axis axis : axesOf(tile))
+      if (axis.size != Axis::partial)
+        spread(axis, 1, launch.getWarps() * lanesPerWarp);
+
+  launch.walk([&](Operation *op) {
+    TypeSwitch<Operation *>(op).Case<LoadOp, StoreOp>([&](auto access) { widen(access); });
+  });
+  mlir::NamedAttrList named;
+  for (auto [name, layout] : layouts)
+    named.append(name, layout);
+  launch.setLayoutsAttr(named.getDictionary(launch.getContext()));
+}
+
+void assignLayouts(expr::KernelOp kernel, Context &context) {
+  for (auto launch : kernel.getOps<LaunchOp>())
+    LayoutAssigner(launch, context.facts).run();
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,27 @@
+// Replaces each equation by a launch, under the best schedule that the configuration allows.
+
+#include "compiler/Passes.h"
+#include "compiler/tiles/Generator.h"
+#include "runtime/plan/Message.h"
+
+namespace heddle::compiler {
+
+void buildTiles(expr::KernelOp kernel, Context &context) {
+  // Entries are PTX identifiers, whatever the kernel is called.
+  std::string stem = "heddle_";
+  for (char letter : kernel.getName())
+    stem += llvm::isAlnum(letter) ? letter : '_';
+
+  for (Choices &launch : findChoices(kernel, context)) {
+    const Schedule &schedule = launch.ranked.front().schedule;
+    LaunchReport &report = context.reports.emplace_back(launch.form->report);
+    report.entry =
+        concat(stem, launch.number ? concat("_", launch.number) : "", context.entrySuffix);
+    report.configuration = Configuration::print(schedule, launch.form->keys(), launch.number);
+    Generator(launch.equation, launch.form->tile(schedule), schedule, context.facts)
+        .run(report.entry);
+    launch.equation.erase();
+  }
+}
+
+} // namespace heddle::compiler

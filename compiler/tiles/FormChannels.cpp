@@ -1,0 +1,181 @@
+// Splits a launch that stages tiles into a producer and consumers. Both walk the same loops: the
+// producer copies each staged tile into a slot of a ring, and the consumers wait for the slot where
+// they first use the tile and release it where they last do. That is the whole pipeline, since the
+// producer runs ahead by itself for as long as there are free slots.
+
+#include "compiler/Passes.h"
+#include "compiler/tiles/Grid.h"
+#include "runtime/plan/Message.h"
+
+namespace heddle::compiler {
+
+using namespace tile;
+namespace scf = mlir::scf;
+
+namespace {
+
+/// Tiles that are wanted together, and so share a slot.
+struct Group {
+  SmallVector<StageOp> stages;
+  Operation *firstUser, *lastUser;
+  Value channel;
+};
+
+} // namespace
+
+static Group groupOf(StageOp stage) {
+  auto users = llvm::map_to_vector(stage->getUsers(), [&](Operation *user) {
+    return stage->getBlock()->findAncestorOpInBlock(*user);
+  });
+  auto [first, last] =
+      std::ranges::minmax(users, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  return {{stage}, first, last};
+}
+
+/// Whether nothing that comes out of a product is used between the first uses of two groups.
+static bool areWantedTogether(Group &a, Group &b) {
+  if (a.firstUser->getBlock() != b.firstUser->getBlock() ||
+      a.stages.front().getDepth() != b.stages.front().getDepth())
+    return false;
+  auto [first, last] = a.firstUser->isBeforeInBlock(b.firstUser)
+                           ? std::pair(a.firstUser, b.firstUser)
+                           : std::pair(b.firstUser, a.firstUser);
+  for (Operation *op = first; op != last; op = op->getNextNode())
+    if (isa<scf::ForOp>(op) ||
+        (isa<DotOp>(op) &&
+         llvm::is_contained(coneOf(last->getOperands(), last->getParentOp()), op)))
+      return false;
+  return true;
+}
+
+static std::vector<Group> findGroups(LaunchOp launch) {
+  std::vector<Group> groups;
+  for (StageOp stage : collect<StageOp>(launch)) {
+    Group own = groupOf(stage);
+    auto same = llvm::find_if(groups, [&](Group &group) { return areWantedTogether(group, own); });
+    if (same == groups.end()) {
+      groups.push_back(own);
+      continue;
+    }
+    same->stages.push_back(stage);
+    if (own.firstUser->isBeforeInBlock(same->firstUser))
+      same->firstUser = own.firstUser;
+    if (same->lastUser->isBeforeInBlock(own.lastUser))
+      same->lastUser = own.lastUser;
+  }
+  return groups;
+}
+
+static SmallVector<Type> tilesOf(const Group &group) {
+  return SmallVector<Type>(cast<ChannelType>(group.channel.getType()).getTiles());
+}
+
+static void produce(Builder &b, Group &group, IRMapping &mapping) {
+  auto slot = AcquireOp::create(b, tilesOf(group), group.channel);
+  for (auto [stage, tile] : llvm::zip(group.stages, slot.getTiles())) {
+    Access access = Access::of(stage);
+    for (Subscript &subscript : access.subscripts)
+      if (!(subscript.base = mapping.lookupOrNull(subscript.base)))
+        fail(
+            "an operand's place depends on a reduction in the same launch, which cannot be staged");
+    mlir::OperationState state = access.state(b.getLoc(), CopyOp::getOperationName());
+    state.addOperands(tile);
+    state.addAttribute("peers", b.getI32IntegerAttr(stage.getPeers()));
+    b.create(state);
+  }
+  CommitOp::create(b, group.channel);
+}
+
+/// Copies the loops of `block` that stage tiles, and the scalars that can be had without consumers.
+static void buildProducer(Builder &b, Block &block, std::vector<Group> &groups,
+                          IRMapping &mapping) {
+  auto isAvailable = [&](Value value) {
+    return mapping.contains(value) || isa<expr::TensorType>(value.getType());
+  };
+  for (Operation &op : block) {
+    for (Group &group : groups)
+      if (group.firstUser == &op)
+        produce(b, group, mapping);
+    auto loop = dyn_cast<scf::ForOp>(op);
+    if (loop && !collect<StageOp>(loop).empty()) {
+      scf::ForOp own =
+          startLoop(b, mapping.lookup(loop.getLowerBound()), mapping.lookup(loop.getUpperBound()),
+                    {}, mapping.lookup(loop.getStep()));
+      mapping.map(loop.getInductionVar(), own.getInductionVar());
+      buildProducer(b, *loop.getBody(), groups, mapping);
+      b.setInsertionPointAfter(own);
+    } else if (!op.getNumRegions() && op.getNumResults() == 1 &&
+               op.getResult(0).getType().isIntOrFloat() &&
+               llvm::all_of(op.getOperands(), isAvailable)) {
+      b.clone(op, mapping);
+    }
+  }
+}
+
+/// Gives the teams every other tile. A team that passes over a tile waits until the other has
+/// started its last product there, so the two take turns at the tensor cores and at the ring.
+static void alternateTeams(LaunchOp launch, Block &consumer) {
+  scf::ForOp work = *consumer.getOps<scf::ForOp>().begin();
+  scf::ForOp steps = *work.getOps<scf::ForOp>().begin();
+  auto original = llvm::to_vector(llvm::make_pointer_range(work.getBody()->without_terminator()));
+  Builder b(work.getBody()->getTerminator());
+  Value round = b.quotient(work.getInductionVar(), work.getStep());
+  Value isMine = b.apply(expr::Function::Equal, {b.remainder(round, b.size(launch.getTeams())),
+                                                 b.identity(Identity::Team)});
+  auto branch = scf::IfOp::create(b, isMine, /*withElseRegion=*/true);
+  for (Operation *op : original)
+    op->moveBefore(branch.thenYield());
+  b.setInsertionPointAfter(steps);
+  PassTurnOp::create(b);
+
+  b.setInsertionPoint(branch.elseYield());
+  IRMapping mapping;
+  Value count = b.sub(rebuild(b, steps.getUpperBound(), branch, mapping),
+                      rebuild(b, steps.getLowerBound(), branch, mapping));
+  for (WaitOp wait : collect<WaitOp>(branch))
+    SkipOp::create(b, wait.getChannel(), steps->isAncestor(wait) ? count : b.size(1));
+  TakeTurnOp::create(b);
+}
+
+static void formChannels(LaunchOp launch) {
+  std::vector<Group> groups = findGroups(launch);
+  if (groups.empty())
+    return;
+  Builder b = Builder::atStart(launch.getBody());
+  Operation *firstOfBody = &launch.getBody()->front();
+  for (Group &group : groups) {
+    auto tiles = llvm::map_to_vector(group.stages, [](StageOp stage) { return stage.getType(); });
+    bool isMulticast =
+        llvm::any_of(group.stages, [](StageOp stage) { return stage.getPeers() != 1; });
+    group.channel =
+        ChannelOp::create(b, ChannelType::get(b.getContext(), tiles),
+                          group.stages.front().getDepth(), isMulticast, nullptr, nullptr);
+  }
+  auto roles = RolesOp::create(b, groups.front().stages.front().getEngine());
+  Block *consumer = launch.getBody()->splitBlock(firstOfBody);
+  consumer->moveBefore(&roles.getConsumer(), roles.getConsumer().end());
+  b.createBlock(&roles.getProducer());
+  IRMapping mapping;
+  buildProducer(b, *consumer, groups, mapping);
+
+  for (Group &group : groups) {
+    b.setInsertionPoint(group.firstUser);
+    auto slot = WaitOp::create(b, tilesOf(group), group.channel);
+    b.setInsertionPointAfter(group.lastUser);
+    ReleaseOp::create(b, group.channel);
+    for (auto [stage, tile] : llvm::zip(group.stages, slot.getTiles())) {
+      stage.replaceAllUsesWith(tile);
+      stage.erase();
+    }
+  }
+  if (launch.getTeams() > 1)
+    alternateTeams(launch, *consumer);
+  simplify(launch);
+}
+
+void formChannels(expr::KernelOp kernel, Context &) {
+  for (auto launch : kernel.getOps<LaunchOp>())
+    formChannels(launch);
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,150 @@
+// The generator's reads and writes.
+
+#include "compiler/tiles/Generator.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+using tile::Access;
+
+/// A subscript that is linear in `index`, with the index at the start of the tile.
+Value Generator::atOrigin(Value value, Value index) {
+  if (value == index)
+    return origins[index].block;
+  if (!dependence.uses(value, index))
+    return values.lookup(value);
+  Operation *op = value.getDefiningOp();
+  return b.reapply(
+      op, llvm::map_to_vector(op->getOperands(), [&](Value v) { return atOrigin(v, index); }));
+}
+
+Access Generator::buildAccess(Value tensor, ValueRange subscripts, bool isGuarded) {
+  constexpr int64_t longestStep = 1024;
+  Access access{tensor, {}};
+  for (auto [d, value] : llvm::enumerate(subscripts)) {
+    tile::Subscript subscript{values.lookup(value)};
+    Value along;
+    for (Value index : dependence.of(value)) {
+      tile::Axis axis = tiling.indices.lookup(index).axis;
+      int64_t step = axis ? dependence.slope(value, index).value_or(0).constant().value_or(0) : 0;
+      if (step > 0 && step <= longestStep && (!along || step < subscript.step)) {
+        along = index;
+        subscript.axis = axis.name;
+        subscript.step = step;
+      }
+    }
+    if (along)
+      subscript.base = atOrigin(value, along);
+    // Even an unguarded read may be outside: in a tile's overhang, or moved out of an empty loop.
+    plan::Expr size = access.type().getSize(d);
+    if (isa<BlockArgument>(value))
+      subscript.isInside = extentOf(value) == size && !mayOverhang(value);
+    else if (std::optional<plan::Expr> fixed = sizeOf(value); fixed && !isGuarded)
+      subscript.isInside = Facts::proves(both(atMost(0, *fixed), less(*fixed, size)));
+    access.subscripts.push_back(subscript);
+  }
+  return access;
+}
+
+void Generator::emitRead(ReadOp read) {
+  Access access = buildAccess(read.getTensor(), read.getSubscripts(), read.getGuarded());
+  if (auto staging = tiling.staged.find(read); staging != tiling.staged.end())
+    return emitStagedRead(read, access, staging->second);
+  SmallVector<tile::Axis> axes = axesOf(read);
+  Type type = tile::tileOf(axes, read.getType());
+  auto load = [&](Type result) {
+    mlir::OperationState state = access.state(b.getLoc(), tile::LoadOp::getOperationName());
+    state.addTypes(result);
+    return b.create(state)->getResult(0);
+  };
+  if (!tiling.transposed.contains(read))
+    return values.map(read.getResult(), load(type));
+
+  // Under axes of its own, the tile gets the layout that suits its memory.
+  auto renamed = [&](StringAttr name) { return b.getStringAttr(name.getValue() + ".in"); };
+  for (tile::Subscript &subscript : access.subscripts)
+    subscript.axis = subscript.axis ? renamed(subscript.axis) : nullptr;
+  SmallVector<tile::Axis> own = llvm::map_to_vector(
+      axes, [&](tile::Axis axis) { return tile::Axis{renamed(axis.name), axis.size}; });
+  Value loaded = load(tile::tileOf(own, read.getType()));
+  auto names = llvm::map_to_vector(tile::axesOf(loaded), [&](tile::Axis axis) -> Attribute {
+    return axes[llvm::find(own, axis) - own.begin()].name;
+  });
+  values.map(read.getResult(),
+             tile::RenameOp::create(b, type, loaded, b.getArrayAttr(names), nullptr));
+}
+
+/// The kept values or the metadata of a 2:4 sparse tensor, as a dense tensor.
+static Value viewOfSparse(Value tensor, bool isMetadata) {
+  TensorType type = tensorTypeOf(tensor);
+  Builder b(tensor.getDefiningOp()->getNextNode());
+  Type element = isMetadata ? b.typeOf(DType::u8) : type.getElementType();
+  int last = type.getRank() - 1;
+  plan::Expr blocks = ceilDiv(type.getSize(last), 256);
+  SmallVector<plan::Expr> shape, strides;
+  for (int d : llvm::seq(last)) {
+    shape.push_back(type.getSize(d));
+    strides.push_back(floorDiv(type.getStride(d), storageBits(dtypeOf(element)) / 8));
+  }
+  shape.push_back(blocks * (isMetadata ? 32 : 128));
+  strides.push_back(1);
+  plan::Expr offset = isMetadata ? blocks * 16 * storageBits(dtypeOf(type.getElementType())) : 0;
+  return ViewOp::create(b, TensorType::get(shape, strides, element), tensor, offset);
+}
+
+void Generator::emitStagedRead(ReadOp read, Access access, const Staging &staging) {
+  auto axes = llvm::map_to_vector(staging.indices, [&](Value i) { return tiling.indices[i].axis; });
+  auto stage = [&](const Access &box, ArrayRef<tile::Axis> shape) {
+    auto engine = schedule.copy == Schedule::Copy::Tma ? tile::Engine::Tma : tile::Engine::Async;
+    mlir::OperationState state = box.state(b.getLoc(), tile::StageOp::getOperationName());
+    state.addAttribute("engine", tile::EngineAttr::get(b.getContext(), engine));
+    state.addAttribute("depth", b.getI32IntegerAttr(staging.depth));
+    state.addAttribute("peers", b.getI32IntegerAttr(staging.peers));
+    state.addTypes(tile::SharedType::get(shape, box.type().getElementType()));
+    return b.create(state)->getResult(0);
+  };
+  auto stagePart = [&](bool isMetadata) {
+    int shrink = isMetadata ? 8 : 2;
+    Access part = access;
+    SmallVector<tile::Axis> shape = axes;
+    part.tensor = viewOfSparse(access.tensor, isMetadata);
+    part.subscripts.back().base = b.quotient(access.subscripts.back().base, b.size(shrink));
+    shape.back().size /= shrink;
+    return stage(part, shape);
+  };
+  Type type = tile::tileOf(axes, read.getType());
+  if (access.type().getSparse()) {
+    sharedTiles[read] = {stagePart(false), stagePart(true)};
+    // Only the product can use it; this keeps the place for the masks that it looks through.
+    return values.map(read.getResult(), b.broadcast(b.like(read, 0), type));
+  }
+  sharedTiles[read] = {stage(access, axes), nullptr};
+  values.map(read.getResult(), tile::FetchOp::create(b, type, sharedTiles[read].first));
+}
+
+void Generator::emitWrite(WriteOp write) {
+  Access access = buildAccess(write.getTensor(), write.getSubscripts(), /*isGuarded=*/false);
+  SmallVector<tile::Axis> axes;
+  for (Value index : write.getSubscripts())
+    axes.append(axesOf(index));
+  Value value =
+      b.broadcast(values.lookup(write.getValue()), tile::tileOf(axes, write.getValue().getType()));
+  auto store = cast<tile::StoreOp>(
+      b.create(access.state(b.getLoc(), tile::StoreOp::getOperationName(), value)));
+  if (!tiling.buffered.contains(write))
+    return;
+
+  // A warp holds 16 rows at a time.
+  SmallVector<tile::Axis> shape;
+  int64_t rows = 16;
+  for (Value index : llvm::reverse(tiling.rows)) {
+    tile::Axis axis = tiling.indices[index].axis;
+    shape.insert(shape.begin(), {axis.name, std::min(axis.size, rows)});
+    rows /= shape.front().size;
+  }
+  shape.insert(schedule.swap ? shape.begin() : shape.end(), tiling.indices[tiling.sliced].axis);
+  store.setBuffers(tiling.buffers);
+  store.setShape(tile::SharedType::get(shape, write.getValue().getType()));
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,286 @@
+// The generator's reductions: their loops, masks and accumulators.
+
+#include "compiler/Rewriting.h"
+#include "compiler/tiles/Generator.h"
+#include "runtime/plan/Message.h"
+
+#include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
+#include "llvm/ADT/SetOperations.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+namespace scf = mlir::scf;
+
+std::optional<Interval> Generator::intervalOf(Value value, ReduceOp loop) {
+  if (isDefinedIn(value, loop))
+    return std::nullopt;
+  auto widen = [&](Value scalar) { return b.convert(scalar, DType::i64); };
+  if (axesOf(value).empty())
+    return Interval{widen(values.lookup(value)), widen(values.lookup(value))};
+  if (!isa<BlockArgument>(value))
+    return std::nullopt;
+  // The whole cluster must take the same steps, since it shares their loads.
+  Value low = widen(origins[value].cluster);
+  Value high = b.add(low, b.size(tiling.indices[value].span() - 1, DType::i64));
+  return Interval{low, b.min(high, b.size(extentOf(value) - 1, DType::i64))};
+}
+
+Generator::StepRange Generator::buildStepRange(Pass &pass, Value index) {
+  int span = tiling.indices.lookup(index).span();
+  plan::Expr extent = extentOf(index);
+  StepRange range{b.size(0), b.size(ceilDiv(extent, span)), b.size(0),
+                  b.size(floorDiv(extent, span))};
+  if (pass.loop.getPart() && index == pass.loop.getIndices().back()) {
+    Value steps = b.size(floorDiv(*pass.loop.getChunk(), span));
+    range.begin = b.mul(values.lookup(pass.loop.getPart()), steps);
+    range.end = b.min(range.end, b.add(range.begin, steps));
+  }
+  if (index != (pass.index ? pass.index : pass.loop.getIndices().back()))
+    return range;
+
+  // A step can be skipped if it adds nothing to any accumulator.
+  std::optional<ValueSet> common;
+  ValueSet conditions;
+  for (auto accumulator : pass.loop.getOps<AccumulateOp>()) {
+    ValueSet own = conjunctsOf(accumulator.getWhere());
+    conditions.insert_range(own);
+    common = common ? llvm::set_intersection(*common, own) : own;
+  }
+  auto stepOf = [&](Value position, int shift, bool roundsUp) {
+    auto wide = [&](const plan::Expr &size) { return b.size(size, DType::i64); };
+    position = b.min(b.max(b.add(position, wide(shift)), wide(0)), wide(extent));
+    position = b.quotient(b.add(position, wide(roundsUp ? span - 1 : 0)), wide(span));
+    return b.convert(position, DType::i32, /*isExact=*/true);
+  };
+  for (Value condition : conditions) {
+    std::optional<Bounds> bounds =
+        buildBounds(b, condition, index, [&](Value value) { return intervalOf(value, pass.loop); });
+    if (!bounds)
+      continue;
+    pass.bounded.insert(condition);
+    range.firstClear = b.max(range.firstClear, stepOf(bounds->all.low, 0, true));
+    range.endClear = b.min(range.endClear, stepOf(bounds->all.high, 1, false));
+    if (common->contains(condition)) {
+      range.begin = b.max(range.begin, stepOf(bounds->some.low, 0, false));
+      range.end = b.min(range.end, stepOf(bounds->some.high, 1, true));
+    }
+  }
+  return range;
+}
+
+/// Each thread can keep a result of its own until the loop ends, unless the tensor cores add up
+/// terms that follow it: those must agree on it along the row.
+bool Generator::staysPartial(AccumulateOp accumulator, const Pass &pass) {
+  if (!pass.index || accumulator.isProduct() || tiling.indices[pass.index].isWhole)
+    return false;
+  ReduceOp loop = pass.loop;
+  return accumulator.getBefore().use_empty() ||
+         llvm::none_of(loop.getOps<AccumulateOp>(),
+                       [](AccumulateOp other) { return other.isProduct(); });
+}
+
+Type Generator::carriedType(AccumulateOp accumulator, const Pass &pass) {
+  SmallVector<tile::Axis> axes = axesOf(accumulator.getNow());
+  if (staysPartial(accumulator, pass))
+    axes.push_back({tiling.indices[pass.index].axis.name, tile::Axis::partial});
+  return tile::tileOf(axes, accumulator.getNow().getType());
+}
+
+Value Generator::reduceAxis(Combiner combiner, Value value, Value index, bool isPartial) {
+  IndexTiling tiled = tiling.indices[index];
+  SmallVector<tile::Axis> axes = tile::axesOf(value);
+  llvm::erase_if(axes, [&](tile::Axis axis) { return axis.name == tiled.axis.name; });
+  if (isPartial)
+    axes.push_back({tiled.axis.name, tile::Axis::partial});
+  return tile::ReduceOp::create(b, tile::tileOf(axes, mlir::getElementTypeOrSelf(value)), combiner,
+                                value, tiled.axis.name, !isPartial && tiled.blocks > 1, nullptr);
+}
+
+void Generator::emitReduction(ReduceOp loop) {
+  Pass pass;
+  pass.loop = loop;
+  for (Value index : loop.getIndices())
+    if (tiling.indices.contains(index))
+      pass.index = index;
+  llvm::SaveAndRestore enclosing(current, &pass);
+  auto emitBody = [&] {
+    for (Operation &op : loop.getBody()->without_terminator())
+      emit(&op);
+  };
+  if (pass.index && tiling.indices[pass.index].isWhole && loop.getIndices().size() == 1 &&
+      !loop.getPart()) {
+    bind(pass.index, originAt(b, b.size(0), tiling.indices[pass.index]));
+    emitBody();
+    return finishReduction(pass);
+  }
+  if (pass.index)
+    tiling.indices[pass.index].isWhole = false;
+
+  // All indices share one loop, the tiled one fastest, so that a pipeline runs through them.
+  SmallVector<Value> order(loop.getIndices().rbegin(), loop.getIndices().rend());
+  std::stable_partition(order.begin(), order.end(),
+                        [&](Value index) { return index == pass.index; });
+  auto ranges =
+      llvm::map_to_vector(order, [&](Value index) { return buildStepRange(pass, index); });
+  auto countOf = [&](const StepRange &range) {
+    return b.max(b.sub(range.end, range.begin), b.size(0));
+  };
+  Value begin = ranges.front().begin, end = ranges.front().end;
+  if (order.size() > 1) {
+    plan::Expr most = 1;
+    begin = b.size(0), end = b.size(1);
+    for (auto [index, range] : llvm::zip(order, ranges)) {
+      most = most * ceilDiv(extentOf(index), tiling.indices.lookup(index).span());
+      end = b.mul(end, countOf(range));
+    }
+    facts.require(atMost(most, std::numeric_limits<int32_t>::max()),
+                  "a reduction over several indices would take more than 2^31 steps");
+  }
+
+  auto accumulators = llvm::to_vector(loop.getOps<AccumulateOp>());
+  auto initial = llvm::map_to_vector(accumulators, [&](AccumulateOp op) {
+    DType type = dtypeOf(op.getNow());
+    return b.broadcast(b.constant(neutralOf(op.getCombiner(), type), type), carriedType(op, pass));
+  });
+  scf::ForOp steps = startLoop(b, begin, end, initial);
+  Value number = steps.getInductionVar();
+  for (auto [index, range] : llvm::zip(order, ranges)) {
+    Value step = number;
+    if (order.size() > 1) {
+      step =
+          b.add(range.begin, index == order.back() ? number : b.remainder(number, countOf(range)));
+      number = b.quotient(number, countOf(range));
+    }
+    bind(index, originAt(b, step, tiling.indices.lookup(index)));
+    if (index == pass.index)
+      pass.isEdge = b.apply(Function::Or, {b.less(step, range.firstClear),
+                                           b.apply(Function::LessEqual, {range.endClear, step})});
+  }
+  for (auto [accumulator, value] : llvm::zip(accumulators, steps.getRegionIterArgs()))
+    pass.carried[accumulator] = value;
+  emitBody();
+  scf::YieldOp::create(
+      b, llvm::map_to_vector(accumulators, [&](AccumulateOp op) { return pass.carried[op]; }));
+  b.setInsertionPointAfter(steps);
+  // What a one-step reduction inside it reads may be the same at every step.
+  mlir::moveLoopInvariantCode(steps);
+  for (auto [accumulator, value] : llvm::zip(accumulators, steps.getResults()))
+    values.map(accumulator.getNow(), value);
+  finishReduction(pass);
+}
+
+/// Merges the threads' partial results. A rescaled sum is first brought to the merged maximum, by
+/// the same rule that it followed from step to step.
+void Generator::finishReduction(Pass &pass) {
+  for (auto accumulator : pass.loop.getOps<AccumulateOp>()) {
+    Value partial = values.lookup(accumulator.getNow());
+    values.map(accumulator.getBefore(), partial);
+    if (!staysPartial(accumulator, pass))
+      continue;
+    if (Value rule = accumulator.getRescale()) {
+      emitAgain(rule, [&](Value value) {
+        return value.getDefiningOp<AccumulateOp>() || !isDefinedIn(value, pass.loop);
+      });
+      partial = b.mul(partial, values.lookup(rule));
+    }
+    values.map(accumulator.getNow(),
+               reduceAxis(accumulator.getCombiner(), partial, pass.index, false));
+  }
+  for (auto [result, value] :
+       llvm::zip(pass.loop.getResults(), pass.loop.getBody()->back().getOperands()))
+    values.map(result, values.lookup(value));
+}
+
+void Generator::emitMask(MaskOp mask) {
+  Pass &pass = *current;
+  Value value = values.lookup(mask.getValue()), neutral = values.lookup(mask.getNeutral());
+  SmallVector<Value> bounded;
+  Value passes;
+  for (Value condition : conjunctsOf(mask.getWhere()))
+    if (pass.isEdge && pass.bounded.contains(condition))
+      bounded.push_back(condition);
+    else
+      passes = b.both(passes, values.lookup(condition));
+  if (passes)
+    value = b.select(passes, value, neutral);
+  bool overhangs = pass.index && mayOverhang(pass.index);
+  auto maskEdge = [&] {
+    Value inside =
+        overhangs ? b.isInRange(values.lookup(pass.index), extentOf(pass.index)) : Value();
+    for (Value condition : bounded)
+      inside = b.both(inside, values.lookup(condition));
+    return b.select(inside, value, neutral);
+  };
+  if (bounded.empty() && !overhangs)
+    return values.map(mask.getResult(), value);
+  if (!pass.isEdge)
+    return values.map(mask.getResult(), maskEdge());
+
+  // Only the steps at the edges pay for the comparisons, which are built again inside the branch.
+  IRMapping outside = values;
+  auto branch = scf::IfOp::create(b, value.getType(), pass.isEdge, /*withElseRegion=*/true);
+  b.setInsertionPointToStart(branch.thenBlock());
+  emitAgain(bounded, [&](Value input) { return !isDefinedIn(input, pass.loop); });
+  Value masked = maskEdge();
+  scf::YieldOp::create(b, masked);
+  branch.getResult(0).setType(masked.getType());
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, b.broadcast(value, masked.getType()));
+  b.setInsertionPointAfter(branch);
+  values = std::move(outside);
+  values.map(mask.getResult(), branch.getResult(0));
+}
+
+Value Generator::emitProduct(AccumulateOp product, Value addend) {
+  const ProductTiling &tiled = tiling.products[product];
+  auto [a, metadata] = sharedTiles.lookup(tiled.direct[tiled.sideA]);
+  if (!a) {
+    Value term = product.getTerms()[tiled.sideA];
+    a = b.broadcast(values.lookup(term), tile::tileOf(axesOf(term), term.getType()));
+  }
+  auto rows = llvm::map_to_vector(
+      tiling.rows, [&](Value i) -> Attribute { return tiling.indices[i].axis.name; });
+  Value result = tile::DotOp::create(
+      b, tile::tileOf(axesOf(product.getNow()), product.getNow().getType()),
+      static_cast<tile::Unit>(schedule.mma), product.getCombiner(), a,
+      sharedTiles.lookup(tiled.direct[1 - tiled.sideA]).first, tiled.isPromoted ? Value() : addend,
+      metadata, b.getArrayAttr(rows), product.getPackedAttr());
+  return tiled.isPromoted && addend ? b.add(addend, result) : result;
+}
+
+void Generator::emitAccumulator(AccumulateOp accumulator) {
+  Pass &pass = *current;
+  Combiner combiner = accumulator.getCombiner();
+  DType type = dtypeOf(accumulator.getNow());
+  Value now = pass.carried.lookup(accumulator);
+  values.map(accumulator.getBefore(), now ? now : b.constant(neutralOf(combiner, type), type));
+  if (now && accumulator.getRescale())
+    now = b.mul(now, values.lookup(accumulator.getRescale()));
+
+  if (tiling.products.contains(accumulator)) {
+    now = emitProduct(accumulator, now);
+  } else {
+    Value term = b.convert(values.lookup(accumulator.getTerms().front()), type);
+    if (accumulator.isProduct()) {
+      Value other = b.convert(values.lookup(accumulator.getTerms().back()), type);
+      if (accumulator.getPacked())
+        fail("a product of packed values found no schedule on the tensor cores");
+      term = b.apply(Function::Mul, {term, other});
+    }
+    if (pass.index) {
+      SmallVector<tile::Axis> axes = tile::axesOf(term);
+      axes.push_back(tiling.indices[pass.index].axis);
+      term = b.broadcast(term, tile::tileOf(axes, b.typeOf(type)));
+      term = reduceAxis(combiner, term, pass.index, staysPartial(accumulator, pass));
+    }
+    now = b.broadcast(now ? b.apply(functionOf(combiner), {now, term}) : term,
+                      carriedType(accumulator, pass));
+  }
+  if (!pass.carried.empty())
+    pass.carried[accumulator] = now;
+  values.map(accumulator.getNow(), now);
+}
+
+} // namespace heddle::compiler

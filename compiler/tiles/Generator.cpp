@@ -1,0 +1,146 @@
+#include "compiler/tiles/Generator.h"
+
+#include "compiler/Rewriting.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+Generator::Generator(EquationOp equation, Tiling tiling, const Schedule &schedule, Facts &facts)
+    : equation(equation), tiling(std::move(tiling)), schedule(schedule), facts(facts), b(equation) {
+}
+
+void Generator::bind(Value index, Origin origin) {
+  origins[index] = origin;
+  tile::Axis axis = tiling.indices.lookup(index).axis;
+  values.map(index, axis ? tile::IotaOp::create(b, tile::tileOf(axis, b.getI32Type()), origin.block)
+                         : origin.block);
+}
+
+bool Generator::mayOverhang(Value index) const {
+  return extentOf(index).knownDivisor() % tiling.indices.lookup(index).span() != 0;
+}
+
+SmallVector<tile::Axis> Generator::axesOf(Value value) {
+  SmallVector<tile::Axis> axes;
+  for (Value index : dependence.of(value))
+    if (tile::Axis axis = tiling.indices.lookup(index).axis)
+      axes.push_back(axis);
+  return axes;
+}
+
+void Generator::emit(Operation *op) {
+  TypeSwitch<Operation *>(op)
+      .Case<ApplyOp, CastOp>([&](Operation *) {
+        auto inputs =
+            llvm::map_to_vector(op->getOperands(), [&](Value v) { return values.lookup(v); });
+        values.map(op->getResult(0), b.reapply(op, inputs));
+      })
+      .Case([&](ReadOp read) { emitRead(read); })
+      .Case([&](WriteOp write) { emitWrite(write); })
+      .Case([&](ReduceOp loop) { emitReduction(loop); })
+      .Case([&](MaskOp mask) { emitMask(mask); })
+      .Case([&](AccumulateOp accumulator) { emitAccumulator(accumulator); })
+      .Default([&](Operation *) { b.clone(*op, values); });
+}
+
+/// Computes values anew, after an index has been bound again, or to have them in a branch.
+void Generator::emitAgain(ValueRange roots, function_ref<bool(Value)> isKept) {
+  for (Operation *op : coneOf(roots, equation, isKept))
+    emit(op);
+}
+
+static SmallVector<Value> valuesOf(ArrayRef<WriteOp> writes) {
+  return llvm::map_to_vector(writes, [](WriteOp write) -> Value { return write.getValue(); });
+}
+
+void Generator::emitSweep(ArrayRef<WriteOp> writes) {
+  for (Value index : tiling.swept) {
+    IndexTiling tiled = tiling.indices.lookup(index);
+    Value step = b.size(0);
+    if (!tiled.isWhole)
+      step = startLoop(b, step, b.size(ceilDiv(extentOf(index), tiled.span()))).getInductionVar();
+    bind(index, originAt(b, step, tiled));
+  }
+  emitAgain(valuesOf(writes), [&](Value value) { return values.contains(value); });
+  for (WriteOp write : writes)
+    emitWrite(write);
+}
+
+void Generator::emitSlices(ArrayRef<WriteOp> writes) {
+  Value index = tiling.sliced;
+  tile::Axis whole = tiling.indices[index].axis;
+  tile::Axis part{b.getStringAttr(whole.name.getValue() + ".part"), tiling.sliceWidth};
+  // The span stays that of the whole tile, which is what decides whether it overhangs.
+  tiling.indices[index].blocks *= whole.size / part.size;
+  tiling.indices[index].axis = part;
+  Origin origin = origins[index];
+  IRMapping unsliced = values;
+  Operation *previousSlice = nullptr;
+  for (int offset = 0; offset < whole.size; offset += part.size) {
+    Operation *before = &*std::prev(b.getInsertionPoint());
+    bind(index, {b.add(origin.block, b.size(offset)), origin.cluster});
+    for (auto loop : equation.getOps<ReduceOp>())
+      for (Value result : loop.getResults())
+        if (dependence.uses(result, index))
+          values.map(result,
+                     tile::SliceOp::create(b, tile::tileOf(axesOf(result), result.getType()),
+                                           unsliced.lookup(result), whole.name, part.name,
+                                           b.getI32IntegerAttr(offset)));
+    emitAgain(valuesOf(writes), [&](Value value) {
+      return value.getDefiningOp<ReduceOp>() || !dependence.uses(value, index);
+    });
+
+    // Loads start one slice early, so that they land while that slice is stored.
+    SmallVector<Value> loaded;
+    for (Operation &op : llvm::make_range(std::next(before->getIterator()), b.getInsertionPoint()))
+      if (isa<tile::LoadOp>(op))
+        loaded.push_back(op.getResult(0));
+    auto isEarly = [&](Value value) {
+      Operation *op = value.getDefiningOp();
+      return !previousSlice || op->getBlock() != b.getBlock() || op->isBeforeInBlock(previousSlice);
+    };
+    for (Operation *op : coneOf(loaded, b.getBlock()->getParentOp(), isEarly))
+      op->moveBefore(previousSlice);
+    emitWrite(writes.front());
+    previousSlice = &*std::prev(b.getInsertionPoint());
+    for (WriteOp write : writes.drop_front())
+      emitWrite(write);
+  }
+}
+
+tile::LaunchOp Generator::run(StringRef name) {
+  plan::Expr work = countWork(tiling, schedule);
+  facts.require(atMost(work * schedule.blocks(), std::numeric_limits<int32_t>::max() - (1 << 16)),
+                "a launch would need more than 2^31 blocks");
+  auto launch = tile::LaunchOp::create(
+      b, name, work, schedule.warps, tiling.teams, schedule.blocks(), schedule.persistent,
+      schedule.chain, schedule.overlap, schedule.pingPong && tiling.teams == 1, nullptr);
+  b.createBlock(&launch.getRegion());
+  DenseMap<Value, Origin> grid = buildGrid(b, tiling, schedule);
+  for (Value index : tiling.grid)
+    bind(index, grid[index]);
+
+  auto usesSwept = [&](Value value) {
+    return llvm::any_of(tiling.swept, [&](Value index) { return dependence.uses(value, index); });
+  };
+  SmallVector<WriteOp> lateWrites;
+  for (Operation &op : *equation.getBody()) {
+    auto write = dyn_cast<WriteOp>(op);
+    if (write && (llvm::any_of(write.getSubscripts(), usesSwept) ||
+                  llvm::is_contained(write.getSubscripts(), tiling.sliced)))
+      lateWrites.push_back(write);
+    else if (!write && llvm::none_of(op.getResults(), usesSwept))
+      emit(&op);
+  }
+  // Stores come last, so that all loads are in flight before them.
+  for (auto write : equation.getOps<WriteOp>())
+    if (!llvm::is_contained(lateWrites, write))
+      emitWrite(write);
+  if (!lateWrites.empty())
+    tiling.sliced ? emitSlices(lateWrites) : emitSweep(lateWrites);
+  simplify(launch);
+  return launch;
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,77 @@
+#pragma once
+
+#include "compiler/tiles/Bounds.h"
+#include "compiler/tiles/Grid.h"
+
+namespace heddle::compiler {
+
+/// Turns one equation into a launch, under any tiling.
+///
+/// It is an interpreter of the equation whose values are tiles. A tiled index evaluates to its
+/// origin plus an `iota`, and any other to a scalar, so a value has the axes of the indices that it
+/// varies with. A reduction evaluates to a loop over the steps of its indices.
+class Generator {
+public:
+  Generator(expr::EquationOp equation, Tiling tiling, const Schedule &schedule, Facts &facts);
+  tile::LaunchOp run(StringRef name);
+
+private:
+  /// What is known while the body of a reduction is built.
+  struct Pass {
+    expr::ReduceOp loop;
+    /// The tiled index, if there is one.
+    Value index;
+    /// Whether this step needs its bounded conditions and its overhang masked; null if all do.
+    Value isEdge;
+    ValueSet bounded;
+    /// Each accumulator's value so far; empty if there is only one step.
+    DenseMap<Operation *, Value> carried;
+  };
+  struct StepRange {
+    Value begin, end;
+    /// The steps in between these need no mask.
+    Value firstClear, endClear;
+  };
+
+  // Generator.cpp
+  void bind(Value index, Origin origin);
+  bool mayOverhang(Value index) const;
+  SmallVector<tile::Axis> axesOf(Value value);
+  void emit(Operation *op);
+  void emitAgain(ValueRange roots, function_ref<bool(Value)> isKept);
+  void emitSweep(ArrayRef<expr::WriteOp> writes);
+  void emitSlices(ArrayRef<expr::WriteOp> writes);
+
+  // GenerateAccesses.cpp
+  Value atOrigin(Value value, Value index);
+  tile::Access buildAccess(Value tensor, ValueRange subscripts, bool isGuarded);
+  void emitRead(expr::ReadOp read);
+  void emitStagedRead(expr::ReadOp read, tile::Access access, const Staging &staging);
+  void emitWrite(expr::WriteOp write);
+
+  // GenerateReductions.cpp
+  std::optional<Interval> intervalOf(Value value, expr::ReduceOp loop);
+  StepRange buildStepRange(Pass &pass, Value index);
+  bool staysPartial(expr::AccumulateOp accumulator, const Pass &pass);
+  Type carriedType(expr::AccumulateOp accumulator, const Pass &pass);
+  Value reduceAxis(expr::Combiner combiner, Value value, Value index, bool isPartial);
+  void emitReduction(expr::ReduceOp loop);
+  void finishReduction(Pass &pass);
+  void emitMask(expr::MaskOp mask);
+  void emitAccumulator(expr::AccumulateOp accumulator);
+  Value emitProduct(expr::AccumulateOp product, Value addend);
+
+  expr::EquationOp equation;
+  Tiling tiling;
+  const Schedule &schedule;
+  Facts &facts;
+  Builder b;
+  Dependence dependence;
+  IRMapping values;
+  DenseMap<Value, Origin> origins;
+  /// For a staged read, its shared tile and any sparse metadata.
+  DenseMap<Operation *, std::pair<Value, Value>> sharedTiles;
+  Pass *current = nullptr;
+};
+
+} // namespace heddle::compiler

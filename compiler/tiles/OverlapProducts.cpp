@@ -1,0 +1,293 @@
+// `wgmma` is asynchronous. This pass says where each product is awaited, as late as it can:
+//
+//   - in general, before anything uses its result or frees its operands;
+//   - in a loop that only accumulates, one step later, so that the tensor cores never drain;
+//   - for a chained product under `overlap`, after the scalar work of the next step.
+
+#include "compiler/Passes.h"
+#include "compiler/tiles/Grid.h"
+
+namespace heddle::compiler {
+
+using namespace tile;
+namespace scf = mlir::scf;
+
+static Type pendingType(Type tile) {
+  return PendingType::get(tile.getContext(), cast<RegistersType>(tile));
+}
+
+/// Makes values pending, and gives their present users what an await at `b` returns.
+static AwaitOp awaitAt(Builder &b, ValueRange values, int allow) {
+  SmallVector<Type> tiles(values.getTypes());
+  auto await = AwaitOp::create(b, tiles, values, allow);
+  for (auto [value, result] : llvm::zip(SmallVector<Value>(values), await.getResults())) {
+    value.replaceAllUsesExcept(result, await);
+    value.setType(pendingType(value.getType()));
+  }
+  return await;
+}
+
+static SmallVector<Value> resultsOf(ArrayRef<DotOp> dots) {
+  return llvm::map_to_vector(dots, [](DotOp dot) -> Value { return dot; });
+}
+
+/// Awaits each run of independent products at its end, and holds back the releases within it.
+static void awaitPromptly(Block &block) {
+  SmallVector<DotOp> running;
+  SmallVector<Operation *> releases;
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    bool usesResult = llvm::any_of(op.getOperands(), [&](Value operand) {
+      return llvm::is_contained(running, operand.getDefiningOp());
+    });
+    // A wait could be for the very slot that is held back.
+    if (!running.empty() && (usesResult || op.getNumRegions() || isa<WaitOp, scf::YieldOp>(op))) {
+      Builder b(&op);
+      awaitAt(b, resultsOf(running), 0);
+      for (Operation *release : std::exchange(releases, {}))
+        release->moveBefore(&op);
+      running.clear();
+    }
+    if (auto dot = dyn_cast<DotOp>(op); dot && !isa<PendingType>(dot.getType()))
+      running.push_back(dot);
+    else if (isa<ReleaseOp>(op) && !running.empty())
+      releases.push_back(&op);
+  }
+}
+
+/// The position among the loop's carried values that the product only adds to, if it does.
+static std::optional<unsigned> carriedBy(DotOp dot, scf::ForOp loop, Value carried) {
+  auto argument = dyn_cast_if_present<BlockArgument>(carried);
+  if (!argument || argument.getOwner() != loop.getBody() || !argument.hasOneUse() ||
+      !dot->hasOneUse() || loop.getTiedLoopYieldedValue(argument)->get() != dot)
+    return std::nullopt;
+  return argument.getArgNumber() - 1;
+}
+
+static void when(Builder &b, Value condition, function_ref<void()> build) {
+  Builder::InsertionGuard guard(b);
+  b.setInsertionPoint(scf::IfOp::create(b, condition, /*withElseRegion=*/false).thenYield());
+  build();
+}
+
+static void keepInFlight(scf::ForOp loop) {
+  auto dots = llvm::to_vector(loop.getOps<DotOp>());
+  auto releases = llvm::to_vector(loop.getOps<ReleaseOp>());
+  // Registers that hold an operand could not be refilled, nor could a ring of one slot.
+  if (dots.empty() || !loop.getOps<scf::ForOp>().empty() ||
+      llvm::any_of(
+          releases,
+          [](ReleaseOp op) { return op.getChannel().getDefiningOp<ChannelOp>().getDepth() < 2; }) ||
+      !llvm::all_of(dots, [&](DotOp dot) {
+        return isa<SharedType>(dot.getA().getType()) && carriedBy(dot, loop, dot.getAddend());
+      }))
+    return;
+
+  Builder b(loop);
+  SmallVector<Value> results;
+  for (DotOp dot : dots) {
+    unsigned position = *carriedBy(dot, loop, dot.getAddend());
+    Type pending = pendingType(dot.getType());
+    mlir::OpOperand &initial = loop.getInitArgsMutable()[position];
+    initial.set(LendOp::create(b, pending, initial.get()));
+    dot.getAddend().setType(pending);
+    dot.getResult().setType(cast<PendingType>(pending));
+    results.push_back(loop.getResult(position));
+  }
+  auto releaseAll = [&] {
+    for (ReleaseOp release : releases)
+      b.clone(*release);
+  };
+  b.setInsertionPoint(loop.getBody()->getTerminator());
+  awaitAt(b, {}, dots.size());
+  when(b, b.less(loop.getLowerBound(), loop.getInductionVar()), releaseAll);
+  b.setInsertionPointAfter(isa<PassTurnOp>(loop->getNextNode()) ? loop->getNextNode() : loop);
+  awaitAt(b, results, 0);
+  when(b, b.less(loop.getLowerBound(), loop.getUpperBound()), releaseAll);
+  for (ReleaseOp release : releases)
+    release.erase();
+}
+
+namespace {
+
+/// Moves a loop's last product into its next step. With S the first products, f the scalar work and
+/// O the last product, `S f O, S f O, ...` becomes `S f, S O f, ..., O`, where O runs beside f.
+class Rotation {
+public:
+  static void tryOn(scf::ForOp loop, bool alternates);
+
+private:
+  Rotation(scf::ForOp loop, DotOp last, unsigned position, bool alternates);
+  SmallVector<Value> emitStep(Value step, ValueRange carried, bool isFirst);
+  DotOp emitTail(ValueRange carried);
+  void finishTail(DotOp dot, SmallVector<Value> &carried);
+  void run();
+
+  scf::ForOp loop;
+  DotOp last;
+  unsigned position;
+  bool alternates;
+  Builder b;
+  /// The last product, with its wait, its rescaling and its release.
+  llvm::SetVector<Operation *> tail;
+  /// What the rest of a step hands to the tail.
+  ValueSet handed;
+};
+
+} // namespace
+
+Rotation::Rotation(scf::ForOp loop, DotOp last, unsigned position, bool alternates)
+    : loop(loop), last(last), position(position), alternates(alternates), b(loop) {
+  auto wait = last.getB().getDefiningOp<WaitOp>();
+  for (Operation &op : *loop.getBody()) {
+    auto release = dyn_cast<ReleaseOp>(op);
+    if (&op == wait || &op == last || &op == last.getAddend().getDefiningOp() ||
+        (release && release.getChannel() == wait.getChannel()))
+      tail.insert(&op);
+  }
+  for (Operation *op : tail)
+    for (Value operand : op->getOperands())
+      if (Operation *source = operand.getDefiningOp();
+          source && loop->isAncestor(source) && !tail.contains(source))
+        handed.insert(operand);
+}
+
+/// `carried` holds the loop's own values, and then those that were handed on.
+DotOp Rotation::emitTail(ValueRange carried) {
+  IRMapping mapping;
+  mapping.map(loop.getRegionIterArgs(), carried);
+  mapping.map(handed, carried.take_back(handed.size()));
+  for (Operation *op : tail)
+    if (!isa<ReleaseOp>(op))
+      b.clone(*op, mapping);
+  return cast<DotOp>(mapping.lookup(last.getOperation()));
+}
+
+void Rotation::finishTail(DotOp dot, SmallVector<Value> &carried) {
+  carried[position] = awaitAt(b, dot.getResult(), 0).getResult(0);
+  ReleaseOp::create(b, last.getB().getDefiningOp<WaitOp>().getChannel());
+}
+
+SmallVector<Value> Rotation::emitStep(Value step, ValueRange carried, bool isFirst) {
+  IRMapping mapping;
+  mapping.map(loop.getInductionVar(), step);
+  mapping.map(loop.getRegionIterArgs(), carried);
+  auto firsts = llvm::to_vector(loop.getOps<DotOp>());
+  firsts.pop_back();
+  // The new operand is written only once the product that reads the old one is done.
+  Operation *operand = last.getA().getDefiningOp();
+  bool defersOperand = loop->isAncestor(operand) && operand->hasOneUse();
+  SmallVector<Operation *> releases;
+  DotOp delayed;
+  for (Operation &op : loop.getBody()->without_terminator()) {
+    if (tail.contains(&op) || (&op == operand && defersOperand))
+      continue;
+    if (&op == firsts.front() && alternates)
+      TakeTurnOp::create(b);
+    if (isa<ReleaseOp>(op) && op.isBeforeInBlock(firsts.back()) &&
+        firsts.front()->isBeforeInBlock(&op))
+      releases.push_back(&op);
+    else
+      b.clone(op, mapping);
+    if (&op != firsts.back())
+      continue;
+    if (!isFirst)
+      delayed = emitTail(carried);
+    if (alternates)
+      PassTurnOp::create(b);
+    auto started =
+        llvm::map_to_vector(firsts, [&](DotOp dot) { return mapping.lookup(dot.getResult()); });
+    mapping.map(resultsOf(firsts), awaitAt(b, started, !isFirst).getResults());
+    for (Operation *release : releases)
+      b.clone(*release);
+  }
+  auto next = llvm::map_to_vector(loop.getYieldedValues(),
+                                  [&](Value v) { return mapping.lookupOrDefault(v); });
+  next[position] = carried[position];
+  if (delayed)
+    finishTail(delayed, next);
+  if (defersOperand)
+    b.clone(*operand, mapping);
+  for (Value value : handed)
+    next.push_back(mapping.lookup(value));
+  return next;
+}
+
+void Rotation::run() {
+  auto branch = scf::IfOp::create(b, loop.getResultTypes(),
+                                  b.less(loop.getLowerBound(), loop.getUpperBound()),
+                                  /*withElseRegion=*/true);
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, loop.getInitArgs());
+
+  b.setInsertionPointToStart(branch.thenBlock());
+  SmallVector<Value> carried = emitStep(loop.getLowerBound(), loop.getInitArgs(), /*isFirst=*/true);
+  scf::ForOp steady =
+      startLoop(b, b.add(loop.getLowerBound(), loop.getStep()), loop.getUpperBound(), carried);
+  scf::YieldOp::create(
+      b, emitStep(steady.getInductionVar(), steady.getRegionIterArgs(), /*isFirst=*/false));
+  b.setInsertionPointAfter(steady);
+  carried = steady.getResults();
+  finishTail(emitTail(carried), carried);
+  scf::YieldOp::create(b, ValueRange(carried).drop_back(handed.size()));
+  loop.replaceAllUsesWith(branch.getResults());
+  loop.erase();
+}
+
+void Rotation::tryOn(scf::ForOp loop, bool alternates) {
+  auto dots = llvm::to_vector(loop.getOps<DotOp>());
+  if (dots.size() < 2 || !loop.getOps<scf::ForOp>().empty() || !dots.back().getAddend())
+    return;
+  DotOp last = dots.pop_back_val();
+  Value carried = last.getAddend();
+  if (expr::ApplyOp rescaling = expr::matchApply(carried, expr::Function::Mul))
+    carried = rescaling.getInputs().front();
+  std::optional<unsigned> position = carriedBy(last, loop, carried);
+  auto wait = last.getB().getDefiningOp<WaitOp>();
+  auto isUsedLater = [&](DotOp dot) {
+    return llvm::all_of(dot->getUsers(), [&](Operation *user) {
+      return dots.back()->isBeforeInBlock(loop.getBody()->findAncestorOpInBlock(*user));
+    });
+  };
+  if (position && isa<RegistersType>(last.getA().getType()) && wait->getParentOp() == loop &&
+      wait->hasOneUse() && llvm::all_of(dots, isUsedLater))
+    Rotation(loop, last, *position, alternates).run();
+}
+
+/// The first warpgroup starts with the turn, and takes back the one that the last passes at the
+/// end.
+static void openAndCloseTurns(LaunchOp launch, Block &consumer) {
+  Builder b = Builder::atStart(&consumer);
+  auto isGroup = [&](int group) {
+    return b.apply(expr::Function::Equal, {b.identity(Identity::Warpgroup), b.size(group)});
+  };
+  when(b, isGroup(launch.getWarps() / warpsPerGroup - 1), [&] { PassTurnOp::create(b); });
+  b.setInsertionPointToEnd(&consumer);
+  when(b, isGroup(0), [&] { TakeTurnOp::create(b); });
+}
+
+void overlapProducts(expr::KernelOp kernel, Context &) {
+  for (auto launch : kernel.getOps<LaunchOp>()) {
+    auto dots = collect<DotOp>(launch);
+    if (dots.empty() || dots.front().getUnit() != Unit::Wgmma)
+      continue;
+    Block &consumer = dots.front()->getParentOfType<RolesOp>().getConsumer().front();
+    if (launch.getOverlap())
+      Rotation::tryOn(cast<scf::ForOp>(dots.back()->getParentOp()), launch.getAlternate());
+    if (launch.getAlternate()) {
+      if (collect<TakeTurnOp>(launch).empty()) {
+        Builder b(dots.front());
+        TakeTurnOp::create(b);
+        b.setInsertionPointAfter(dots.front());
+        PassTurnOp::create(b);
+      }
+      openAndCloseTurns(launch, consumer);
+    }
+    for (scf::ForOp loop : collect<scf::ForOp>(launch))
+      if (llvm::none_of(loop.getOps<DotOp>(),
+                        [](DotOp dot) { return isa<PendingType>(dot.getType()); }))
+        keepInFlight(loop);
+    launch.walk([](Block *block) { awaitPromptly(*block); });
+  }
+}
+
+} // namespace heddle::compiler

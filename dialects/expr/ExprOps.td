@@ -1,0 +1,230 @@
+#ifndef HEDDLE_EXPR_OPS
+#define HEDDLE_EXPR_OPS
+
+include "dialects/expr/ExprTypes.td"
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/IR/OpAsmInterface.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Expr_Op<string mnemonic, list<Trait> traits = []> : Op<Expr_Dialect, mnemonic, traits>;
+
+def Expr_Scalar : AnyTypeOf<[AnyInteger, AnyFloat]>;
+def Expr_Subscript : AnyTypeOf<[I32, I64]>;
+def Expr_Extents : TypedArrayAttrBase<Expr_SizeAttr, "extents">;
+
+def Expr_KernelOp : Expr_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock]> {
+  let summary = "A program: its tensors, then its equations or launches in order";
+  let arguments = (ins StrAttr:$name);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$name attr-dict-with-keyword $region";
+}
+
+def Expr_TensorOp : Expr_Op<"tensor", [HasParent<"KernelOp">,
+    DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>]> {
+  let summary = "Declares a tensor";
+  let description = [{
+    A temporary that is still stored after planning gets an `offset` in the workspace.
+
+    ```mlir
+    %X = expr.tensor input "X" : <["M", "K"], ["K", "1"], bf16>
+    ```
+  }];
+  let arguments = (ins Expr_Role:$role, StrAttr:$name, OptionalAttr<Expr_SizeAttr>:$offset);
+  let results = (outs Expr_TensorType:$result);
+  let assemblyFormat = "$role $name (`at` $offset^)? attr-dict `:` type($result)";
+}
+
+def Expr_ViewOp : Expr_Op<"view", [Pure]> {
+  let summary = "The memory of a tensor, from a byte offset on, under another shape or type";
+  let arguments = (ins Expr_TensorType:$source, Expr_SizeAttr:$offset);
+  let results = (outs Expr_TensorType:$result);
+  let assemblyFormat = "$source `at` $offset attr-dict `:` type($source) `to` type($result)";
+}
+
+def Expr_ConstantOp : Expr_Op<"constant", [ConstantLike, Pure, AllTypesMatch<["value", "result"]>]> {
+  let summary = "A number";
+  let arguments = (ins TypedAttrInterface:$value);
+  let results = (outs Expr_Scalar:$result);
+  let assemblyFormat = "attr-dict $value";
+  let hasFolder = 1;
+}
+
+def Expr_SizeOp : Expr_Op<"size", [ConstantLike, Pure]> {
+  let summary = "An integer that the host computes and passes as an argument";
+  let arguments = (ins Expr_SizeAttr:$value);
+  let results = (outs Expr_Subscript:$result);
+  let assemblyFormat = "$value attr-dict `:` type($result)";
+  let hasFolder = 1;
+}
+
+def Expr_ScalarOp : Expr_Op<"scalar", [Pure]> {
+  let summary = "A floating-point scalar parameter";
+  let arguments = (ins StrAttr:$name);
+  let results = (outs AnyTypeOf<[F32, F64]>:$result);
+  let assemblyFormat = "$name attr-dict `:` type($result)";
+}
+
+def Expr_ApplyOp : Expr_Op<"apply", [Pure]> {
+  let summary = "A scalar function, applied to scalars or to each element of tiles";
+  let description = [{
+    The functions are the language's, with its rules for NaN, division and shifts, and these:
+
+    | Function | Gives |
+    |---|---|
+    | `below` | `0 <= a < b`, for `b >= 0` |
+    | `quotient`, `remainder` | `//` and `%`, for `a >= 0` and `b > 0` |
+    | `fma` | `a * b + c`, rounded once |
+    | `rank` | an `i32` that is ordered as its `f32` operand is, with NaN highest |
+
+    `exact` promises that integer arithmetic does not wrap. `coarse` allows an error that is small
+    only beside a rounding to 16 bits.
+
+    ```mlir
+    %c = expr.apply less %i, %j : (i32, i32) -> i1
+    ```
+  }];
+  let arguments = (ins Expr_Function:$function, Variadic<AnyType>:$inputs, UnitAttr:$exact,
+                       UnitAttr:$coarse);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $function $inputs (`exact` $exact^)? (`coarse` $coarse^)? attr-dict
+    `:` functional-type($inputs, $result)
+  }];
+  let hasFolder = 1;
+  let hasVerifier = 1;
+}
+
+def Expr_CastOp : Expr_Op<"cast", [Pure]> {
+  let summary = "Converts as a cast in the language does";
+  let description = "`exact` promises that an integer fits, so that it need not be saturated.";
+  let arguments = (ins AnyType:$input, UnitAttr:$exact);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$input (`exact` $exact^)? attr-dict `:` type($input) `to` type($result)";
+  let hasFolder = 1;
+}
+
+class Expr_HasElementOf<string value> : TypesMatchWith<"value has the tensor's element type",
+    "tensor", value, "::llvm::cast<TensorType>($_self).getElementType()">;
+
+def Expr_ReadOp : Expr_Op<"read", [Pure, Expr_HasElementOf<"result">]> {
+  let summary = "One element of a tensor";
+  let description = [{
+    A `guarded` read gives 0 outside the tensor. Any other is known to be inside it.
+
+    ```mlir
+    %x = expr.read %X[%m, %k : i32, i32] : <["M", "K"], ["K", "1"], bf16>
+    ```
+  }];
+  let arguments = (ins Expr_TensorType:$tensor, Variadic<Expr_Subscript>:$subscripts,
+                       UnitAttr:$guarded);
+  let results = (outs Expr_Scalar:$result);
+  let assemblyFormat = [{
+    $tensor `[` ($subscripts^ `:` type($subscripts))? `]` (`guarded` $guarded^)? attr-dict
+    `:` type($tensor)
+  }];
+  let hasVerifier = 1;
+}
+
+def Expr_WriteOp : Expr_Op<"write", [HasParent<"EquationOp">, Expr_HasElementOf<"value">]> {
+  let summary = "Defines one element of a tensor";
+  let description = "The value may depend on no index that the subscripts leave out.";
+  let arguments = (ins Expr_Scalar:$value, Expr_TensorType:$tensor,
+                       Variadic<Expr_Subscript>:$subscripts);
+  let assemblyFormat = [{
+    $value `to` $tensor `[` ($subscripts^ `:` type($subscripts))? `]` attr-dict `:` type($tensor)
+  }];
+  let hasVerifier = 1;
+}
+
+// An operation whose region runs for every value of its indices, which are the block's arguments.
+class Expr_LoopOp<string mnemonic, list<Trait> traits> : Expr_Op<mnemonic, traits # [SingleBlock,
+    RecursiveMemoryEffects,
+    DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmBlockArgumentNames"]>]> {
+  let regions = (region SizedRegion<1>:$region);
+  let hasCustomAssemblyFormat = 1;
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    ::mlir::Block::BlockArgListType getIndices() { return getBody()->getArguments(); }
+  }];
+}
+
+def Expr_EquationOp : Expr_LoopOp<"equation", [HasParent<"KernelOp">, NoTerminator]> {
+  let summary = "Defines tensors at every point of its indices";
+  let description = [{
+    After planning, each equation is one launch.
+
+    ```mlir
+    expr.equation (%i < "N") {
+      %0 = expr.read %x[%i : i32] : <["N"], ["1"], f32>
+      expr.write %0 to %y[%i : i32] : <["N"], ["1"], f32>
+    }
+    ```
+  }];
+  let arguments = (ins Expr_Extents:$extents);
+}
+
+def Expr_ReduceOp : Expr_LoopOp<"reduce", [AlwaysSpeculatableImplTrait]> {
+  let summary = "One pass over indices, which carries any number of accumulators";
+  let description = [{
+    The results are the last values of the accumulators that the body yields. With a `part`, only
+    the values from `part * chunk` to just before `(part + 1) * chunk` of the last index are visited.
+
+    ```mlir
+    %total = expr.reduce (%k < "K") -> (f32) {
+      %x = expr.read %X[%m, %k : i32, i32] : <["M", "K"], ["K", "1"], f32>
+      %term = expr.mask %x else %zero over %k : f32
+      %now, %before = expr.accumulate sum %term : f32 over %k -> f32
+      expr.yield %now : f32
+    }
+    ```
+  }];
+  let arguments = (ins Expr_Extents:$extents, Optional<I32>:$part,
+                       OptionalAttr<Expr_SizeAttr>:$chunk);
+  let results = (outs Variadic<Expr_Scalar>:$results);
+}
+
+def Expr_YieldOp : Expr_Op<"yield", [HasParent<"ReduceOp">, Pure, Terminator]> {
+  let summary = "Names the accumulators that are a reduction's results";
+  let arguments = (ins Variadic<Expr_Scalar>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def Expr_MaskOp : Expr_Op<"mask", [Pure, HasParent<"ReduceOp">,
+                                   AllTypesMatch<["value", "neutral", "result"]>]> {
+  let summary = "Replaces a value that takes no part in a reduction";
+  let description = [{
+    Gives `neutral` where the condition fails, and also past the end of the reduction's indices,
+    which a tile may overhang. `over` is the reduction's first index: it ties the mask to its loop.
+  }];
+  let arguments = (ins Expr_Scalar:$value, Expr_Scalar:$neutral, I32:$over, Optional<I1>:$where);
+  let results = (outs Expr_Scalar:$result);
+  let assemblyFormat = [{
+    $value `else` $neutral `over` $over (`where` $where^)? attr-dict `:` type($result)
+  }];
+}
+
+def Expr_AccumulateOp : Expr_Op<"accumulate", [Pure, HasParent<"ReduceOp">,
+    AttrSizedOperandSegments, AllTypesMatch<["now", "before"]>]> {
+  let summary = "A running sum, product, maximum or minimum";
+  let description = [{
+    `now` is `before * rescale` combined with the term. The results may be used by later terms, if
+    those are rescaled to match: that is how dependent reductions share one pass.
+
+    Two terms make a matrix product. They are widened to the result's type and then multiplied. With
+    `packed`, each is a byte of values that many bits wide, and the term is their dot product.
+    `where` promises that the term is neutral if it fails, so that
+    those steps may be skipped; masking the terms is left to `expr.mask`.
+  }];
+  let arguments = (ins Expr_Combiner:$combiner, Variadic<Expr_Scalar>:$terms, I32:$over,
+                       Optional<I1>:$where, Optional<F32>:$rescale, OptionalAttr<I32Attr>:$packed);
+  let results = (outs Expr_Scalar:$now, Expr_Scalar:$before);
+  let assemblyFormat = [{
+    $combiner $terms `:` type($terms) `over` $over (`where` $where^)? (`rescale` $rescale^)?
+    attr-dict `->` type($now)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = "bool isProduct() { return getTerms().size() == 2; }";
+}
+
+#endif

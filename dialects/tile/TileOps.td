@@ -1,0 +1,281 @@
+#ifndef HEDDLE_TILE_OPS
+#define HEDDLE_TILE_OPS
+
+include "dialects/tile/TileTypes.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
+
+// A scalar is a tile with no axes.
+def Tile_Value : AnyTypeOf<[Tile_RegistersType, AnyInteger, AnyFloat]>;
+def Tile_Accumulator : AnyTypeOf<[Tile_RegistersType, Tile_PendingType]>;
+
+def Tile_LaunchOp : Tile_Op<"launch", [NoTerminator, SingleBlock]> {
+  let summary = "One kernel launch";
+  let description = [{
+    `warps` warps hold each register tile. A block has `teams` such groups, which work on different
+    tiles, and after `form-channels` also the producer's warps. A `persistent` launch may get fewer
+    than `clusters` clusters, and loops over the rest. A `chained` one may start before the launch
+    in front of it has ended. `overlap` and `alternate` ask `overlap-products` to run a product
+    beside the work that follows it, and to have warpgroups take turns. `layouts` maps each axis to its `#tile.layout`.
+  }];
+  let arguments = (ins StrAttr:$name, Expr_SizeAttr:$clusters, I32Attr:$warps,
+                       DefaultValuedAttr<I32Attr, "1">:$teams,
+                       DefaultValuedAttr<I32Attr, "1">:$blocks,
+                       UnitAttr:$persistent, UnitAttr:$chained, UnitAttr:$overlap,
+                       UnitAttr:$alternate,
+                       OptionalAttr<DictionaryAttr>:$layouts,
+                       DefaultValuedAttr<I32Attr, "0">:$sharedBytes);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$name `clusters` $clusters attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = "LayoutAttr getLayout(::mlir::StringAttr axis);";
+}
+
+def Tile_IdOp : Tile_Op<"id", [Pure]> {
+  let summary = "This cluster's number, the count of clusters, or this block, team or warpgroup";
+  let arguments = (ins Tile_Identity:$which);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$which attr-dict";
+}
+
+def Tile_IotaOp : Tile_Op<"iota", [Pure]> {
+  let summary = "`origin`, `origin + 1`, ... along one axis";
+  let arguments = (ins I32:$origin);
+  let results = (outs Tile_RegistersType:$result);
+  let assemblyFormat = "$origin attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_BroadcastOp : Tile_Op<"broadcast", [Pure]> {
+  let summary = "Repeats a value along more axes, to give a loop's or a branch's result its type";
+  let arguments = (ins Tile_Value:$input);
+  let results = (outs Tile_RegistersType:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
+  let summary = "Part of one axis, as a new axis; no data moves between threads";
+  let arguments = (ins Tile_RegistersType:$input, StrAttr:$axis, StrAttr:$part, I32Attr:$offset);
+  let results = (outs Tile_RegistersType:$result);
+  let assemblyFormat = [{
+    $input $axis `from` $offset `as` $part attr-dict `:` type($input) `to` type($result)
+  }];
+}
+
+def Tile_RenameOp : Tile_Op<"rename", [Pure]> {
+  let summary = "Gives axes new names, and so new layouts, by way of shared memory";
+  let description = "`names` has the new name of each axis of the input.";
+  let arguments = (ins Tile_RegistersType:$input, StrArrayAttr:$names,
+                       OptionalAttr<I32Attr>:$scratch);
+  let results = (outs Tile_RegistersType:$result);
+  let assemblyFormat = "$input $names attr-dict `:` type($input) `to` type($result)";
+}
+
+// Subscript `d` of an access is `bases[d]`, plus `steps[d]` times the position along the axis
+// `along[d]` unless that is "". `inside[d]` promises that it is within the tensor.
+defvar Tile_Access = (ins Expr_TensorType:$tensor, Variadic<Tile_Value>:$bases, StrArrayAttr:$along,
+                          DenseI32ArrayAttr:$steps, DenseBoolArrayAttr:$inside);
+defvar Tile_AccessFormat = [{
+  $tensor `` custom<Subscripts>($bases, type($bases), $along, $steps, $inside)
+}];
+
+def Tile_LoadOp : Tile_Op<"load", [Pure]> {
+  let summary = "Reads device memory into registers; elements outside the tensor are 0";
+  let description = [{
+    Each subscript is a base plus, perhaps, a multiple of the position along an axis. Bases that are
+    tiles make a gather. `inside` promises that a subscript needs no check.
+
+    ```mlir
+    %x = tile.load %X[%row : i32 + r inside, %zero : i32 + c] : <...> -> !tile.regs<c:512, r:4, f32>
+    ```
+
+    `width` neighbours along the contiguous axis can be read as one; `assign-layouts` finds it.
+    If the tensor may end within such a group, the access is `ragged`.
+  }];
+  let arguments = !con(Tile_Access, (ins DefaultValuedAttr<I32Attr, "1">:$width, UnitAttr:$ragged));
+  let results = (outs Tile_Value:$result);
+  let assemblyFormat = !strconcat(Tile_AccessFormat,
+                                  "attr-dict `:` type($tensor) `->` type($result)");
+  let hasVerifier = 1;
+}
+
+def Tile_StoreOp : Tile_Op<"store"> {
+  let summary = "Writes registers to device memory; elements outside the tensor are dropped";
+  let description = [{
+    With `buffers`, each warp passes its rows through that many buffers in shared memory in turn,
+    and TMA writes them. `shape` is then what a warp's buffer holds.
+  }];
+  let arguments = !con((ins Tile_Value:$value), Tile_Access,
+                       (ins DefaultValuedAttr<I32Attr, "1">:$width, UnitAttr:$ragged,
+                            OptionalAttr<I32Attr>:$buffers,
+                            OptionalAttr<TypeAttrOf<Tile_SharedType>>:$shape,
+                            OptionalAttr<I32Attr>:$scratch));
+  let assemblyFormat = !strconcat("$value `to`", Tile_AccessFormat,
+                                  "attr-dict `:` type($value) `,` type($tensor)");
+  let hasVerifier = 1;
+}
+
+def Tile_StageOp : Tile_Op<"stage", [Pure]> {
+  let summary = "Reads a box of device memory into shared memory; elements outside are 0";
+  let description = [{
+    `peers` has a bit for each block of the cluster that wants the same box as block 0. Such blocks
+    each copy a share, for all of them. `form-channels` replaces this operation by a channel of
+    `depth` slots.
+  }];
+  let arguments = !con(Tile_Access, (ins Tile_Engine:$engine, I32Attr:$depth,
+                                         DefaultValuedAttr<I32Attr, "1">:$peers));
+  let results = (outs Tile_SharedType:$result);
+  let assemblyFormat = !strconcat("$engine", Tile_AccessFormat,
+                                  "attr-dict `:` type($tensor) `->` type($result)");
+  let hasVerifier = 1;
+}
+
+def Tile_FetchOp : Tile_Op<"fetch", [Pure]> {
+  let summary = "Reads a shared tile into registers";
+  let arguments = (ins Tile_SharedType:$input);
+  let results = (outs Tile_RegistersType:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
+  let summary = "A matrix product over the one axis that the result lacks";
+  let description = [{
+    `rows` are the axes that only `a` has, outermost first. A `pending` result makes the product
+    asynchronous. With `metadata`, `a` holds the kept half of a 2:4 sparse matrix. `packed` is as
+    in `expr.accumulate`.
+
+    ```mlir
+    %c = tile.dot wgmma sum %a, %b into %acc : !tile.regs<m:128, n:256, f32> {rows = ["m"]}
+           : !tile.shared<m:128, k:64, bf16>, !tile.shared<n:256, k:64, bf16>
+           -> !tile.regs<m:128, n:256, f32>
+    ```
+  }];
+  let arguments = (ins Tile_Unit:$unit, Expr_Combiner:$combiner,
+                       AnyTypeOf<[Tile_SharedType, Tile_RegistersType]>:$a, Tile_SharedType:$b,
+                       Optional<Tile_Accumulator>:$addend, Optional<Tile_SharedType>:$metadata,
+                       StrArrayAttr:$rows, OptionalAttr<I32Attr>:$packed);
+  let results = (outs Tile_Accumulator:$result);
+  let assemblyFormat = [{
+    $unit $combiner $a `,` $b (`into` $addend^ `:` type($addend))?
+    (`metadata` $metadata^ `:` type($metadata))? attr-dict
+    `:` type($a) `,` type($b) `->` type($result)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    RegistersType getTileType();
+    ::llvm::SmallVector<Axis> getRowAxes();
+    Axis getColumnAxis();
+    Axis getDepthAxis();
+  }];
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
+  let summary = "Combines the elements along one axis";
+  let description = [{
+    If the result keeps the axis with the size `?`, each thread combines only its own elements.
+    `cluster` also combines the results of all blocks of the cluster.
+  }];
+  let arguments = (ins Expr_Combiner:$combiner, Tile_RegistersType:$input, StrAttr:$axis,
+                       UnitAttr:$cluster, OptionalAttr<I32Attr>:$scratch);
+  let results = (outs Tile_Value:$result);
+  let assemblyFormat = [{
+    $combiner $input `over` $axis (`cluster` $cluster^)? attr-dict
+    `:` type($input) `to` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+//===- Channels and roles ---------------------------------------------------------------------===//
+
+def Tile_RolesOp : Tile_Op<"roles", [NoTerminator, SingleBlock, HasParent<"LaunchOp">]> {
+  let summary = "Splits a block's warps into a producer and consumers, which meet only in channels";
+  let arguments = (ins Tile_Engine:$engine);
+  let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer);
+  let assemblyFormat = "$engine attr-dict `producer` $producer `consumer` $consumer";
+}
+
+def Tile_ChannelOp : Tile_Op<"channel", [HasParent<"LaunchOp">]> {
+  let summary = "Declares a ring of `depth` slots, which are filled and used in order";
+  let description = "In a `multicast` channel, a slot is free once every block has released it.";
+  let arguments = (ins I32Attr:$depth, UnitAttr:$multicast, OptionalAttr<I32Attr>:$scratch,
+                       OptionalAttr<I32Attr>:$barriers);
+  let results = (outs Tile_ChannelType:$result);
+  let assemblyFormat = "`depth` $depth (`multicast` $multicast^)? attr-dict `:` type($result)";
+}
+
+class Tile_SlotOp<string mnemonic> : Tile_Op<mnemonic> {
+  let arguments = (ins Tile_ChannelType:$channel);
+  let results = (outs Variadic<Tile_SharedType>:$tiles);
+  let assemblyFormat = "$channel attr-dict `:` type($channel) `->` type($tiles)";
+  let hasVerifier = 1;
+}
+
+class Tile_SignalOp<string mnemonic> : Tile_Op<mnemonic> {
+  let arguments = (ins Tile_ChannelType:$channel);
+  let assemblyFormat = "$channel attr-dict `:` type($channel)";
+}
+
+def Tile_AcquireOp : Tile_SlotOp<"acquire"> {
+  let summary = "The producer waits until the next slot is free";
+}
+
+def Tile_CopyOp : Tile_Op<"copy"> {
+  let summary = "Starts to copy a box into a tile of the acquired slot, as `tile.stage` describes";
+  let arguments = !con(Tile_Access, (ins Tile_SharedType:$target,
+                                         DefaultValuedAttr<I32Attr, "1">:$peers));
+  let assemblyFormat = !strconcat(Tile_AccessFormat,
+                                  "`to` $target attr-dict `:` type($tensor) `->` type($target)");
+  let hasVerifier = 1;
+}
+
+def Tile_CommitOp : Tile_SignalOp<"commit"> {
+  let summary = "The acquired slot is full as soon as its copies land";
+}
+
+def Tile_WaitOp : Tile_SlotOp<"wait"> {
+  let summary = "A consumer waits until the next slot is full";
+}
+
+def Tile_ReleaseOp : Tile_SignalOp<"release"> {
+  let summary = "A consumer frees the oldest slot that it holds";
+}
+
+def Tile_SkipOp : Tile_Op<"skip"> {
+  let summary = "A team passes over the slots that are meant for another";
+  let arguments = (ins Tile_ChannelType:$channel, I32:$slots);
+  let assemblyFormat = "$channel `by` $slots attr-dict `:` type($channel)";
+}
+
+def Tile_TakeTurnOp : Tile_Op<"take_turn"> {
+  let summary = "A warpgroup waits until the one before it has passed the tensor cores on";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_PassTurnOp : Tile_Op<"pass_turn"> {
+  let summary = "Lets the next warpgroup take its turn";
+  let assemblyFormat = "attr-dict";
+}
+
+//===- Asynchronous products ------------------------------------------------------------------===//
+
+def Tile_LendOp : Tile_Op<"lend"> {
+  let summary = "Hands an accumulator to the tensor cores, for a loop that keeps it in flight";
+  let arguments = (ins Tile_RegistersType:$input);
+  let results = (outs Tile_PendingType:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
+}
+
+def Tile_AwaitOp : Tile_Op<"await"> {
+  let summary = "Waits for all but the latest `allow` products, and takes accumulators back";
+  let arguments = (ins Variadic<Tile_PendingType>:$inputs, I32Attr:$allow);
+  let results = (outs Variadic<Tile_RegistersType>:$results);
+  let assemblyFormat = [{
+    `allow` $allow (`for` $inputs^)? attr-dict `:` functional-type($inputs, $results)
+  }];
+  let hasVerifier = 1;
+}
+
+#endif
