@@ -20,15 +20,11 @@ add_subdirectory(tools/heddle)
 add_subdirectory(samples/cpp)
 add_subdirectory(benchmarks)
 
+include(cmake/Install.cmake)
+
 if(HEDDLE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tools/heddle-opt)
   add_subdirectory(tests)
-endif()
-
-if(TARGET heddle-cli)
-  include(cmake/Install.cmake)
-  if(HEDDLE_BUILD_TESTS)
-    include(cmake/Pack.cmake)
-  endif()
+  include(cmake/Pack.cmake)
 endif()

@@ -10,6 +10,4 @@ foreach(list IN LISTS lists)
   add_subdirectory(${folder})
 endforeach()
 
-if(TARGET heddle-cli)
-  include(Acceptance.cmake)
-endif()
+include(Acceptance.cmake)

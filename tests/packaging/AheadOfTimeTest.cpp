@@ -19,7 +19,8 @@ namespace {
 using runtime::DeviceBuffer;
 using runtime::HostTensor;
 
-constexpr std::int64_t hidden = 72, columns = 40;
+/// With few columns the JIT would fuse the two products, which a header for any size cannot.
+constexpr std::int64_t hidden = 72, columns = 520;
 
 struct Problem {
   Problem(std::int64_t rows, std::int64_t depth, bool isTransposed)

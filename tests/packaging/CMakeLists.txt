@@ -1,7 +1,3 @@
-if(NOT TARGET heddle-cli)
-  return()
-endif()
-
 # A header that holds PTX, which both a GPU's driver and the emulator load.
 add_custom_command(OUTPUT layer.h DEPENDS layer.hd heddle-cli Heddle VERBATIM
   COMMAND ${CMAKE_COMMAND} -E env HEDDLE_PTXAS=none $<TARGET_FILE:heddle-cli> compile
