@@ -21,6 +21,8 @@ namespace {
 /// What lies behind a tensor, if nothing before it were stored.
 struct Traits {
   bool hasReduction = false, hasProduct = false;
+  /// One of its inputs has a product behind it.
+  bool followsProduct = false;
   /// It is a product, or elementwise work on one.
   bool isProductSized = false;
   /// It is far larger than what it is made from, so that storing it costs more than making it.
@@ -39,8 +41,10 @@ private:
   void decide(EquationOp equation);
   bool isSmall(EquationOp equation, const Reads &reads);
   std::optional<ValueSet> findRepeats(EquationOp equation, ReadOp read, Dependence &dependence);
+  bool areColumns(const ValueSet &indices, EquationOp launch);
   bool canHold(EquationOp launch, const ValueSet &indices, EquationOp producer);
   bool fits(EquationOp equation, EquationOp launch, const Reads &reads);
+  bool canLead(EquationOp equation, EquationOp launch);
   bool keepsProductForm(EquationOp equation, EquationOp launch);
   bool tryMerge(ReadOp a, ReadOp b);
   void mergeNeighbours(KernelOp kernel);
@@ -101,6 +105,7 @@ Traits Planner::findTraits(EquationOp equation) {
     double elements = estimateElements(read.getTensor().getType(), facts);
     found.hasReduction |= input.hasReduction;
     found.hasProduct |= input.hasProduct;
+    found.followsProduct |= input.hasProduct;
     found.isProductSized |= input.isProductSized && !hasLoop(equation) && elements == points;
     if (!input.expands)
       largestInput = std::max(largestInput, elements);
@@ -138,8 +143,14 @@ std::optional<ValueSet> Planner::findRepeats(EquationOp equation, ReadOp read,
   return repeats;
 }
 
+bool Planner::areColumns(const ValueSet &indices, EquationOp launch) {
+  constexpr double widestProduct = 256;
+  return indices.size() == 1 && indices.front() == launch.getIndices().back() &&
+         estimatePoints(indices.front(), facts) <= widestProduct;
+}
+
 bool Planner::canHold(EquationOp launch, const ValueSet &indices, EquationOp producer) {
-  constexpr double widestProduct = 256, rowOfOneBlock = 1 << 16, blocksPerRow = 8;
+  constexpr double rowOfOneCluster = 1 << 17, blocksPerRow = 8;
   if (indices.empty())
     return true;
   const ValueSet &already = held[launch];
@@ -148,14 +159,28 @@ bool Planner::canHold(EquationOp launch, const ValueSet &indices, EquationOp pro
     return false;
   double row = estimatePoints(indices.getArrayRef(), facts);
   if (!productsIn(launch).empty())
-    return traits[writeOf(producer).getTensor()].hasProduct && indices.size() == 1 &&
-           indices.front() == launch.getIndices().back() && row <= widestProduct;
+    return traits[writeOf(producer).getTensor()].hasProduct && areColumns(indices, launch);
   if (!productsIn(producer).empty())
     return false;
   double rows = estimatePoints(launch.getIndices(), facts) / row;
   for (auto loop : producer.getOps<ReduceOp>())
     row = std::max(row, estimatePoints(loop.getIndices(), facts));
-  return row <= rowOfOneBlock * blocksPerRow / 4 || !(rows * blocksPerRow < context.target.smCount);
+  return row <= rowOfOneCluster || !(rows * blocksPerRow < context.target.smCount);
+}
+
+/// Whether a product can join the reductions that a launch has already. Only a chained one can,
+/// if they run over the same terms and its columns are what they hold.
+bool Planner::canLead(EquationOp equation, EquationOp launch) {
+  auto others = llvm::filter_to_vector(launch.getOps<ReduceOp>(),
+                                       [](ReduceOp loop) { return productsIn(loop).empty(); });
+  if (others.empty() && held[launch].empty())
+    return true;
+  auto isAlike = [&](ReduceOp other) {
+    return llvm::all_of(equation.getOps<ReduceOp>(),
+                        [&](ReduceOp own) { return own.getExtents() == other.getExtents(); });
+  };
+  return traits[writeOf(equation).getTensor()].followsProduct && areColumns(held[launch], launch) &&
+         llvm::all_of(others, isAlike);
 }
 
 bool Planner::keepsProductForm(EquationOp equation, EquationOp launch) {
@@ -187,12 +212,11 @@ bool Planner::fits(EquationOp equation, EquationOp launch, const Reads &reads) {
   bool isNarrow = storageBits(dtypeOf(writeOf(equation).getValue())) < 32;
   if (isProduct || (own.isProductSized && isNarrow)) {
     // A product is either the whole launch's, or each step's of the reductions that read it.
-    bool hasOtherLoops = llvm::any_of(launch.getOps<ReduceOp>(),
-                                      [](ReduceOp loop) { return productsIn(loop).empty(); });
-    if (inLoops != reads.size() && (reads.size() > 1 || hasOtherLoops || !held[launch].empty()))
+    bool isStepwise = inLoops == reads.size();
+    if (isStepwise ? isProduct && !launchHasProduct && !held[launch].empty()
+                   : reads.size() > 1 || !canLead(equation, launch))
       return false;
-    if (isProduct &&
-        ((!launchHasProduct && !held[launch].empty()) || !keepsProductForm(equation, launch)))
+    if (isProduct && !keepsProductForm(equation, launch))
       return false;
   } else if (hasLoop(equation)) {
     // Inside another reduction, or beside a product, each thread would run the loop by itself.

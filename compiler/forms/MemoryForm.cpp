@@ -97,9 +97,11 @@ void MemoryForm::findReductionAxes() {
       continue;
     auto read = largestOf<ReadOp>(collect<ReadOp>(loop), dependence, facts);
     Value index = read ? densestIndex(read, any) : nullptr;
-    if (!llvm::is_contained(loop.getIndices(), index) || length(index) < 8 || loop.getPart())
+    if (!llvm::is_contained(loop.getIndices(), index) || length(index) < 8)
       index = *llvm::max_element(llvm::reverse(loop.getIndices()),
                                  [&](Value a, Value b) { return length(a) < length(b); });
+    if (loop.getPart())
+      index = loop.getIndices().back();
     spread.push_back(index);
     if (!columns || length(index) > length(columns)) {
       columns = index;
@@ -107,7 +109,9 @@ void MemoryForm::findReductionAxes() {
     }
   }
   auto isRow = [&](Value index) {
-    return llvm::is_contained(equation.getIndices(), index) && !isSwept(index);
+    // The number of a part bounds its loop, so a block can have only one.
+    return llvm::is_contained(equation.getIndices(), index) && !isSwept(index) &&
+           llvm::none_of(index.getUsers(), llvm::IsaPred<ReduceOp>);
   };
   rows = main ? densestIndex(main, isRow) : nullptr;
   areRowsContiguous = rows && rows == densestIndex(main, any);
@@ -205,7 +209,9 @@ MemoryForm::MemoryForm(EquationOp equation, Context &context)
   }
   std::optional<std::string> reason = whyPlain();
   double outputs = estimatePoints(equation.getIndices(), facts);
-  if (!swept.empty() || (longestLoop > shortLoop && !(reason && outputs >= manyOutputs)))
+  bool isSplit =
+      llvm::any_of(equation.getOps<ReduceOp>(), [](ReduceOp loop) { return bool(loop.getPart()); });
+  if (isSplit || !swept.empty() || (longestLoop > shortLoop && !(reason && outputs >= manyOutputs)))
     findReductionAxes();
   if (!reduces()) {
     swept.clear();

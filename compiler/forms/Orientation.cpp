@@ -6,6 +6,11 @@ namespace heddle::compiler {
 
 using namespace expr;
 
+bool Orientation::isStream(Value index) const {
+  return index != columns &&
+         llvm::any_of(products, [&](const Product &product) { return product.columns == index; });
+}
+
 ValueSet Orientation::tiledIndices() const {
   ValueSet tiled;
   tiled.insert(rows);
@@ -39,7 +44,8 @@ static std::optional<Product> orient(AccumulateOp op, Orientation &orientation,
     product.columns = orientation.columns;
   } else if (auto outer = dyn_cast<ReduceOp>(product.loop()->getParentOp())) {
     product.columns = longest(outer.getIndices(), facts, onlyInB);
-    if (orientation.stream && orientation.stream != product.columns)
+    if (!product.columns ||
+        (orientation.stream && extentOf(orientation.stream) != extentOf(product.columns)))
       return std::nullopt;
     orientation.stream = product.columns;
   }
@@ -86,7 +92,7 @@ static bool haveOneLayout(const Orientation &orientation) {
   return llvm::all_of(orientation.products, [&](const Product &product) {
     DType type = dtypeOf(product.a());
     // An accumulator has the layout of an A operand only if that has 16 bits.
-    if (product.depth == orientation.stream && storageBits(type) != 16)
+    if (orientation.isStream(product.depth) && storageBits(type) != 16)
       return false;
     return usesTensorCores(type) == usesTensorCores(first) &&
            (type == DType::f64) == (first == DType::f64) &&
@@ -110,8 +116,9 @@ static std::optional<Orientation> orient(EquationOp equation, Value rows, Value 
         return std::nullopt;
   auto hasColumns = [&](const Product &product) { return product.columns == columns; };
   auto tilesStreamLoopOtherwise = [&](const Product &product) {
-    return orientation.stream && product.depth != orientation.stream &&
-           product.loop().getBody() == orientation.stream.getParentBlock();
+    return llvm::any_of(product.loop().getIndices(), [&](Value index) {
+      return index != product.depth && orientation.isStream(index);
+    });
   };
   if ((columns && llvm::none_of(orientation.products, hasColumns)) ||
       llvm::any_of(orientation.products, tilesStreamLoopOtherwise) || !haveOneLayout(orientation) ||

@@ -29,6 +29,8 @@ struct Orientation {
   Value rows, columns, stream;
   SmallVector<Product> products;
 
+  /// Passes that could not be merged each have a stream of their own, of the same extent.
+  bool isStream(Value index) const;
   ValueSet tiledIndices() const;
   /// Whether one product feeds another.
   bool isChained() const { return columns && stream; }

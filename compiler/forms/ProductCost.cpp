@@ -72,7 +72,8 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
     double share = staged.streams ? shape.bytesOf(staged, schedule) : 0;
     for (Value index : staged.indices)
       share *= index == orientation.rows ? std::min(rowLength / width(index), 1.0)
-               : index != outer && isa<expr::ReduceOp>(index.getParentBlock()->getParentOp())
+               : index != outer && !orientation.isStream(index) &&
+                       isa<expr::ReduceOp>(index.getParentBlock()->getParentOp())
                    ? count(index)
                    : 1;
     fetched += share / shape.sharers(staged, schedule);

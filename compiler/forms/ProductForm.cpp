@@ -111,6 +111,8 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
     if (columns % columnUnit || columns > 256 ||
         (s.mma == Mma::Fma && !llvm::isPowerOf2_32(columns)))
       return concat("a product's columns must be a multiple of ", columnUnit, ", and at most 256");
+    if (s.warps == 12 && columns > 192)
+      return "with 12 warps, a product has registers for at most 192 columns";
     if (depth % depthUnit || depth > 256)
       return concat("the step along the sum must be a multiple of ", depthUnit,
                     ", and at most 256");

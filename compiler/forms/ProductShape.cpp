@@ -162,11 +162,11 @@ std::optional<ProductShape> ProductShape::find(EquationOp equation, const Orient
 int ProductShape::widthOf(Value index, const Schedule &schedule) const {
   if (index == orientation.rows)
     return schedule.rows();
-  if (index == orientation.columns || (index == orientation.stream && !orientation.columns))
+  if (index == orientation.columns || (!orientation.columns && orientation.isStream(index)))
     return schedule.columns();
   if (isWhole(index))
     return wholeWidths.at(index);
-  if (orientation.isChained() && index != orientation.stream)
+  if (orientation.isChained() && !orientation.isStream(index))
     for (const Step &step : steps)
       if (step.product.depth == index)
         return 1024 / storageBits(step.type);

@@ -1,0 +1,13 @@
+"""Runs the FileCheck tests of the dialects and the passes. CTest passes the folders of the tools."""
+
+import os
+
+import lit.formats
+
+config.name = "Heddle"
+config.test_format = lit.formats.ShTest(execute_external=False)
+config.suffixes = [".hd", ".mlir"]
+config.test_source_root = os.path.dirname(__file__)
+config.test_exec_root = lit_config.params["scratch"]
+config.environment["PATH"] = os.pathsep.join([lit_config.params["tools"], os.environ["PATH"]])
+config.substitutions.append(("%samples", os.path.join(config.test_source_root, "..", "samples")))
