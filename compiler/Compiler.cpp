@@ -48,7 +48,8 @@ Session::Session(const Request &request) : request(request), example(request.fix
 }
 
 Context Session::makeContext(bool isFallback) const {
-  Context context{request.target, request.options, Facts(example, !isFallback)};
+  Context context{request.target, request.options,
+                  Facts(example, !isFallback, !request.example.empty())};
   if (isFallback) {
     context.options.requireFast = false;
     context.entrySuffix = "_any";

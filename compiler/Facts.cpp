@@ -10,8 +10,8 @@ namespace heddle::compiler {
 
 using plan::Expr;
 
-Facts::Facts(plan::Bindings example, bool trustsExample)
-    : example(std::move(example)), trustsExample(trustsExample) {
+Facts::Facts(plan::Bindings example, bool trustsExample, bool isRealCall)
+    : example(std::move(example)), trustsExample(trustsExample), isRealCall(isRealCall) {
   this->example.emplace(plan::workspaceAddress().str(), 0);
 }
 
@@ -43,6 +43,10 @@ bool Facts::divides(std::int64_t divisor, const Expr &value) {
   plan::Bindings aligned{{plan::workspaceAddress().str(), 0}};
   Expr rest = plan::workspaceAlignment % divisor == 0 ? value.substitute(aligned) : value;
   return rest.knownDivisor() % divisor == 0 || holds(equal(mod(rest, divisor), 0));
+}
+
+bool Facts::happensToDivide(std::int64_t divisor, const Expr &value) {
+  return (isRealCall || value.knownDivisor() % divisor == 0) && divides(divisor, value);
 }
 
 bool Facts::fitsI32(const Expr &low, const Expr &high) {

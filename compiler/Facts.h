@@ -12,10 +12,12 @@ namespace heddle::compiler {
 class Facts {
 public:
   /// Without `trustsExample` nothing is assumed, and the code serves every call.
-  Facts(plan::Bindings example, bool trustsExample);
+  Facts(plan::Bindings example, bool trustsExample, bool isRealCall = false);
 
   bool holds(const plan::Expr &condition);
   bool divides(std::int64_t divisor, const plan::Expr &value);
+  /// The same, but it says no for a made-up example, whose round sizes real calls need not have.
+  bool happensToDivide(std::int64_t divisor, const plan::Expr &value);
   bool fitsI32(const plan::Expr &low, const plan::Expr &high);
 
   /// For what no code of ours can do without. Throws `Error` if the example fails it.
@@ -32,7 +34,7 @@ public:
 
 private:
   plan::Bindings example;
-  bool trustsExample;
+  bool trustsExample, isRealCall;
   std::vector<plan::Expr> guardList, preferenceList;
 };
 

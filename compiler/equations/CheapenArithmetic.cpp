@@ -40,6 +40,26 @@ static void fuseMultiplyAdd(ApplyOp sum) {
     }
 }
 
+/// A bound on the magnitude of an integer that is computed from narrow ones.
+static double magnitudeOf(Value value, int depth = 0) {
+  constexpr int deepest = 4;
+  if (std::optional<Number> number = constantOf(value))
+    return std::abs(std::get<double>(convert(*number, DType::f64)));
+  if (auto conversion = value.getDefiningOp<CastOp>();
+      conversion && !isFloat(dtypeOf(conversion.getInput())))
+    value = conversion.getInput();
+  if (auto op = value.getDefiningOp<ApplyOp>();
+      op && depth < deepest && llvm::is_contained({Function::Add, Function::Sub}, op.getFunction()))
+    return magnitudeOf(op.getInputs()[0], depth + 1) + magnitudeOf(op.getInputs()[1], depth + 1);
+  return std::ldexp(1, storageBits(dtypeOf(value)));
+}
+
+/// An integer of 22 bits becomes an `f32` by additions alone.
+static void markSmall(CastOp conversion) {
+  if (conversion.getType().isF32() && conversion.getInput().getType().isInteger(32))
+    conversion.setExact(magnitudeOf(conversion.getInput()) < 1 << 22);
+}
+
 static void markCoarse(EquationOp equation) {
   using enum Function;
   DenseSet<Operation *> endsRounded;
@@ -70,6 +90,7 @@ void cheapenArithmetic(KernelOp kernel, Context &) {
         fuseMultiplyAdd(op);
     simplify(equation);
     markCoarse(equation);
+    equation.walk(markSmall);
   }
 }
 

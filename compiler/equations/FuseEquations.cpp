@@ -61,6 +61,11 @@ static WriteOp writeOf(EquationOp equation) { return *equation.getOps<WriteOp>()
 static bool hasLoop(EquationOp equation) { return !equation.getOps<ReduceOp>().empty(); }
 static EquationOp launchOf(Operation *op) { return op->getParentOfType<EquationOp>(); }
 
+/// Only a 16-bit operand can come straight from another product's registers.
+static bool canBeChained(AccumulateOp product) {
+  return storageBits(dtypeOf(product.getTerms().front())) == 16;
+}
+
 /// The reads of a tensor, by launch, in the order of the launches.
 static SmallVector<std::pair<EquationOp, Reads>> findReaders(Value tensor) {
   MapVector<EquationOp, Reads> byLaunch;
@@ -158,9 +163,14 @@ bool Planner::canHold(EquationOp launch, const ValueSet &indices, EquationOp pro
       (already.size() != indices.size() || !llvm::set_is_subset(indices, already)))
     return false;
   double row = estimatePoints(indices.getArrayRef(), facts);
-  if (!productsIn(launch).empty())
-    return traits[writeOf(producer).getTensor()].hasProduct && areColumns(indices, launch);
-  if (!productsIn(producer).empty())
+  bool followsProduct = traits[writeOf(producer).getTensor()].hasProduct;
+
+  if (SmallVector<AccumulateOp> products = productsIn(launch); !products.empty())
+    return followsProduct && areColumns(indices, launch) && llvm::all_of(products, canBeChained);
+  // A row of its own must not keep the launch from taking in a product.
+  auto isProductSized = [&](ReadOp read) { return traits.lookup(read.getTensor()).isProductSized; };
+  if (!productsIn(producer).empty() ||
+      (!followsProduct && llvm::any_of(collect<ReadOp>(launch), isProductSized)))
     return false;
   double rows = estimatePoints(launch.getIndices(), facts) / row;
   for (auto loop : producer.getOps<ReduceOp>())
@@ -180,7 +190,7 @@ bool Planner::canLead(EquationOp equation, EquationOp launch) {
                         [&](ReduceOp own) { return own.getExtents() == other.getExtents(); });
   };
   return traits[writeOf(equation).getTensor()].followsProduct && areColumns(held[launch], launch) &&
-         llvm::all_of(others, isAlike);
+         llvm::all_of(others, isAlike) && llvm::all_of(productsIn(equation), canBeChained);
 }
 
 bool Planner::keepsProductForm(EquationOp equation, EquationOp launch) {
@@ -243,7 +253,10 @@ static bool readsWhatWrites(EquationOp reader, EquationOp writer) {
 
 /// Makes one launch of two, if two reads of a tensor show how their indices correspond.
 bool Planner::tryMerge(ReadOp a, ReadOp b) {
-  if (launchOf(a).getIndices().size() < launchOf(b).getIndices().size())
+  auto weight = [](ReadOp read) {
+    return std::pair(launchOf(read).getIndices().size(), hasLoop(launchOf(read)));
+  };
+  if (weight(a) < weight(b))
     std::swap(a, b);
   EquationOp large = launchOf(a), small = launchOf(b);
   IRMapping mapping;

@@ -24,6 +24,7 @@ constexpr double lowest = std::numeric_limits<float>::lowest();
 static bool isRounding(Operation *op) {
   using enum DType;
   return isa<CastOp>(op) && isFloat(dtypeOf(op->getOperand(0))) &&
+         dtypeOf(op->getOperand(0)) != f64 &&
          llvm::is_contained({f32, tf32, f16, bf16}, dtypeOf(op->getResult(0)));
 }
 

@@ -93,7 +93,10 @@ void repackOperands(KernelOp kernel, Context &context) {
               llvm::is_contained(llvm::make_second_range(repacks), term))
             continue;
           repacks.emplace_back(product, term);
-          cost += 1 + estimatePoints(dependence.of(term).getArrayRef(), context.facts);
+          // What follows a running value exists only inside its loop.
+          bool isRunning = llvm::any_of(coneOf(term, product.loop()), llvm::IsaPred<AccumulateOp>);
+          cost += isRunning ? std::numeric_limits<double>::infinity()
+                            : 1 + estimatePoints(dependence.of(term).getArrayRef(), context.facts);
         }
       if (cost < leastCost) {
         leastCost = cost;

@@ -40,7 +40,14 @@ static Split chooseSplit(EquationOp equation, ReduceOp loop, Context &context) {
                      ? 1 / extent
                      : std::ceil(extent / 64) / extent;
     int shortestPart = orientation.stream ? 512 : 2048;
-    return {static_cast<int>(std::min(sms / tiles, length / shortestPart)), 256};
+    // Computing an operand takes several blocks on each SM to keep memory busy.
+    bool computesOperand =
+        !orientation.stream && llvm::any_of(orientation.products, [](const Product &product) {
+          return !findPlainRead(product, product.a()) || !findPlainRead(product, product.b());
+        });
+    return {
+        static_cast<int>(std::min(sms * (computesOperand ? 4 : 1) / tiles, length / shortestPart)),
+        256};
   }
 
   Dependence dependence;

@@ -266,7 +266,7 @@ std::vector<Schedule> MemoryForm::propose() const {
         add(points / width, width, threads);
     }
     // Whole rows, in as few registers as will hold them.
-    for (int blocks = 1; blocks <= (target.isHopper() ? 8 : 1) && reduces() && !areRowsContiguous;
+    for (int blocks = 1; blocks <= (target.isHopper() ? 16 : 1) && reduces() && !areRowsContiguous;
          blocks *= 2)
       for (int sharing = 8; sharing <= threads; sharing *= 2) {
         int64_t width =
@@ -302,8 +302,8 @@ std::optional<std::string> MemoryForm::reject(const Schedule &schedule) const {
   if (points / sharing > mostPerThread)
     return concat("a thread would hold ", points / sharing, " elements, and the limit is ",
                   mostPerThread, "; lower tile or raise warps");
-  if (schedule.cluster[0] != 1 || schedule.blocks() > (reduces() && target.isHopper() ? 8 : 1))
-    return "only a reduction on sm_90a can have a cluster, of at most 1x8";
+  if (schedule.cluster[0] != 1 || schedule.blocks() > (reduces() && target.isHopper() ? 16 : 1))
+    return "only a reduction on sm_90a can have a cluster, of at most 1x16";
   if (schedule.chain && !target.isHopper())
     return "chain needs sm_90a";
   if (transposed.size() * (points + schedule.rows() + schedule.columns()) * 8 >
@@ -336,7 +336,7 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
          perThread = std::max(points / threads, 1.0);
   double filled =
       length(rows) * length(columns) / (rowTiles * schedule.rows() * columnSteps * span);
-  double registers = 24 + perThread * (reduces() ? 1.25 : std::max(bytesPerPoint / 4, 0.5));
+  double registers = 18 + perThread * (reduces() ? 1.0 : std::max(bytesPerPoint / 4, 0.5));
   double resident =
       std::clamp(std::floor(std::min(65536 / registers, 2048.0) / threads), 1.0, 32.0);
   double waves = std::max(blocks / (resident * target.smCount), 1.0);
@@ -344,8 +344,10 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
   double passes = rereads ? spread.size() + !swept.empty() : 1;
   double rowThreads =
       areRowsContiguous ? threads : threads / std::min<double>(schedule.rows(), threads);
-  double synchronising =
-      !reduces() ? 0 : 0.1e-6 + 0.2e-6 * (rowThreads > 32) + 0.6e-6 * (schedule.blocks() > 1);
+  double synchronising = !reduces() ? 0
+                                    : 0.1e-6 + 0.2e-6 * (rowThreads > 32) +
+                                          1.0e-6 * (schedule.blocks() > 1) +
+                                          1.0e-6 * (schedule.blocks() > 8);
   double lifetime = latency * steps * passes + synchronising * spread.size() + 0.2e-6 +
                     steps * perThread * std::max<size_t>(operationCount, 4) * 4 / target.clockHertz;
   double issuing = blocks * threads *
@@ -357,7 +359,8 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
   if (!transposed.empty())
     run = std::min(schedule.rows(), schedule.columns()) * bytesPerPoint;
   double moving = report.bytes * (1 + (passes - 1) / 2) / target.memoryBytesPerSecond *
-                  (1 + 8 / run) * (perThread < vectorWidth ? 1.1 : 1) * (1 + 0.02 * (1 - filled));
+                  (1 + 8 / run) * (perThread < vectorWidth ? 1.1 : 1) *
+                  (1 + (revisits() ? 0.3 : 0.05) / resident) * (1 + 0.02 * (1 - filled));
   return launch + std::hypot(moving, 0.6 * waves * lifetime, 0.6 * issuing) + 0.5 * lifetime;
 }
 

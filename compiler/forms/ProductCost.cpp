@@ -23,8 +23,8 @@ double operationsPerClock(DType type, const Target &target) {
 
 double predictProductSeconds(const ProductShape &shape, const Schedule &schedule,
                              const Target &target, double bytes) {
-  constexpr double sharedBytesPerClock = 128, l2BytesPerClock = 3600, smBytesPerClock = 60;
-  constexpr double loadLatency = 1300, launchSeconds = 2e-6;
+  constexpr double sharedBytesPerClock = 128, l2BytesPerClock = 5200, smBytesPerClock = 70;
+  constexpr double loadLatency = 1200, launchSeconds = 2e-6;
   const Orientation &orientation = shape.orientation;
   auto width = [&](Value index) -> double { return shape.widthOf(index, schedule); };
   auto count = [&](Value index) {
@@ -50,7 +50,7 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   if (shape.isUneven)
     steps = steps / 2 + schedule.rows() * schedule.cluster[0] / width(outer) / 2;
 
-  double tensor = 0, shared = 0, scalar = 0;
+  double tensor = 0, shared = 0, scalar = 0, unrolled = 0;
   for (const ProductShape::Step &step : shape.steps) {
     const Product &product = step.product;
     double depth = width(product.depth) * (product.depth == outer ? 1 : count(product.depth));
@@ -60,53 +60,66 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
     double rowsSharingB = schedule.mma == Mma::Wgmma ? 64 : 2.0 * schedule.rows() / schedule.warps;
     shared += schedule.rows() * bytesDeep * (columns / rowsSharingB + !step.isAInRegisters) /
               sharedBytesPerClock;
-    if (step.tiling.isPromoted)
+    unrolled += schedule.rows() * columns * depth / (schedule.warps * tile::lanesPerWarp);
+    if (step.tiling.isPromoted || (orientation.isChained() && product.depth == outer))
       scalar += schedule.rows() * columns / 128;
   }
-  scalar += schedule.rows() * width(outer) * shape.stepOperations / 128;
-  if (schedule.mma == Mma::Sync && target.isHopper() && shape.steps.front().type != DType::f64)
-    tensor *= 1.6;
+  scalar += schedule.rows() *
+            (width(outer) * shape.stepOperations + (orientation.stream ? 100 : 0)) / 128;
+  // One warp to a scheduler cannot hide the latency of its own loads.
+  if (schedule.mma != Mma::Wgmma && shape.steps.front().type != DType::f64)
+    tensor *= (schedule.mma == Mma::Sync && target.isHopper() ? 1.6 : 1) *
+              (schedule.warps > 4 ? 1.1 : 1.5);
+  // A longer step than this does not stay in the instruction cache.
+  if (schedule.mma == Mma::Fma && unrolled > 2048)
+    tensor *= 2;
 
-  double fetched = 0, landed = 0;
+  double fetched = 0, landed = 0, boxRows = 0;
   for (const ProductShape::Staged &staged : shape.staged) {
-    double share = staged.streams ? shape.bytesOf(staged, schedule) : 0;
+    double share = staged.streams ? shape.bytesOf(staged, schedule) : 0, filled = 1;
     for (Value index : staged.indices)
-      share *= index == orientation.rows ? std::min(rowLength / width(index), 1.0)
-               : index != outer && !orientation.isStream(index) &&
-                       isa<expr::ReduceOp>(index.getParentBlock()->getParentOp())
-                   ? count(index)
-                   : 1;
-    fetched += share / shape.sharers(staged, schedule);
+      if (index == orientation.rows || index == orientation.columns)
+        filled *= std::min(
+            (index == orientation.rows ? rowLength : shape.length(index)) / width(index), 1.0);
+      else if (index != outer && !orientation.isStream(index))
+        share *= count(index);
+    fetched += share * filled / shape.sharers(staged, schedule);
     landed += share;
+    // The copy engine goes row by row, and is slowest on the rows that it fills with zeros.
+    boxRows += share / std::gcd<int>(width(staged.indices.back()) * staged.bits / 8, 128) *
+               (filled + 4 * (1 - filled));
   }
-  double loading = std::max(fetched * busy / l2BytesPerClock, landed / smBytesPerClock) *
+  double loading = std::max({fetched * busy / l2BytesPerClock, landed / smBytesPerClock, boxRows}) *
                    (schedule.copy == Schedule::Copy::Async && target.isHopper() ? 1.5 : 1);
   shared += landed / sharedBytesPerClock;
 
   // A lone warpgroup cannot do its scalar work while another keeps the tensor cores busy.
-  int groups = schedule.warps / tile::warpsPerGroup;
-  double exposed = groups == 1 ? 1 : 0.4 - 0.1 * schedule.pingPong - 0.05 * (groups > 2);
-  double computing = std::max(tensor, shared) + scalar * exposed * (schedule.overlap ? 0.7 : 1) +
-                     (orientation.stream || scalar > 0 ? 200.0 : 40.0) / groups;
-  double step =
-      std::max({computing, loading, scalar, loadLatency / std::max(schedule.stages - 1.0, 0.5)}) +
-      0.12 * shared + 0.15 * loading;
+  double together = std::min<double>(shape.residents(schedule, target), waves);
+  double groups = schedule.warps * together / tile::warpsPerGroup;
+  double exposed = groups < 2 ? 2 : 0.6 - 0.15 * schedule.pingPong - 0.1 * (groups > 2);
+  double computing = std::max(tensor, shared) + scalar * exposed * (schedule.overlap ? 0.6 : 1) +
+                     (orientation.stream || scalar > 0 ? 200.0 : 30.0) / groups;
+  // A plain product holds one slot for the step that runs and one for the step before.
+  double slotsAhead =
+      std::max(schedule.stages - (orientation.stream || scalar > 0 ? 0.5 : 1.5), 0.4) * together;
+  double step = std::max({computing, loading, scalar, (loadLatency + 0.5 * loading) / slotsAhead}) +
+                0.06 * shared + 0.06 * loading;
 
   ProductShape::SharedUse use = shape.sharedUse(schedule, target);
   double ending = 600;
   double outputs = orientation.columns ? schedule.rows() * width(orientation.columns) : 0;
   for (const ProductShape::Write &write : shape.writes) {
-    bool isBuffered = write.isBoxed && use.buffers;
     double rowBits = shape.isSwapped ? 16 * write.bits : shape.sliceWidth(schedule) * write.bits;
+    double buffered = (use.buffers > 1 ? 40 : 32) * std::min(0.6 + rowBits / 2560, 1.0);
     ending += outputs * write.bits / 8 /
-              (isBuffered        ? (use.buffers > 1 ? 40 : 32) * std::min(0.6 + rowBits / 2560, 1.0)
-               : shape.isSwapped ? 10
-                                 : 20);
+              (write.isBoxed && use.buffers ? buffered
+               : shape.isSwapped            ? 10
+                                            : 20);
   }
   ending += outputs * shape.finalOperations / 128;
   double perTile = steps * step + (schedule.persistent ? 0 : 2 * loadLatency);
   double clocks = shape.teams(schedule) > 1
-                      ? waves * (std::max(perTile, ending) + 0.3 * ending) + 0.7 * ending
+                      ? waves * (std::max(perTile, ending) + 0.3 * ending) + 1.2 * ending
                       : waves * (perTile + ending);
   clocks += loadLatency + (schedule.blocks() > 1 ? 500 : 0);
 
@@ -118,9 +131,10 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   double rereading =
       orientation.stream ? 0 : perWave / (busy * (schedule.rows() + schedule.columns()));
   double moving = bytes / target.memoryBytesPerSecond;
+  // Idle SMs leave their power to the others.
   double seconds =
-      clocks / target.clockHertz * (1 + 0.1 * rereading) * (0.7 + 0.3 * tiles / (waves * busy));
-  return launchSeconds + std::max(seconds, moving) + 0.1 * std::min(seconds, moving);
+      clocks / target.clockHertz * (1 + 0.1 * rereading) * (0.85 + 0.15 * tiles / (waves * busy));
+  return launchSeconds + std::max(seconds, moving) + 0.2 * std::min(seconds, moving);
 }
 
 } // namespace heddle::compiler

@@ -200,21 +200,29 @@ void ProductForm::proposePipelines(const ProductShape &shape, Schedule s,
     --s.stages;
   int most = s.stages, fewest = std::max(most - 1, std::min(most, 2));
   if (orientation.stream && use.perStage)
-    most = std::min(most, 4), fewest = std::min(most, 2);
+    most = std::min(most, 3), fewest = std::min(most, 2);
+  else
+    fewest = std::max(fewest, std::min(most, 3));
+  // Small blocks can share an SM, and hide each other's scalar work.
+  auto counts = llvm::to_vector(llvm::reverse(llvm::seq(fewest, most + 1)));
+  if (s.warps == tile::warpsPerGroup && !s.pingPong && shape.stepOperations && fewest > 4)
+    counts.push_back(4);
   double rowTiles = 1 / double(s.rows()),
          columnTiles = orientation.columns ? shape.length(orientation.columns) / s.columns() : 1;
   for (Value index : shape.rowGroup)
     rowTiles *= shape.length(index);
   bool hasManyWaves = rowTiles * columnTiles > target.smCount && columnTiles > 1;
-  for (s.stages = most; s.stages >= fewest; --s.stages)
-    for (std::array cluster : {std::array{1, 1}, {2, 1}, {1, 2}})
+  for (int stages : counts)
+    for (std::array cluster : {std::array{1, 1}, {2, 1}, {1, 2}, {2, 2}})
       for (int group : {8, 4, 16})
         for (bool persistent : {true, false}) {
+          s.stages = stages;
           s.cluster = cluster;
           s.group = hasManyWaves ? group : 1;
           s.persistent = persistent;
           if ((cluster[0] == 1 || rowTiles > 1) && (cluster[1] == 1 || columnTiles > 1) &&
-              (group == 8 || hasManyWaves) &&
+              (group == 8 || (hasManyWaves && s.blocks() > 1)) &&
+              (s.blocks() < 4 || !hasManyWaves) &&
               (persistent || (shape.isBounded && orientation.stream)))
             proposed.push_back(s);
         }
@@ -246,8 +254,17 @@ void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
     depths = {128, 32, 64, 80, 96, 112, 144, 160, 176, 192, 256};
   else if (shape.isWhole(last.product.depth))
     depths = {shape.widthOf(last.product.depth, s)};
+  else if (s.mma == Mma::Fma)
+    depths = {16, 32, 8};
   else
-    depths = {line, 2 * line, line / 2};
+    depths = {line, 2 * line, line / 2, 4 * line};
+  auto keepWithinBlocks = [&](SmallVector<int> &sizes, Value index) {
+    if (int64_t block = shape.blockSizes.lookup(index);
+        block >= 64 && llvm::any_of(sizes, [&](int size) { return block % size == 0; }))
+      llvm::erase_if(sizes, [&](int size) { return block % size; });
+  };
+  keepWithinBlocks(widths, orientation.columns);
+  keepWithinBlocks(depths, last.product.depth);
 
   for (auto [rows, warps] : {std::pair{128, 8}, {64, 4}, {128, 4}, {192, 12}, {256, 8}, {64, 8}})
     for (int columns : widths)

@@ -75,6 +75,12 @@ static void countWork(ProductShape &shape, EquationOp equation, Dependence &depe
                : apply.getFunction() == Function::Erf                                          ? 20
                : apply.getFunction() >= Function::Exp && apply.getFunction() <= Function::Tanh ? 4
                                                                                                : 1;
+    if (apply && apply.getFunction() == Function::Quotient && tiled.contains(apply.getInputs()[0]))
+      shape.blockSizes[apply.getInputs()[0]] =
+          sizeOf(apply.getInputs()[1]).value_or(0).constant().value_or(0);
+    shape.loadsEachStep |=
+        isFull && isa<ReadOp>(op) && op->getParentOp() != equation &&
+        llvm::none_of(shape.staged, [&](auto &staged) { return staged.read == op; });
     if (isFull && op->getParentOp() == equation)
       shape.finalOperations += isa<ReadOp>(op) ? 8 : cost;
     else if (isFull && !isa<ReadOp>(op))
@@ -238,7 +244,25 @@ int ProductShape::registers(const Schedule &schedule) const {
     if (step.isAInRegisters)
       words += rowsPerThread * widthOf(step.product.depth, schedule) * storageBits(step.type) / 512;
   }
+  // A stream keeps a maximum, a sum and their shifts for each row, and may load beside its scores.
+  if (orientation.stream)
+    words += rowsPerThread + 8 +
+             (loadsEachStep ? rowsPerThread * widthOf(orientation.stream, schedule) / 20 : 0);
+  else if (llvm::any_of(steps, [](const Step &step) { return step.isAInRegisters; }))
+    words += 24;
   return std::min<int64_t>(words + temporary, 1 << 20);
+}
+
+int ProductShape::residents(const Schedule &schedule, const Target &target) const {
+  if (schedule.warps * teams(schedule) > tile::warpsPerGroup ||
+      schedule.copy == Schedule::Copy::Async)
+    return 1;
+  // An SM's registers are in four parts, each of which holds whole warps.
+  int warps = 4 * (512 / (registers(schedule) + 56));
+  return std::clamp(
+      std::min(target.sharedBytesPerBlock / (sharedUse(schedule, target).bytes + 1024),
+               warps / (schedule.warps + 1)),
+      1, 4);
 }
 
 } // namespace heddle::compiler

@@ -49,6 +49,8 @@ struct ProductShape {
   int sharers(const Staged &staged, const Schedule &schedule) const;
   int sliceWidth(const Schedule &schedule) const;
   SharedUse sharedUse(const Schedule &schedule, const Target &target) const;
+  /// The blocks that fit an SM together.
+  int residents(const Schedule &schedule, const Target &target) const;
   /// For accumulators and operands, in one thread.
   int registers(const Schedule &schedule) const;
 
@@ -66,6 +68,10 @@ struct ProductShape {
   bool isBounded = false, isUneven = false;
   /// Scalar operations on each element of a step's tile, and of the output's.
   int stepOperations = 0, finalOperations = 0;
+  /// Each step loads, or tests, something for each element of its tile.
+  bool loadsEachStep = false;
+  /// What a tiled index is divided by in a subscript. A tile within one block needs one element.
+  DenseMap<Value, int64_t> blockSizes;
   /// The points of the indices that are not tiled: outside the reductions, and of the innermost.
   double batches = 1, serialSteps = 1;
 };

@@ -163,8 +163,11 @@ static Value applyInteger(Thread &b, expr::Function function, Value x, Value y) 
     return b.bitXor(x, y);
   case Not:
     return b.bitXor(x, -1);
-  case ShiftLeft:
-    return b.select(b.below(y, bits), b.shl(x, y), b.constant(type, 0));
+  case ShiftLeft: {
+    // In two halves, since NVPTX drops the test of a 64-bit count's range and then truncates it.
+    Value count = b.make<LLVM::UMinOp>(y, bits), half = b.shr(count, 1);
+    return b.shl(b.shl(x, half), b.sub(count, half));
+  }
   case ShiftRight:
     return b.make<LLVM::AShrOp>(x, b.make<LLVM::UMinOp>(y, bits - 1));
   case Popcount:

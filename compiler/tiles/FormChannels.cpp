@@ -63,6 +63,12 @@ static std::vector<Group> findGroups(LaunchOp launch) {
     if (same->lastUser->isBeforeInBlock(own.lastUser))
       same->lastUser = own.lastUser;
   }
+  // The producer needs to know where all tiles of a slot are when it fills the slot.
+  for (Group &group : groups)
+    for (StageOp stage : group.stages)
+      for (Operation *op : coneOf(stage->getOperands(), stage->getParentOp()))
+        if (group.firstUser->isBeforeInBlock(op))
+          op->moveBefore(group.firstUser);
   return groups;
 }
 

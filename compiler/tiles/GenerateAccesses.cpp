@@ -50,8 +50,11 @@ void Generator::emitRead(ReadOp read) {
   Access access = buildAccess(read.getTensor(), read.getSubscripts(), read.getGuarded());
   if (auto staging = tiling.staged.find(read); staging != tiling.staged.end())
     return emitStagedRead(read, access, staging->second);
-  SmallVector<tile::Axis> axes = axesOf(read);
+  SmallVector<tile::Axis> axes;
+  for (Value subscript : read.getSubscripts())
+    axes.append(tile::axesOf(values.lookup(subscript)));
   Type type = tile::tileOf(axes, read.getType());
+  axes = tile::axesOf(type);
   auto load = [&](Type result) {
     mlir::OperationState state = access.state(b.getLoc(), tile::LoadOp::getOperationName());
     state.addTypes(result);

@@ -250,6 +250,14 @@ Value Generator::emitProduct(AccumulateOp product, Value addend) {
   return tiled.isPromoted && addend ? b.add(addend, result) : result;
 }
 
+/// A product that is only summed needs no rounding of its own.
+static Value combine(Builder &b, Combiner combiner, Value total, Value term) {
+  if (ApplyOp product = matchApply(term, Function::Mul);
+      product && combiner == Combiner::Sum && isFloat(dtypeOf(term)))
+    return b.apply(Function::Fma, {product.getInputs()[0], product.getInputs()[1], total});
+  return b.apply(functionOf(combiner), {total, term});
+}
+
 void Generator::emitAccumulator(AccumulateOp accumulator) {
   Pass &pass = *current;
   Combiner combiner = accumulator.getCombiner();
@@ -275,8 +283,7 @@ void Generator::emitAccumulator(AccumulateOp accumulator) {
       term = b.broadcast(term, tile::tileOf(axes, b.typeOf(type)));
       term = reduceAxis(combiner, term, pass.index, staysPartial(accumulator, pass));
     }
-    now = b.broadcast(now ? b.apply(functionOf(combiner), {now, term}) : term,
-                      carriedType(accumulator, pass));
+    now = b.broadcast(now ? combine(b, combiner, now, term) : term, carriedType(accumulator, pass));
   }
   if (!pass.carried.empty())
     pass.carried[accumulator] = now;

@@ -17,8 +17,38 @@ void Generator::bind(Value index, Origin origin) {
                          : origin.block);
 }
 
-bool Generator::mayOverhang(Value index) const {
-  return extentOf(index).knownDivisor() % tiling.indices.lookup(index).span() != 0;
+bool Generator::mayOverhang(Value index) {
+  IndexTiling tiled = tiling.indices.lookup(index);
+  plan::Expr extent = extentOf(index);
+  // Masks cost enough to be worth a variant without them. Zeros from a copy engine cost nothing,
+  // and the edges of the grid little.
+  auto isMasked = [&](MaskOp mask) {
+    return llvm::any_of(mask->getUsers(), [&](Operation *user) {
+      auto product = tiling.products.find(user);
+      return product == tiling.products.end() ||
+             !product->second.direct[user->getOperand(1) == mask];
+    });
+  };
+  bool isWorthAsking = !llvm::is_contained(tiling.grid, index) &&
+                       (llvm::is_contained(tiling.swept, index) ||
+                        llvm::any_of(index.getParentBlock()->getOps<MaskOp>(), isMasked));
+  bool divides = isWorthAsking ? facts.happensToDivide(tiled.span(), extent)
+                               : extent.knownDivisor() % tiled.span() == 0;
+  // The one step of a whole index is taken also if it is empty.
+  return !divides || (tiled.isWhole && !facts.holds(less(0, extent)));
+}
+
+Value Generator::emitApply(Operation *op) {
+  auto inputs = llvm::map_to_vector(op->getOperands(), [&](Value v) { return values.lookup(v); });
+  // A tile that lies within one block of a divisor has one quotient, as with a scale for each
+  // block.
+  if (ApplyOp quotient = matchApply(op->getResult(0), Function::Quotient)) {
+    Value index = quotient.getInputs().front();
+    tile::Axis axis = tiling.indices.lookup(index).axis;
+    if (axis && sizeOf(quotient.getInputs().back()).value_or(1).knownDivisor() % axis.size == 0)
+      inputs.front() = origins[index].block;
+  }
+  return b.reapply(op, inputs);
 }
 
 SmallVector<tile::Axis> Generator::axesOf(Value value) {
@@ -31,11 +61,7 @@ SmallVector<tile::Axis> Generator::axesOf(Value value) {
 
 void Generator::emit(Operation *op) {
   TypeSwitch<Operation *>(op)
-      .Case<ApplyOp, CastOp>([&](Operation *) {
-        auto inputs =
-            llvm::map_to_vector(op->getOperands(), [&](Value v) { return values.lookup(v); });
-        values.map(op->getResult(0), b.reapply(op, inputs));
-      })
+      .Case<ApplyOp, CastOp>([&](Operation *) { values.map(op->getResult(0), emitApply(op)); })
       .Case([&](ReadOp read) { emitRead(read); })
       .Case([&](WriteOp write) { emitWrite(write); })
       .Case([&](ReduceOp loop) { emitReduction(loop); })

@@ -35,7 +35,8 @@ private:
 
   // Generator.cpp
   void bind(Value index, Origin origin);
-  bool mayOverhang(Value index) const;
+  bool mayOverhang(Value index);
+  Value emitApply(Operation *op);
   SmallVector<tile::Axis> axesOf(Value value);
   void emit(Operation *op);
   void emitAgain(ValueRange roots, function_ref<bool(Value)> isKept);

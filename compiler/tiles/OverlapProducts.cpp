@@ -72,13 +72,15 @@ static void when(Builder &b, Value condition, function_ref<void()> build) {
 static void keepInFlight(scf::ForOp loop) {
   auto dots = llvm::to_vector(loop.getOps<DotOp>());
   auto releases = llvm::to_vector(loop.getOps<ReleaseOp>());
-  // Registers that hold an operand could not be refilled, nor could a ring of one slot.
+  // Registers that hold an operand or metadata could not be refilled, and a short ring has no slot
+  // to spare.
   if (dots.empty() || !loop.getOps<scf::ForOp>().empty() ||
       llvm::any_of(
           releases,
-          [](ReleaseOp op) { return op.getChannel().getDefiningOp<ChannelOp>().getDepth() < 2; }) ||
+          [](ReleaseOp op) { return op.getChannel().getDefiningOp<ChannelOp>().getDepth() < 3; }) ||
       !llvm::all_of(dots, [&](DotOp dot) {
-        return isa<SharedType>(dot.getA().getType()) && carriedBy(dot, loop, dot.getAddend());
+        return isa<SharedType>(dot.getA().getType()) && !dot.getMetadata() &&
+               carriedBy(dot, loop, dot.getAddend());
       }))
     return;
 
@@ -265,12 +267,48 @@ static void openAndCloseTurns(LaunchOp launch, Block &consumer) {
   when(b, isGroup(0), [&] { TakeTurnOp::create(b); });
 }
 
+/// A few scales that a step loads would keep its product waiting, so they are loaded a step early.
+static void loadAhead(scf::ForOp loop, LaunchOp launch) {
+  constexpr size_t mostRegisters = 4;
+  for (LoadOp load : llvm::to_vector(loop.getOps<LoadOp>())) {
+    size_t registers = 1;
+    for (Axis axis : axesOf(load.getType()))
+      registers *= launch.getLayout(axis.name).getRegisterOffsets().size();
+    auto isComputed = [&](Operation *op) {
+      return op == load || (isa<expr::ApplyOp, expr::CastOp, IotaOp>(op) &&
+                            llvm::none_of(op->getOperands(), [&](Value operand) {
+                              return llvm::is_contained(loop.getRegionIterArgs(), operand);
+                            }));
+    };
+    if (registers > mostRegisters || !llvm::all_of(coneOf(load.getResult(), loop), isComputed))
+      continue;
+    // The last step loads one that is past the end.
+    load.setInside(SmallVector<bool>(load.getInside().size(), false));
+    auto loadAt = [&](Builder &&b, bool isFirst) {
+      IRMapping mapping;
+      mapping.map(loop.getInductionVar(),
+                  isFirst ? loop.getLowerBound() : b.add(loop.getInductionVar(), loop.getStep()));
+      return rebuild(b, load, loop, mapping);
+    };
+    Value first = loadAt(Builder(loop), true),
+          next = loadAt(Builder::atStart(loop.getBody()), false);
+    mlir::IRRewriter rewriter(loop);
+    loop = cast<scf::ForOp>(*loop.replaceWithAdditionalYields(
+        rewriter, first, false, [&](auto &, auto, auto) { return SmallVector{next}; }));
+    load.getResult().replaceAllUsesWith(loop.getRegionIterArgs().back());
+    load.erase();
+  }
+}
+
 void overlapProducts(expr::KernelOp kernel, Context &) {
   for (auto launch : kernel.getOps<LaunchOp>()) {
     auto dots = collect<DotOp>(launch);
     if (dots.empty() || dots.front().getUnit() != Unit::Wgmma)
       continue;
     Block &consumer = dots.front()->getParentOfType<RolesOp>().getConsumer().front();
+    for (scf::ForOp loop : collect<scf::ForOp>(launch))
+      if (!loop.getOps<DotOp>().empty())
+        loadAhead(loop, launch);
     if (launch.getOverlap())
       Rotation::tryOn(cast<scf::ForOp>(dots.back()->getParentOp()), launch.getAlternate());
     if (launch.getAlternate()) {
