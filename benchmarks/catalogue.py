@@ -21,7 +21,7 @@ class Target:
     group: str
     work: str
     rows: Sequence[Row]
-    #: The least that any row, and that the rows' geometric mean, may reach.
+    #: The least that any row, and that the rows' geometric mean, may reach. With neither, the rows only inform.
     floor: float | None = None
     geomean: float | None = None
 
@@ -86,8 +86,27 @@ def _rows() -> Iterator[Target]:
     yield Target("rows", "Rows, transpose and sum", rows, 0.90)
 
 
+def _layers() -> Iterator[Target]:
+    rows = [_shaped("conv/3x3", "layers.convolution", shape) for shape in ((64, 56, 56, 128), (128, 14, 14, 512))]
+    yield Target("conv", "3x3, channels last", rows, 0.85)
+    rows = [_shaped("conv/resnext", "layers.convolution", (128, 56, 56, 128), groups=32)]
+    yield Target("conv", "ResNeXt, 32 groups", rows, 1.3)
+    for kind, floor in (("bf16", 1.05), ("fp8", 1.4)):
+        rows = [
+            _shaped(f"layer/{kind}", "layers.llama", (4, 512, hidden), inner=inner, is_fp8=kind == "fp8")
+            for hidden, inner in ((4096, 11008), (5120, 13824), (8192, 22016))
+        ]
+        yield Target("layer", f"Llama-style layer in {kind}", rows, floor)
+    for kind in ("own", "delayed"):
+        rows = [
+            Row(f"fp8-gain/{kind}/{size}", "layers.fp8_gain", {"size": size, "is_delayed": kind == "delayed"})
+            for size in (1024, 2048, 3072, 4096, 8192)
+        ]
+        yield Target("fp8-gain", f"FP8 linear layer over bf16, {kind} scale", rows)
+
+
 def _all() -> Iterator[Target]:
-    kernels = [*_products(), *_attention(), *_rows()]
+    kernels = [*_products(), *_attention(), *_rows(), *_layers()]
     yield from kernels
     yield Target("costs", "Cold compile", [Row("costs/compile", "costs.cold_compile")], 0.8)
     yield Target("costs", "Host time of a call", [Row("costs/host", "costs.host_time")], 0.7)

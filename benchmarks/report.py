@@ -48,6 +48,8 @@ def verdict(target: Target, results: Results) -> tuple[str, str]:
         outcome = "**missed**"
     elif len(rows) < len(target.rows):
         outcome = "incomplete" if rows else "not run"
+    elif not (target.floor or target.geomean):
+        outcome = "no target"
     else:
         outcome = "met" if statistics.geometric_mean(ratios) >= (target.geomean or 0) else "**missed**"
     return "; ".join(parts), outcome
