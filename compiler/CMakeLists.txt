@@ -9,16 +9,19 @@ heddle_library(HeddlePasses
   Schedule.cpp
   analysis/Alignment.cpp
   analysis/Dependence.cpp
+  analysis/Windows.cpp
   equations/AllocateWorkspace.cpp
   equations/CheapenArithmetic.cpp
   equations/CollapseIndices.cpp
   equations/ExposeProducts.cpp
+  equations/ExposeSemirings.cpp
   equations/FuseEquations.cpp
   equations/Import.cpp
   equations/MergeReductions.cpp
   equations/NarrowIntegers.cpp
   equations/PackOperands.cpp
   equations/RepackOperands.cpp
+  equations/SplitIndices.cpp
   equations/SplitReductions.cpp
   equations/Terms.cpp
   forms/Form.cpp
@@ -27,6 +30,7 @@ heddle_library(HeddlePasses
   forms/ProductCost.cpp
   forms/ProductForm.cpp
   forms/ProductShape.cpp
+  forms/WindowForm.cpp
   tiles/AllocateShared.cpp
   tiles/AssignLayouts.cpp
   tiles/Bounds.cpp

@@ -76,6 +76,14 @@ Value outline(Value value, ArrayRef<Value> indices, const llvm::Twine &name) {
   return ReadOp::create(b, value.getType(), tensor, indices);
 }
 
+Value viewAs(Value tensor, TensorType type) {
+  for (Operation *user : tensor.getUsers())
+    if (auto view = dyn_cast<ViewOp>(user); view && view.getType() == type && view.getOffset() == 0)
+      return view;
+  Builder b(tensor.getDefiningOp()->getNextNode());
+  return ViewOp::create(b, type, tensor, plan::Expr(0));
+}
+
 Value conjunctionOf(Builder &b, const ValueSet &conditions) {
   Value all;
   for (Value condition : conditions)

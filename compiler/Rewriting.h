@@ -16,6 +16,9 @@ Value rebuild(Builder &b, Value value, Operation *scope, IRMapping &mapping);
 /// gives a read of it that stands just after `value`.
 Value outline(Value value, ArrayRef<Value> indices, const llvm::Twine &name);
 
+/// The same memory as another type; equal views are one value.
+Value viewAs(Value tensor, expr::TensorType type);
+
 Value conjunctionOf(Builder &b, const ValueSet &conditions);
 
 /// The names of the user's equations that an equation computes, for `heddle explain`.

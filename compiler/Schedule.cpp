@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::array<llvm::StringRef, 3> mmaNames{"wgmma", "sync", "fma"};
 constexpr std::array<llvm::StringRef, 2> copyNames{"tma", "async"};
+constexpr std::array<llvm::StringRef, 3> evictNames{"normal", "first", "last"};
 constexpr std::array<llvm::StringRef, 2> flagNames{"0", "1"};
 
 /// Calls `numbers` or `choice` on the field called `key`.
@@ -29,6 +30,8 @@ void visitField(Self &schedule, std::string_view key, Numbers numbers, Choice ch
     return choice(schedule.mma, mmaNames);
   if (key == "copy")
     return choice(schedule.copy, copyNames);
+  if (key == "evict")
+    return choice(schedule.evict, evictNames);
   if (key == "swap")
     return choice(schedule.swap, flagNames);
   if (key == "pingpong")

@@ -13,8 +13,9 @@ namespace heddle::compiler {
 struct Schedule {
   enum class Mma : int { Wgmma, Sync, Fma };
   enum class Copy : int { Tma, Async };
+  enum class Evict : int { Normal, First, Last };
 
-  /// Rows, columns and, in a product, the step along the sum.
+  /// Rows, columns and, in a product, the step along the sum. For windows, one thread's outputs.
   std::array<int, 3> tile{1, 1, 0};
   /// The warps that share a tile.
   int warps = 4;
@@ -36,6 +37,8 @@ struct Schedule {
   bool persistent = false;
   /// The launch may start while the one before it ends.
   bool chain = false;
+  /// How soon the L2 should drop the launch's largest input.
+  Evict evict = Evict::Normal;
 
   int rows() const { return tile[0]; }
   int columns() const { return tile[1]; }

@@ -35,6 +35,21 @@ bool isMultiple(Value value, int64_t divisor, Facts &facts, ArrayRef<Value> mult
   }
 }
 
+std::pair<Value, int> splitShift(Value value) {
+  auto smallConstant = [](Value number) -> std::optional<int> {
+    std::optional<plan::Expr> size = sizeOf(number);
+    if (size && size->constant() && *size->constant() > -(1 << 16) && *size->constant() < 1 << 16)
+      return *size->constant();
+    return std::nullopt;
+  };
+  if (std::optional<int> shift = smallConstant(value))
+    return {nullptr, *shift};
+  if (ApplyOp sum = matchApply(value, Function::Add))
+    if (std::optional<int> shift = smallConstant(sum.getInputs()[1]))
+      return {sum.getInputs()[0], *shift};
+  return {value, 0};
+}
+
 bool areRowsAligned(Value tensor, int dimension, int bytes, Facts &facts) {
   TensorType type = tensorTypeOf(tensor);
   return facts.divides(bytes, addressOf(tensor)) &&
@@ -56,6 +71,13 @@ bool suitsTensorMap(Value tensor, int dimension, Facts &facts) {
     return facts.holds(less(0, type.getSize(d))) &&
            (type.getSize(d) == 1 || facts.holds(less(0, type.getStride(d))));
   });
+}
+
+std::optional<int> unitDimension(TensorType type) {
+  for (int d = type.getRank() - 1; d >= 0; --d)
+    if (type.getStride(d) == 1 && type.getSize(d) != 1)
+      return d;
+  return std::nullopt;
 }
 
 std::optional<int> densestDimension(TensorType type, const Facts &facts,

@@ -9,11 +9,17 @@ namespace heddle::compiler {
 /// are.
 bool isMultiple(Value value, int64_t divisor, Facts &facts, ArrayRef<Value> multiples = {});
 
+/// An integer as `root + shift`, for a small constant shift. A constant has no root.
+std::pair<Value, int> splitShift(Value value);
+
 /// Whether all rows along `dimension` start on a multiple of `bytes`.
 bool areRowsAligned(Value tensor, int dimension, int bytes, Facts &facts);
 
 /// Whether a tensor map can describe the tensor with `dimension` innermost.
 bool suitsTensorMap(Value tensor, int dimension, Facts &facts);
+
+/// The dimension whose stride is 1 at every call; of several, the last.
+std::optional<int> unitDimension(expr::TensorType type);
 
 /// The dimension whose neighbours are likely to be closest in memory, among those that `isAllowed`.
 std::optional<int> densestDimension(expr::TensorType type, const Facts &facts,

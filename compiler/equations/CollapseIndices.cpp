@@ -79,12 +79,7 @@ static Value collapsedView(Value tensor, int dimension) {
                                          : type.getSize(d));
       strides.push_back(type.getStride(d));
     }
-  auto collapsed = TensorType::get(shape, strides, type.getElementType(), type.getSparse());
-  for (Operation *user : tensor.getUsers())
-    if (auto view = dyn_cast<ViewOp>(user); view && view.getType() == collapsed)
-      return view;
-  Builder b(tensor.getDefiningOp()->getNextNode());
-  return ViewOp::create(b, collapsed, tensor, plan::Expr(0));
+  return viewAs(tensor, TensorType::get(shape, strides, type.getElementType(), type.getSparse()));
 }
 
 template <typename Loop>

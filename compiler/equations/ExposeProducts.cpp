@@ -42,31 +42,6 @@ static void findFactors(Value value, ReduceOp loop, Factors &factors) {
   }
 }
 
-/// Sorts the factors into the two sides of a product, if they make one.
-static std::optional<std::array<SmallVector<Value>, 2>>
-findSides(ArrayRef<Value> factors, ReduceOp loop, Dependence &dependence) {
-  auto covers = [&](Value wide, Value narrow) {
-    return llvm::all_of(dependence.of(narrow), [&](Value index) {
-      return isDefinedIn(index, loop) || dependence.uses(wide, index);
-    });
-  };
-  for (auto [i, a] : llvm::enumerate(factors))
-    for (Value b : factors.drop_front(i + 1)) {
-      if (covers(a, b) || covers(b, a) ||
-          !llvm::all_of(factors, [&](Value c) { return covers(a, c) || covers(b, c); }))
-        continue;
-      std::array<SmallVector<Value>, 2> sides;
-      for (Value factor : factors)
-        sides[!covers(a, factor)].push_back(factor);
-      auto isShared = [&](Value index) {
-        return dependence.of(sides[0]).contains(index) && dependence.of(sides[1]).contains(index);
-      };
-      if (llvm::any_of(loop.getIndices(), isShared))
-        return sides;
-    }
-  return std::nullopt;
-}
-
 static void splitTerm(AccumulateOp sum) {
   auto loop = cast<ReduceOp>(sum->getParentOp());
   Masked term = peelMasks(sum.getTerms().front(), 0);

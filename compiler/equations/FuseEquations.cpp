@@ -8,6 +8,7 @@
 
 #include "compiler/Passes.h"
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Windows.h"
 #include "compiler/forms/Orientation.h"
 
 #include "llvm/ADT/SetOperations.h"
@@ -199,7 +200,7 @@ bool Planner::keepsProductForm(EquationOp equation, EquationOp launch) {
     if (read.getTensor() == writeOf(equation).getTensor())
       inlineAt(equation, read);
   simplify(trial);
-  bool keeps = !findOrientations(trial, facts).empty();
+  bool keeps = !findOrientations(trial, facts).empty() || !findSlides(trial, facts).empty();
   trial.erase();
   return keeps;
 }

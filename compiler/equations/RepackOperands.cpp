@@ -3,6 +3,7 @@
 
 #include "compiler/Passes.h"
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Windows.h"
 #include "compiler/forms/Orientation.h"
 
 namespace heddle::compiler {
@@ -76,8 +77,51 @@ static void repack(const Product &product, Value term, const ValueSet &tiled, Fa
   mask.getWhereMutable().clear();
 }
 
+/// Neighbouring threads take neighbouring outputs, so a window's weights should lie in that order.
+/// They are few and read very often, so they are also widened once and for all.
+static void repackWeights(EquationOp equation, const Facts &facts) {
+  constexpr double leastUses = 1024;
+  if (findSlides(equation, facts).empty())
+    return;
+  Dependence dependence;
+  SmallVector<Value> order = densestFirst(equation, facts);
+  for (ReadOp read : collect<ReadOp>(equation)) {
+    SmallVector<Value> indices(dependence.of(read).getArrayRef());
+    TensorType type = read.getTensor().getType();
+    if (read->getParentOp() == equation || !llvm::is_contained(indices, order.front()) ||
+        estimatePoints(indices, facts) * leastUses > estimatePoints(order, facts) ||
+        !llvm::all_of(read.getSubscripts(), llvm::IsaPred<BlockArgument>) ||
+        read.getSubscripts()[*densestDimension(type, facts, [](int) { return true; })] ==
+            order.front())
+      continue;
+    llvm::stable_sort(
+        indices, [&](Value a, Value b) { return llvm::find(order, a) > llvm::find(order, b); });
+    Builder b(read->getNextNode());
+    auto uses = llvm::to_vector(llvm::make_pointer_range(read->getUses()));
+    DType own = dtypeOf(read);
+    Value copy =
+        outline(b.convert(read, holdsAll(DType::f32, own) && isFloat(own) ? DType::f32 : own),
+                indices, declarationOf(read.getTensor()).getName() + ".packed");
+    explain(copy, "repacks a window's weights in the order of its outputs");
+    b.setInsertionPointAfterValue(copy);
+    copy = b.convert(copy, own, /*isExact=*/true);
+    for (mlir::OpOperand *use : uses)
+      use->set(copy);
+    // A product widens its terms itself, and would round them first.
+    for (AccumulateOp product : productsIn(equation))
+      for (mlir::OpOperand &term : product.getTermsMutable())
+        if (auto mask = term.get().getDefiningOp<MaskOp>(); mask && mask.getValue() == copy) {
+          b.setInsertionPoint(mask);
+          term.set(b.mask(b.convert(copy, dtypeOf(product.getNow())), 0.0, mask.getWhere()));
+        }
+    dependence = {};
+  }
+}
+
 void repackOperands(KernelOp kernel, Context &context) {
   for (auto equation : llvm::to_vector(kernel.getOps<EquationOp>())) {
+    if (findOrientations(equation, context.facts).empty())
+      repackWeights(equation, context.facts);
     Dependence dependence;
     SmallVector<Repack> best;
     ValueSet tiled;

@@ -5,6 +5,7 @@
 
 #include "compiler/Passes.h"
 #include "compiler/analysis/Alignment.h"
+
 #include "compiler/forms/Orientation.h"
 
 namespace heddle::compiler {
@@ -25,7 +26,9 @@ static Split chooseSplit(EquationOp equation, ReduceOp loop, Context &context) {
   const Facts &facts = context.facts;
   double outputs = estimatePoints(equation.getIndices(), facts), sms = context.target.smCount;
   double length = estimatePoints(loop.getIndices().back(), facts);
-  if (outputs == 0)
+  if (outputs == 0 || llvm::any_of(productsIn(loop), [](AccumulateOp op) {
+        return op.getCombiner() != Combiner::Sum;
+      }))
     return {};
   auto orientations = findOrientations(equation, facts);
   if (!orientations.empty()) {

@@ -31,6 +31,29 @@ Value narrowest(Value value) {
   return value;
 }
 
+std::optional<Sides> findSides(ArrayRef<Value> factors, ReduceOp loop, Dependence &dependence) {
+  auto covers = [&](Value wide, Value narrow) {
+    return llvm::all_of(dependence.of(narrow), [&](Value index) {
+      return isDefinedIn(index, loop) || dependence.uses(wide, index);
+    });
+  };
+  for (auto [i, a] : llvm::enumerate(factors))
+    for (Value b : factors.drop_front(i + 1)) {
+      if (covers(a, b) || covers(b, a) ||
+          !llvm::all_of(factors, [&](Value c) { return covers(a, c) || covers(b, c); }))
+        continue;
+      Sides sides;
+      for (Value factor : factors)
+        sides[!covers(a, factor)].push_back(factor);
+      auto isShared = [&](Value index) {
+        return dependence.of(sides[0]).contains(index) && dependence.of(sides[1]).contains(index);
+      };
+      if (llvm::any_of(loop.getIndices(), isShared))
+        return sides;
+    }
+  return std::nullopt;
+}
+
 void changeResult(AccumulateOp accumulator, function_ref<Value(Builder &, Value)> change) {
   Operation *loop = accumulator->getParentOp();
   for (mlir::OpOperand &yielded : accumulator->getBlock()->back().getOpOperands()) {

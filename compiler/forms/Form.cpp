@@ -74,6 +74,8 @@ std::vector<Choices> findChoices(KernelOp kernel, Context &context) {
     std::unique_ptr<Form> form = findProductForm(equation, context);
     hasProduct |= form != nullptr;
     if (!form)
+      form = findWindowForm(equation, context);
+    if (!form)
       form = findMemoryForm(equation, context);
     describe(equation, form->report, context.facts);
     if (context.options.requireFast && form->report.form == "plain")

@@ -13,6 +13,8 @@ struct IndexTiling {
   int blocks = 1, rankStride = 1;
   /// One step covers the extent, so there is no loop.
   bool isWhole = false;
+  /// The axis's layout, if the form decides it.
+  SmallVector<tile::Digit> digits;
 
   /// How far the cluster moves in one step.
   int span() const { return (axis ? axis.size : 1) * blocks; }
@@ -24,6 +26,9 @@ struct Staging {
   SmallVector<Value> indices;
   int depth = 1, peers = 1;
 };
+
+/// The columns of a sparse operand whose metadata, a bit for each, fills the narrowest box.
+constexpr int metadataColumns = 128;
 
 struct ProductTiling {
   /// Which term gives the rows.
@@ -45,6 +50,9 @@ struct Tiling {
   /// takes them in pairs, one from each end.
   Value balanced;
   int teams = 1;
+
+  /// The indices of reductions that are written out, and their extents.
+  DenseMap<Value, int> unrolled;
 
   DenseMap<Operation *, Staging> staged;
   /// Reads that are contiguous along another axis than the writes are.
@@ -79,6 +87,8 @@ public:
 
 /// Tensor cores, or a register-tiled product. Null if the equation does not have that shape.
 std::unique_ptr<Form> findProductForm(expr::EquationOp equation, Context &context);
+/// Short reductions over windows that overlap. Null if the equation has none.
+std::unique_ptr<Form> findWindowForm(expr::EquationOp equation, Context &context);
 /// Elementwise work, transposes and reductions: it takes any equation.
 std::unique_ptr<Form> findMemoryForm(expr::EquationOp equation, Context &context);
 

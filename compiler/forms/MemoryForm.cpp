@@ -21,7 +21,7 @@ public:
   MemoryForm(EquationOp equation, Context &context);
 
   std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile", "warps", "cluster", "chain"};
+    static constexpr std::string_view all[] = {"tile", "warps", "cluster", "chain", "evict"};
     return all;
   }
   std::vector<Schedule> propose() const override;

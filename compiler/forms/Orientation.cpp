@@ -1,6 +1,7 @@
 #include "compiler/forms/Orientation.h"
 
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Windows.h"
 
 namespace heddle::compiler {
 
@@ -127,6 +128,17 @@ static std::optional<Orientation> orient(EquationOp equation, Value rows, Value 
   return orientation;
 }
 
+/// The few channels of a grouped convolution would leave most of a matrix instruction empty.
+static bool isThinWindow(EquationOp equation, const Orientation &orientation, const Facts &facts) {
+  constexpr double thin = 8;
+  auto isThin = [&](Value index) { return index && estimatePoints(index, facts) <= thin; };
+  return (isThin(orientation.rows) || isThin(orientation.columns)) &&
+         llvm::all_of(
+             orientation.products,
+             [&](Product product) { return isThin(product.depth) && !product.op.getPacked(); }) &&
+         !findSlides(equation, facts).empty();
+}
+
 SmallVector<Orientation, 2> findOrientations(EquationOp equation, const Facts &facts) {
   if (productsIn(equation).empty())
     return {};
@@ -148,7 +160,7 @@ SmallVector<Orientation, 2> findOrientations(EquationOp equation, const Facts &f
               rows == columns ? std::nullopt : orient(equation, rows, columns, dependence, facts);
           found && (!best || usefulness(*found) >= usefulness(*best)))
         best = found;
-  if (!best)
+  if (!best || isThinWindow(equation, *best, facts))
     return {};
   if (best->columns)
     if (auto swapped = orient(equation, best->columns, best->rows, dependence, facts))

@@ -40,6 +40,9 @@ struct Orientation {
 /// indices, so there are two at most: one, and the same with its operands swapped.
 SmallVector<Orientation, 2> findOrientations(expr::EquationOp equation, const Facts &facts);
 
+/// Under `min` or `max`, the reduction's extent is a multiple of this, and no step may overhang it.
+constexpr int longestSemiringStep = 32;
+
 /// Whether tensor cores multiply values of this type.
 inline bool usesTensorCores(DType type) { return type != DType::f32 && type != DType::i32; }
 

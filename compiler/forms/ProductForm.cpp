@@ -17,9 +17,9 @@ public:
   ProductForm(EquationOp equation, SmallVector<ProductShape, 2> shapes, Context &context);
 
   std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile",     "warps",      "stages", "cluster",
-                                               "group",    "mma",        "copy",   "swap",
-                                               "pingpong", "persistent", "chain",  "overlap"};
+    static constexpr std::string_view all[] = {"tile",  "warps", "stages", "cluster",  "group",
+                                               "mma",   "copy",  "swap",   "pingpong", "persistent",
+                                               "chain", "evict", "overlap"};
     return std::span(all).first(std::size(all) - !shapes.front().orientation.isChained());
   }
   std::vector<Schedule> propose() const override;
@@ -58,15 +58,16 @@ ProductForm::ProductForm(EquationOp equation, SmallVector<ProductShape, 2> shape
   Dependence dependence;
   for (const ProductShape::Step &step : this->shapes.front().steps) {
     AccumulateOp sum = step.product.op;
-    double perByte = 8.0 / sum.getPacked().value_or(8), operations = 2 * perByte;
+    int bits = storageBits(step.type);
+    double packing = double(bits) / sum.getPacked().value_or(bits), operations = 2 * packing;
     for (Value index : dependence.of(sum.getTerms()))
       operations *= this->shapes.front().length(index);
     if (sum->getParentOp()->getNumOperands())
       operations *= estimatePoints(sum->getParentOp()->getOperands(), facts);
     report.operations += operations;
-    report.peakOperations = operationsPerClock(step.type, target) * perByte *
+    report.peakOperations = operationsPerClock(step.type, target) * packing *
                             (step.isSparse ? 2 : 1) * target.smCount * target.clockHertz;
-    if (step.type == DType::f32)
+    if (step.type == DType::f32 && sum.getCombiner() == Combiner::Sum)
       report.notes = {"an f32 product does not use tensor cores; cast its operands to tf32, f16 or "
                       "bf16 for that"};
   }
@@ -107,7 +108,7 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
         depth = shape.widthOf(step.product.depth, s);
     int bits = storageBits(step.type);
     int columnUnit = s.mma == Mma::Fma ? 64 : !isWgmma || !isFloat(step.type) ? 16 : 8;
-    int depthUnit = step.isSparse ? 128 : step.type == DType::f64 ? 8 : 256 / bits;
+    int depthUnit = step.isSparse ? 1024 / bits : step.type == DType::f64 ? 8 : 256 / bits;
     if (columns % columnUnit || columns > 256 ||
         (s.mma == Mma::Fma && !llvm::isPowerOf2_32(columns)))
       return concat("a product's columns must be a multiple of ", columnUnit, ", and at most 256");
@@ -116,6 +117,10 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
     if (depth % depthUnit || depth > 256)
       return concat("the step along the sum must be a multiple of ", depthUnit,
                     ", and at most 256");
+    if (step.isSparse && !llvm::isPowerOf2_32(depth))
+      return "the step along a sparse operand must be a power of two";
+    if (AccumulateOp(step.product.op).getCombiner() != Combiner::Sum && longestSemiringStep % depth)
+      return concat("the step along a minimum or maximum must divide ", longestSemiringStep);
     if (step.tiling.isPromoted && depth > 128)
       return "FP8 is added into f32 every 128 terms at most; lower the step, or use fast-accum";
     ReduceOp loop = step.product.loop();

@@ -186,8 +186,10 @@ int ProductShape::bytesOf(const Staged &staged, const Schedule &schedule) const 
   auto padded = [](int64_t bits) {
     return std::min<int64_t>(llvm::alignTo(bits / 8, 1024), 1 << 24);
   };
-  return staged.isSparse ? padded(elements * staged.bits / 2) + padded(elements)
-                         : padded(elements * staged.bits);
+  if (!staged.isSparse)
+    return padded(elements * staged.bits);
+  return padded(elements * staged.bits / 2) +
+         padded(int64_t(schedule.rows()) * std::max(schedule.depth(), metadataColumns));
 }
 
 int ProductShape::sharers(const Staged &staged, const Schedule &schedule) const {

@@ -106,15 +106,21 @@ void copyByTma(Launch &launch, tile::CopyOp op, Value barrier) {
   }
   for (int panel : llvm::seq(panelsOf(type))) {
     Values operands{b.add(target, panel * panelBytes), barrier};
-    if (receivers)
-      operands.push_back(receivers);
+    std::string qualifiers, options;
+    for (auto [operand, qualifier] :
+         {std::pair(receivers, ".multicast::cluster"),
+          std::pair(launch.cachePolicyFor(access.tensor), ".L2::cache_hint")})
+      if (operand) {
+        qualifiers += qualifier;
+        options += ", $" + std::to_string(operands.size());
+        operands.push_back(operand);
+      }
     std::string source = box.text(operands.size());
     operands.append(box.operandsOf(panel));
     b.ptxIf(nullptr,
             "cp.async.bulk.tensor." + box.rank() +
-                ".shared::cluster.global.mbarrier::complete_tx::bytes" +
-                (receivers ? ".multicast::cluster" : "") + " [$0], " + source + ", [$1]" +
-                (receivers ? ", $2;" : ";"),
+                ".shared::cluster.global.mbarrier::complete_tx::bytes" + qualifiers + " [$0], " +
+                source + ", [$1]" + options + ";",
             operands);
   }
 }
@@ -142,6 +148,7 @@ void copyAsync(Launch &launch, tile::CopyOp op) {
   int contiguous = *access.dimensionOf(type.getNames().back());
   Value first = b.add(subscriptOf(contiguous), b.div(b.mul(ownByte, 8), bits));
   Value length = launch.integer(tensor.getSize(contiguous), 32);
+  Value policy = launch.cachePolicyFor(access.tensor);
   for (int row = 0; row < type.getRows(); row += rowStep) {
     Value isInside, number = b.add(ownRow, row);
     Value hasRow = row + rowStep > type.getRows() ? b.below(number, type.getRows()) : nullptr;
@@ -173,9 +180,14 @@ void copyAsync(Launch &launch, tile::CopyOp op) {
             b.add(b.mul(b.make<LLVM::UMinOp>(b.sub(length, column), 128 / bits), bits), 7), 8);
       }
       SharedAddress target = shared.at(row, byte);
-      b.ptxIf(hasRow, "cp.async.cg.shared.global [$0], [$1], 16, $2;",
-              {b.add(target.base, target.offset), b.add(address, byte),
-               isRead ? b.select(isRead, bytes, b.i32(0)) : bytes});
+      Values operands{b.add(target.base, target.offset), b.add(address, byte),
+                      isRead ? b.select(isRead, bytes, b.i32(0)) : bytes};
+      if (policy)
+        operands.push_back(policy);
+      b.ptxIf(hasRow,
+              policy ? "cp.async.cg.shared.global.L2::cache_hint [$0], [$1], 16, $2, $3;"
+                     : "cp.async.cg.shared.global [$0], [$1], 16, $2;",
+              operands);
     }
   }
 }

@@ -1,7 +1,9 @@
 // Loads and stores between device memory and registers. Each is predicated on its subscripts being
 // in range, unless they are known to be, so no program can reach outside its tensors.
 
+#include "compiler/analysis/Alignment.h"
 #include "compiler/nvvm/Lowerings.h"
+#include "runtime/plan/Message.h"
 
 namespace heddle::compiler {
 
@@ -21,7 +23,10 @@ public:
   };
 
   Addresses(Launch &launch, const tile::Access &access);
-  Place at(const Offsets &offsets);
+  /// What an element adds to each subscript: a constant, and which element of a gathered base.
+  using Position = SmallVector<std::pair<int, int>>;
+  Position positionOf(const Offsets &offsets) const;
+  Place at(const Position &position);
   /// Whether the last run of this thread ends within the tensor, along the contiguous dimension.
   Value endsInside();
 
@@ -33,8 +38,9 @@ private:
   const tile::Access &access;
   expr::TensorType type;
   Value base;
-  /// For each dimension: the subscript at offset 0, without a base that is a tile.
+  /// For each dimension: the subscript at offset 0, without its constant or a base that is a tile.
   Values starts;
+  SmallVector<std::pair<Value, int>> shifted;
   SmallVector<std::optional<Fragment>> gathers;
 };
 
@@ -54,13 +60,11 @@ Addresses::Addresses(Launch &launch, const tile::Access &access)
     : launch(launch), b(launch.b), access(access), type(access.type()),
       base(launch.integer(expr::addressOf(access.tensor), 64)) {
   for (auto [d, subscript] : llvm::enumerate(access.subscripts)) {
-    bool isGather = !tile::axesOf(subscript.base).empty();
-    gathers.push_back(isGather ? std::optional(launch.fragmentOf(subscript.base.getType()))
-                               : std::nullopt);
-    Value start = launch.scalarOf(subscript.base);
-    unsigned bits = start.getType().getIntOrFloatBitWidth();
-    if (isGather)
-      start = b.constant(start.getType(), 0);
+    Value root = shifted.emplace_back(splitShift(subscript.base)).first;
+    bool isGather = root && !tile::axesOf(root).empty();
+    gathers.push_back(isGather ? std::optional(launch.fragmentOf(root.getType())) : std::nullopt);
+    unsigned bits = storageBits(expr::dtypeOf(subscript.base));
+    Value start = root && !isGather ? launch.scalarOf(root) : b.constant(b.getIntegerType(bits), 0);
     if (subscript.axis)
       start =
           b.add(start, b.resize(b.mul(launch.positionAlong(subscript.axis), subscript.step), bits));
@@ -69,16 +73,25 @@ Addresses::Addresses(Launch &launch, const tile::Access &access)
   }
 }
 
-Addresses::Place Addresses::at(const Offsets &offsets) {
+Addresses::Position Addresses::positionOf(const Offsets &offsets) const {
+  Position position;
+  for (auto [d, subscript] : llvm::enumerate(access.subscripts))
+    position.emplace_back(
+        shifted[d].second + (subscript.axis ? offsets.lookup(subscript.axis) * subscript.step : 0),
+        gathers[d] ? gathers[d]->elementAt(offsets) : 0);
+  return position;
+}
+
+Addresses::Place Addresses::at(const Position &position) {
   Place place{base};
   for (auto [d, subscript] : llvm::enumerate(access.subscripts)) {
     Value value = starts[d];
     if (gathers[d]) {
-      Value gathered = launch.valuesOf(subscript.base)[gathers[d]->elementAt(offsets)];
+      Value gathered = launch.valuesOf(shifted[d].first)[position[d].second];
       value = b.add(value, gathered);
       place.address = advance(place.address, gathered, d);
     }
-    if (int offset = subscript.axis ? offsets.lookup(subscript.axis) * subscript.step : 0) {
+    if (int offset = position[d].first) {
       value = b.add(value, offset);
       place.address = advance(place.address, b.i32(offset), d);
     }
@@ -96,7 +109,7 @@ Value Addresses::endsInside() {
   if (gathers[d])
     return b.constant(b.getI1Type(), 0);
   int last = launch.op.getLayout(access.subscripts[d].axis).getRegisterOffsets().back();
-  return b.below(b.add(starts[d], last),
+  return b.below(b.add(starts[d], shifted[d].second + last),
                  launch.integer(type.getSize(d), starts[d].getType().getIntOrFloatBitWidth()));
 }
 
@@ -105,16 +118,20 @@ static std::string suffixFor(int words, int wordBits) {
 }
 
 /// Reads `count` neighbours as one; zeros if the place is outside.
-static Values loadRun(Thread &b, Value address, Value isInside, Type element, int count) {
+static Values loadRun(Thread &b, Value address, Value isInside, Type element, int count,
+                      Value policy = {}) {
   int bits = element.getIntOrFloatBitWidth(), wordBits = std::max(std::min(bits * count, 32), bits);
   int words = bits * count / wordBits;
   // PTX has no registers of 8 bits.
   SmallVector<Type> types(words, b.getIntegerType(std::max(wordBits, 16)));
-  std::string text = "ld.global" + suffixFor(words, wordBits) + " " +
-                     Thread::operandList(0, words) + ", [$" + std::to_string(words) + "];";
-  Values loaded = isInside ? b.ptx("@$" + std::to_string(words + 1) + " " + text, Effect::None, {},
-                                   Values(words, b.constant(types.front(), 0)), {address, isInside})
-                           : b.ptx(text, Effect::None, types, {}, address);
+  Values inputs =
+      llvm::filter_to_vector(Values{address, policy, isInside}, [](Value v) { return bool(v); });
+  std::string text = concat("ld.global", policy ? ".L2::cache_hint" : "",
+                            suffixFor(words, wordBits), " ", Thread::operandList(0, words), ", [$",
+                            words, "]", policy ? concat(", $", words + 1) : "", ";");
+  Values loaded = isInside ? b.ptx(concat("@$", words + inputs.size() - 1, " ", text), Effect::None,
+                                   {}, Values(words, b.constant(types.front(), 0)), inputs)
+                           : b.ptx(text, Effect::None, types, {}, inputs);
   for (Value &word : loaded)
     word = b.resize(word, wordBits);
   return b.unpack(loaded, element);
@@ -175,22 +192,30 @@ void lower(Launch &launch, tile::LoadOp op) {
   Fragment fragment = launch.fragmentOf(op.getType());
   DType dtype = expr::dtypeOf(op.getType());
   Type element = b.memoryType(dtype);
+  Value policy = launch.cachePolicyFor(access.tensor);
+  std::optional<int> grouped = unitDimension(access.type());
   SmallVector<int> order;
-  fragment.forEachRun(runAxisOf(access), op.getWidth(),
+  fragment.forEachRun(runAxisOf(access), op.getRagged() ? op.getWidth() : 1,
                       [&](auto &, ArrayRef<int> run) { llvm::append_range(order, run); });
 
   // The branches of a ragged load meet on whole words, so that neither has to wait for its data.
   Values words = moveRuns(launch, op, addresses, [&](int width) {
-    Values elements(fragment.size()), packed;
-    fragment.forEachRun(runAxisOf(access), width, [&](const Offsets &at, ArrayRef<int> run) {
-      Addresses::Place place = addresses.at(at);
-      Values loaded = access.type().isEncoded()
-                          ? Values{loadEncoded(launch, access.type(), place)}
-                          : loadRun(b, place.address, place.isInside, element, width);
-      for (auto [position, value] : llvm::zip(run, loaded))
-        elements[position] = value;
-    });
-    Values ordered = llvm::map_to_vector(order, [&](int position) { return elements[position]; });
+    std::map<Addresses::Position, Values> groups;
+    Values ordered, packed;
+    for (int number : order) {
+      Addresses::Position position = addresses.positionOf(fragment.offsetsOf(number));
+      int within = width > 1 ? position[*grouped].first & (width - 1) : 0;
+      if (within)
+        position[*grouped].first -= within;
+      Values &group = groups[position];
+      if (group.empty()) {
+        Addresses::Place place = addresses.at(position);
+        group = access.type().isEncoded()
+                    ? Values{loadEncoded(launch, access.type(), place)}
+                    : loadRun(b, place.address, place.isInside, element, width, policy);
+      }
+      ordered.push_back(group[within]);
+    }
     for (size_t first = 0; first < ordered.size() && op.getRagged(); first += op.getWidth())
       packed.append(b.pack(ArrayRef(ordered).slice(first, op.getWidth())));
     return op.getRagged() ? packed : ordered;
@@ -213,7 +238,7 @@ void lower(Launch &launch, tile::StoreOp op) {
   Value isOwner = launch.isFirstAmongCopies(fragment.ownerBits());
   moveRuns(launch, op, addresses, [&](int width) {
     fragment.forEachRun(runAxisOf(access), width, [&](const Offsets &at, ArrayRef<int> run) {
-      Addresses::Place place = addresses.at(at);
+      Addresses::Place place = addresses.at(addresses.positionOf(at));
       Values operands =
           b.pack(llvm::map_to_vector(run, [&](int position) { return elements[position]; }));
       int words = operands.size(), wordBits = operands.front().getType().getIntOrFloatBitWidth();

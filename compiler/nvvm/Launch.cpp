@@ -97,6 +97,16 @@ Value Launch::tensorMap(const plan::TensorMapArgument &map) {
   return addArgument(map, LLVM::LLVMPointerType::get(b.getContext()));
 }
 
+Value Launch::cachePolicyFor(Value tensor) {
+  if (op.getHinted() != expr::declarationOf(tensor).getName())
+    return nullptr;
+  StringRef which = op.getEviction() == tile::Eviction::First ? "first" : "last";
+  return b
+      .ptx("createpolicy.fractional.L2::evict_" + which + ".b64 $0, 1.0;", Thread::Effect::None,
+           b.getI64Type(), {}, {})
+      .front();
+}
+
 Value Launch::positionAlong(StringAttr axis, Value ofThread) {
   Value position = b.i32(0);
   int weight = 1;

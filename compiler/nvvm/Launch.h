@@ -32,6 +32,8 @@ public:
   Value integer(const plan::Expr &value, int bits);
   Value real(StringRef scalar, Type type);
   Value tensorMap(const plan::TensorMapArgument &map);
+  /// The operand of `.L2::cache_hint` for reads of a tensor; null if they have none.
+  Value cachePolicyFor(Value tensor);
 
   /// This thread's part of its position along an axis.
   Value positionAlong(StringAttr axis) { return positionAlong(axis, thread); }

@@ -38,12 +38,30 @@ static std::array<DenseMap<int, Value>, run> loadSteps(Launch &launch, Value ope
   return steps;
 }
 
+/// ptxas makes one DPX instruction of an integer addition and the minimum or maximum after it.
+static Value addTerm(Thread &b, tile::DotOp op, Value total, Value x, Value y) {
+  DType type = expr::dtypeOf(op.getType());
+  if (op.getCombiner() == expr::Combiner::Sum)
+    return isFloat(type) ? applyFunction(b, expr::Function::Fma, {x, y, total}, type)
+                         : b.add(total, b.mul(x, y));
+  if (!op.getPacked())
+    return applyFunction(b, functionOf(op.getCombiner()),
+                         {total, applyFunction(b, expr::Function::Add, {x, y}, type)}, type);
+  // With these signs, both halves of a 32-bit neutral value are neutral.
+  Type halves = mlir::VectorType::get(2, b.getI16Type());
+  Value sum = b.add(b.bitcast(x, halves), b.bitcast(y, halves)), old = b.bitcast(total, halves);
+  return b.bitcast(op.getCombiner() == expr::Combiner::Min ? b.make<LLVM::UMinOp>(old, sum)
+                                                           : b.make<LLVM::SMaxOp>(old, sum),
+                   total.getType());
+}
+
 void multiplyByFma(Launch &launch, tile::DotOp op) {
   Thread &b = launch.b;
   DType type = expr::dtypeOf(op.getType());
   Fragment results = launch.fragmentOf(op.getType());
-  Values sums = op.getAddend() ? launch.valuesOf(op.getAddend())
-                               : Values(results.size(), b.constant(0.0, type));
+  Values sums = op.getAddend()
+                    ? launch.valuesOf(op.getAddend())
+                    : Values(results.size(), b.constant(neutralOf(op.getCombiner(), type), type));
   tile::Axis rows = op.getRowAxes().front(), columns = op.getColumnAxis();
   for (int first = 0; first < op.getDepthAxis().size; first += run) {
     auto ofA = loadSteps(launch, op.getA(), rows, first),
@@ -52,8 +70,7 @@ void multiplyByFma(Launch &launch, tile::DotOp op) {
       for (auto [i, sum] : llvm::enumerate(sums)) {
         Offsets at = results.offsetsOf(i);
         Value x = ofA[step].at(at[rows.name]), y = ofB[step].at(at[columns.name]);
-        sum = isFloat(type) ? applyFunction(b, expr::Function::Fma, {x, y, sum}, type)
-                            : b.add(sum, b.mul(x, y));
+        sum = addTerm(b, op, sum, x, y);
       }
   }
   launch.define(op, sums);

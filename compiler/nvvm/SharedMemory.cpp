@@ -49,6 +49,19 @@ void lower(Launch &launch, tile::FetchOp op) {
     fragment.forEachRun(contiguous, width, [&](const Offsets &at, ArrayRef<int> positions) {
       keep(positions, launch.loadShared(shared.at(at), element, width));
     });
+  } else if (bits == 4 && run == 2 && type.getRank() == 2 &&
+             launch.op.getLayout(contiguous).getThreadMask() == 3) {
+    // The four lanes of a row share each word, so they all read 16 bytes and take a byte of each.
+    shared.from(launch.positionAlong(type.getNames().front()), b.i32(0));
+    Value within = b.mul(launch.positionAlong(contiguous), bits);
+    fragment.forEachRun(contiguous, 1, [&](Offsets at, ArrayRef<int> positions) {
+      int column = at[contiguous] % 32;
+      at[contiguous] -= column;
+      Value word = launch.loadShared(shared.at(at), b.getI32Type(), 4)[column / 8];
+      Value top = b.shl(b.shr(word, within), 28 - column % 8 * bits);
+      keep(positions,
+           b.resize(dtype == DType::i4 ? b.make<LLVM::AShrOp>(top, 28) : b.shr(top, 28), 8));
+    });
   } else {
     shared.fromLayouts();
     Value within = b.resize(b.mul(b.rem(launch.positionAlong(contiguous), 8 / bits), bits), 8);

@@ -72,7 +72,10 @@ Values Operands::wordsOfA(int row, int step) const {
 }
 
 std::pair<Value, int> Operands::metadataOf(int row, int step) {
-  SharedTile shared(launch, op.getMetadata().getType(), launch.scalarOf(op.getMetadata()));
+  Value start = launch.scalarOf(op.getMetadata());
+  if (op.getSkipped())
+    start = b.add(start, launch.scalarOf(op.getSkipped()));
+  SharedTile shared(launch, op.getMetadata().getType(), start);
   // Rows past the end are filled with 0, which names no two positions; 4 is the least that does.
   auto load = [&](SharedAddress address, Type type) {
     return b.make<LLVM::UMaxOp>(launch.loadShared(address, type).front(), 0x44444444);

@@ -21,12 +21,14 @@ private:
   struct Use {
     Access access;
     Type tile;
+    bool isLoad = false;
   };
 
   void assign(Axis axis, Digits digits);
   void assignRows(ArrayRef<Axis> rows, Digits digits);
   void anchorOn(DotOp dot, int columnWarps);
   int alignedWidth(const Access &access, StringAttr axis, int most);
+  int groupWidth(const Access &access, int run);
   int runFor(Axis axis, int64_t points);
   void spread(Axis axis, int run, int64_t mostThreads);
   void anchorOn(const Use &use);
@@ -39,6 +41,8 @@ private:
   SmallVector<Use> uses;
   DenseSet<StringAttr> reduced;
   DenseMap<StringAttr, LayoutAttr> layouts;
+  /// Its loads overlap, so that the neighbours of a single element are wanted too.
+  bool readsWindows = false;
 };
 
 } // namespace
@@ -96,7 +100,8 @@ void LayoutAssigner::anchorOn(DotOp dot, int columnWarps) {
 /// How many elements along `axis` the access can move at once, as far as memory is concerned.
 int LayoutAssigner::alignedWidth(const Access &access, StringAttr axis, int most) {
   std::optional<int> d = access.contiguousDimension();
-  if (!d || access.subscripts[*d].axis != axis || access.type().isEncoded())
+  if (!d || d != unitDimension(access.type()) || access.subscripts[*d].axis != axis ||
+      access.type().isEncoded())
     return 1;
   for (auto [other, subscript] : llvm::enumerate(access.subscripts))
     if (findAxis(subscript.base.getType(), axis) || (subscript.axis == axis && other != size_t(*d)))
@@ -111,18 +116,48 @@ int LayoutAssigner::alignedWidth(const Access &access, StringAttr axis, int most
   return width > 1 && isAligned(width) ? width : 1;
 }
 
+/// A load that is shifted or strided can still read whole aligned groups and pick from them. This
+/// is their width, for threads that have `run` neighbouring positions each.
+int LayoutAssigner::groupWidth(const Access &access, int run) {
+  constexpr int longestStep = 2;
+  std::optional<int> d = unitDimension(access.type());
+  if (!d || access.type().isEncoded())
+    return 1;
+  const Subscript &subscript = access.subscripts[*d];
+  if (subscript.step > longestStep || (!subscript.axis && !readsWindows))
+    return 1;
+  for (auto [other, beside] : llvm::enumerate(access.subscripts))
+    if (subscript.axis && (findAxis(beside.base.getType(), subscript.axis) ||
+                           (beside.axis == subscript.axis && other != size_t(*d))))
+      return 1;
+  int bytes = storageBits(expr::dtypeOf(access.type().getElementType())) / 8;
+  Value root = splitShift(subscript.base).first;
+  auto isAligned = [&](int width) {
+    return (!root || isMultiple(root, width, facts)) &&
+           facts.divides(width, access.type().getSize(*d)) &&
+           areRowsAligned(access.tensor, *d, width * bytes, facts);
+  };
+  int width = std::gcd(subscript.axis ? run * subscript.step : 0, 16 / bytes);
+  while (width > 1 && !isAligned(width))
+    width = readsWindows ? width / 2 : 1;
+  return width;
+}
+
 int LayoutAssigner::runFor(Axis axis, int64_t points) {
   int most = std::gcd<int64_t>(axis.size, llvm::bit_floor<uint64_t>(std::max<int64_t>(
                                               points / (launch.getWarps() * lanesPerWarp), 1)));
   int run = 1;
   bool hasUnaligned = false;
   for (const Use &use : uses) {
-    std::optional<int> d = use.access.contiguousDimension();
+    std::optional<int> d = unitDimension(use.access.type());
     if (!d || use.access.subscripts[*d].axis != axis.name)
       continue;
-    int width = alignedWidth(use.access, axis.name, most);
+    int width = alignedWidth(use.access, axis.name, most), step = use.access.subscripts[*d].step;
+    if (width == 1 && use.isLoad)
+      width = std::max(groupWidth(use.access, most) / step, 1);
     run = std::max(run, width);
-    hasUnaligned |= width == 1 && cast<RegistersType>(use.tile).getNumElements() == points &&
+    hasUnaligned |= width == 1 && step == 1 &&
+                    cast<RegistersType>(use.tile).getNumElements() == points &&
                     !use.access.type().isEncoded();
   }
   // Single elements coalesce only if a thread's neighbours are few.
@@ -191,12 +226,16 @@ void LayoutAssigner::widen(Op op) {
 }
 
 void LayoutAssigner::run() {
+  readsWindows = launch.getLayouts().has_value();
+  if (readsWindows)
+    for (mlir::NamedAttribute given : launch.getLayoutsAttr())
+      layouts[given.getName()] = cast<LayoutAttr>(given.getValue());
   launch.walk([&](Operation *op) {
     for (Type type : op->getResultTypes())
       if (isa<RegistersType>(type))
         tiles.insert(type);
     if (auto load = dyn_cast<LoadOp>(op); load && isa<RegistersType>(load.getType()))
-      uses.push_back({Access::of(load), load.getType()});
+      uses.push_back({Access::of(load), load.getType(), true});
     if (auto store = dyn_cast<StoreOp>(op); store && isa<RegistersType>(store.getValue().getType()))
       uses.push_back({Access::of(store), store.getValue().getType()});
     if (auto reduce = dyn_cast<ReduceOp>(op))
@@ -233,6 +272,13 @@ void LayoutAssigner::run() {
 
   launch.walk([&](Operation *op) {
     TypeSwitch<Operation *>(op).Case<LoadOp, StoreOp>([&](auto access) { widen(access); });
+    auto load = dyn_cast<LoadOp>(op);
+    std::optional<int> d = load ? unitDimension(load.getTensor().getType()) : std::nullopt;
+    if (d && load.getWidth() == 1) {
+      StringAttr axis = Access::of(load).subscripts[*d].axis;
+      if (int width = groupWidth(Access::of(load), axis ? layouts[axis].getRun() : 1); width > 1)
+        load.setWidth(width);
+    }
   });
   mlir::NamedAttrList named;
   for (auto [name, layout] : layouts)

@@ -1,5 +1,6 @@
 // The generator's reads and writes.
 
+#include "compiler/analysis/Alignment.h"
 #include "compiler/tiles/Generator.h"
 
 namespace heddle::compiler {
@@ -16,6 +17,22 @@ Value Generator::atOrigin(Value value, Value index) {
   Operation *op = value.getDefiningOp();
   return b.reapply(
       op, llvm::map_to_vector(op->getOperands(), [&](Value v) { return atOrigin(v, index); }));
+}
+
+/// A sum as what varies, null for nothing, and a constant. Reads that differ only in the constant
+/// then share their address.
+std::pair<Value, int64_t> Generator::gatherConstants(Value subscript) {
+  if (auto [root, shift] = splitShift(subscript); !root)
+    return {nullptr, shift};
+  ApplyOp sum = matchApply(subscript, Function::Add),
+          difference = matchApply(subscript, Function::Sub);
+  ApplyOp op = sum ? sum : difference;
+  if (!op || !op.getExact())
+    return {subscript, 0};
+  auto [x, xShift] = gatherConstants(op.getInputs()[0]);
+  auto [y, yShift] = gatherConstants(op.getInputs()[1]);
+  Value rest = !y ? x : b.apply(op.getFunction(), {x ? x : b.like(y, 0), y});
+  return {rest, sum ? xShift + yShift : xShift - yShift};
 }
 
 Access Generator::buildAccess(Value tensor, ValueRange subscripts, bool isGuarded) {
@@ -35,6 +52,8 @@ Access Generator::buildAccess(Value tensor, ValueRange subscripts, bool isGuarde
     }
     if (along)
       subscript.base = atOrigin(value, along);
+    if (auto [rest, shift] = gatherConstants(subscript.base); rest && shift)
+      subscript.base = b.apply(Function::Add, {rest, b.like(rest, shift)});
     // Even an unguarded read may be outside: in a tile's overhang, or moved out of an empty loop.
     plan::Expr size = access.type().getSize(d);
     if (isa<BlockArgument>(value))
@@ -106,23 +125,30 @@ void Generator::emitStagedRead(ReadOp read, Access access, const Staging &stagin
     state.addTypes(tile::SharedType::get(shape, box.type().getElementType()));
     return b.create(state)->getResult(0);
   };
+  Value column = access.subscripts.back().base, skipped;
   auto stagePart = [&](bool isMetadata) {
     int shrink = isMetadata ? 8 : 2;
     Access part = access;
     SmallVector<tile::Axis> shape = axes;
     part.tensor = viewOfSparse(access.tensor, isMetadata);
-    part.subscripts.back().base = b.quotient(access.subscripts.back().base, b.size(shrink));
+    Value &start = part.subscripts.back().base;
+    start = b.quotient(column, b.size(shrink));
+    if (isMetadata && shape.back().size < metadataColumns) {
+      skipped = b.remainder(start, b.size(metadataColumns / shrink));
+      start = b.sub(start, skipped);
+      shape.back().size = metadataColumns;
+    }
     shape.back().size /= shrink;
     return stage(part, shape);
   };
   Type type = tile::tileOf(axes, read.getType());
   if (access.type().getSparse()) {
-    sharedTiles[read] = {stagePart(false), stagePart(true)};
+    sharedTiles[read] = {stagePart(false), stagePart(true), skipped};
     // Only the product can use it; this keeps the place for the masks that it looks through.
     return values.map(read.getResult(), b.broadcast(b.like(read, 0), type));
   }
-  sharedTiles[read] = {stage(access, axes), nullptr};
-  values.map(read.getResult(), tile::FetchOp::create(b, type, sharedTiles[read].first));
+  sharedTiles[read] = {stage(access, axes)};
+  values.map(read.getResult(), tile::FetchOp::create(b, type, sharedTiles[read].tile));
 }
 
 void Generator::emitWrite(WriteOp write) {

@@ -98,6 +98,25 @@ Value Generator::reduceAxis(Combiner combiner, Value value, Value index, bool is
                                 value, tiled.axis.name, !isPartial && tiled.blocks > 1, nullptr);
 }
 
+Value Generator::initialOf(AccumulateOp accumulator, const Pass &pass) {
+  DType type = dtypeOf(accumulator.getNow());
+  return b.broadcast(b.constant(neutralOf(accumulator.getCombiner(), type), type),
+                     carriedType(accumulator, pass));
+}
+
+/// Once for each value of the indices that are `unrolled`.
+void Generator::emitBody(ReduceOp loop, ValueRange unrolled) {
+  if (unrolled.empty()) {
+    for (Operation &op : loop.getBody()->without_terminator())
+      emit(&op);
+    return;
+  }
+  for (int position : llvm::seq(tiling.unrolled[unrolled.front()])) {
+    bind(unrolled.front(), {b.size(position), b.size(position)});
+    emitBody(loop, unrolled.drop_front());
+  }
+}
+
 void Generator::emitReduction(ReduceOp loop) {
   Pass pass;
   pass.loop = loop;
@@ -105,14 +124,16 @@ void Generator::emitReduction(ReduceOp loop) {
     if (tiling.indices.contains(index))
       pass.index = index;
   llvm::SaveAndRestore enclosing(current, &pass);
-  auto emitBody = [&] {
-    for (Operation &op : loop.getBody()->without_terminator())
-      emit(&op);
-  };
+  if (tiling.unrolled.contains(loop.getIndices().front())) {
+    for (auto accumulator : loop.getOps<AccumulateOp>())
+      pass.carried[accumulator] = initialOf(accumulator, pass);
+    emitBody(loop, loop.getIndices());
+    return finishReduction(pass);
+  }
   if (pass.index && tiling.indices[pass.index].isWhole && loop.getIndices().size() == 1 &&
       !loop.getPart()) {
     bind(pass.index, originAt(b, b.size(0), tiling.indices[pass.index]));
-    emitBody();
+    emitBody(loop);
     return finishReduction(pass);
   }
   if (pass.index)
@@ -140,10 +161,8 @@ void Generator::emitReduction(ReduceOp loop) {
   }
 
   auto accumulators = llvm::to_vector(loop.getOps<AccumulateOp>());
-  auto initial = llvm::map_to_vector(accumulators, [&](AccumulateOp op) {
-    DType type = dtypeOf(op.getNow());
-    return b.broadcast(b.constant(neutralOf(op.getCombiner(), type), type), carriedType(op, pass));
-  });
+  auto initial =
+      llvm::map_to_vector(accumulators, [&](AccumulateOp op) { return initialOf(op, pass); });
   scf::ForOp steps = startLoop(b, begin, end, initial);
   Value number = steps.getInductionVar();
   for (auto [index, range] : llvm::zip(order, ranges)) {
@@ -160,7 +179,7 @@ void Generator::emitReduction(ReduceOp loop) {
   }
   for (auto [accumulator, value] : llvm::zip(accumulators, steps.getRegionIterArgs()))
     pass.carried[accumulator] = value;
-  emitBody();
+  emitBody(loop);
   scf::YieldOp::create(
       b, llvm::map_to_vector(accumulators, [&](AccumulateOp op) { return pass.carried[op]; }));
   b.setInsertionPointAfter(steps);
@@ -235,7 +254,7 @@ void Generator::emitMask(MaskOp mask) {
 
 Value Generator::emitProduct(AccumulateOp product, Value addend) {
   const ProductTiling &tiled = tiling.products[product];
-  auto [a, metadata] = sharedTiles.lookup(tiled.direct[tiled.sideA]);
+  auto [a, metadata, skipped] = sharedTiles.lookup(tiled.direct[tiled.sideA]);
   if (!a) {
     Value term = product.getTerms()[tiled.sideA];
     a = b.broadcast(values.lookup(term), tile::tileOf(axesOf(term), term.getType()));
@@ -245,8 +264,8 @@ Value Generator::emitProduct(AccumulateOp product, Value addend) {
   Value result = tile::DotOp::create(
       b, tile::tileOf(axesOf(product.getNow()), product.getNow().getType()),
       static_cast<tile::Unit>(schedule.mma), product.getCombiner(), a,
-      sharedTiles.lookup(tiled.direct[1 - tiled.sideA]).first, tiled.isPromoted ? Value() : addend,
-      metadata, b.getArrayAttr(rows), product.getPackedAttr());
+      sharedTiles.lookup(tiled.direct[1 - tiled.sideA]).tile, tiled.isPromoted ? Value() : addend,
+      metadata, skipped, b.getArrayAttr(rows), product.getPackedAttr());
   return tiled.isPromoted && addend ? b.add(addend, result) : result;
 }
 
@@ -275,7 +294,7 @@ void Generator::emitAccumulator(AccumulateOp accumulator) {
       Value other = b.convert(values.lookup(accumulator.getTerms().back()), type);
       if (accumulator.getPacked())
         fail("a product of packed values found no schedule on the tensor cores");
-      term = b.apply(Function::Mul, {term, other});
+      term = b.apply(combiner == Combiner::Sum ? Function::Mul : Function::Add, {term, other});
     }
     if (pass.index) {
       SmallVector<tile::Axis> axes = tile::axesOf(term);

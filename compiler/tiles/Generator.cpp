@@ -1,6 +1,7 @@
 #include "compiler/tiles/Generator.h"
 
 #include "compiler/Rewriting.h"
+#include "compiler/analysis/Alignment.h"
 
 namespace heddle::compiler {
 
@@ -135,13 +136,34 @@ void Generator::emitSlices(ArrayRef<WriteOp> writes) {
   }
 }
 
+/// Passes on what the form and the schedule have decided for later passes.
+void Generator::describe(tile::LaunchOp launch) {
+  mlir::NamedAttrList layouts;
+  for (auto &[index, tiled] : tiling.indices)
+    if (!tiled.digits.empty())
+      layouts.append(tiled.axis.name, tile::LayoutAttr::get(b.getContext(), tiled.digits));
+  if (!layouts.empty())
+    launch.setLayoutsAttr(layouts.getDictionary(b.getContext()));
+
+  auto reads = collect<ReadOp>(equation);
+  if (schedule.evict == Schedule::Evict::Normal || reads.empty())
+    return;
+  auto bytesOf = [&](ReadOp read) { return estimateBytes(read.getTensor().getType(), facts); };
+  ReadOp largest =
+      *llvm::max_element(reads, [&](ReadOp x, ReadOp y) { return bytesOf(x) < bytesOf(y); });
+  launch.setHinted(declarationOf(largest.getTensor()).getName());
+  launch.setEviction(static_cast<tile::Eviction>(schedule.evict));
+}
+
 tile::LaunchOp Generator::run(StringRef name) {
   plan::Expr work = countWork(tiling, schedule);
   facts.require(atMost(work * schedule.blocks(), std::numeric_limits<int32_t>::max() - (1 << 16)),
                 "a launch would need more than 2^31 blocks");
-  auto launch = tile::LaunchOp::create(
-      b, name, work, schedule.warps, tiling.teams, schedule.blocks(), schedule.persistent,
-      schedule.chain, schedule.overlap, schedule.pingPong && tiling.teams == 1, nullptr);
+  auto launch =
+      tile::LaunchOp::create(b, name, work, schedule.warps, tiling.teams, schedule.blocks(),
+                             schedule.persistent, schedule.chain, schedule.overlap,
+                             schedule.pingPong && tiling.teams == 1, nullptr, 0, nullptr, nullptr);
+  describe(launch);
   b.createBlock(&launch.getRegion());
   DenseMap<Value, Origin> grid = buildGrid(b, tiling, schedule);
   for (Value index : tiling.grid)

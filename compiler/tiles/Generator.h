@@ -27,6 +27,10 @@ private:
     /// Each accumulator's value so far; empty if there is only one step.
     DenseMap<Operation *, Value> carried;
   };
+  /// A staged read's tile and, if it is sparse, what `tile.dot` needs beside it.
+  struct SharedOperand {
+    Value tile, metadata, skipped;
+  };
   struct StepRange {
     Value begin, end;
     /// The steps in between these need no mask.
@@ -38,6 +42,7 @@ private:
   bool mayOverhang(Value index);
   Value emitApply(Operation *op);
   SmallVector<tile::Axis> axesOf(Value value);
+  void describe(tile::LaunchOp launch);
   void emit(Operation *op);
   void emitAgain(ValueRange roots, function_ref<bool(Value)> isKept);
   void emitSweep(ArrayRef<expr::WriteOp> writes);
@@ -45,6 +50,7 @@ private:
 
   // GenerateAccesses.cpp
   Value atOrigin(Value value, Value index);
+  std::pair<Value, int64_t> gatherConstants(Value subscript);
   tile::Access buildAccess(Value tensor, ValueRange subscripts, bool isGuarded);
   void emitRead(expr::ReadOp read);
   void emitStagedRead(expr::ReadOp read, tile::Access access, const Staging &staging);
@@ -56,6 +62,8 @@ private:
   bool staysPartial(expr::AccumulateOp accumulator, const Pass &pass);
   Type carriedType(expr::AccumulateOp accumulator, const Pass &pass);
   Value reduceAxis(expr::Combiner combiner, Value value, Value index, bool isPartial);
+  Value initialOf(expr::AccumulateOp accumulator, const Pass &pass);
+  void emitBody(expr::ReduceOp loop, ValueRange unrolled = {});
   void emitReduction(expr::ReduceOp loop);
   void finishReduction(Pass &pass);
   void emitMask(expr::MaskOp mask);
@@ -70,8 +78,7 @@ private:
   Dependence dependence;
   IRMapping values;
   DenseMap<Value, Origin> origins;
-  /// For a staged read, its shared tile and any sparse metadata.
-  DenseMap<Operation *, std::pair<Value, Value>> sharedTiles;
+  DenseMap<Operation *, SharedOperand> sharedTiles;
   Pass *current = nullptr;
 };
 

@@ -211,10 +211,13 @@ def Expr_AccumulateOp : Expr_Op<"accumulate", [Pure, HasParent<"ReduceOp">,
     `now` is `before * rescale` combined with the term. The results may be used by later terms, if
     those are rescaled to match: that is how dependent reductions share one pass.
 
-    Two terms make a matrix product. They are widened to the result's type and then multiplied. With
-    `packed`, each is a byte of values that many bits wide, and the term is their dot product.
-    `where` promises that the term is neutral if it fails, so that
-    those steps may be skipped; masking the terms is left to `expr.mask`.
+    Two terms make a matrix product. They are widened to the result's type and then multiplied, or
+    added under `min` and `max`. With `packed`, each holds several values that many bits wide. A sum
+    then takes their dot product; `min` and `max` keep a result for each half of the word, whose
+    sums must be from 0 to 32767.
+
+    `where` promises that the term is neutral if it fails, so that those steps may be skipped;
+    masking the terms is left to `expr.mask`.
   }];
   let arguments = (ins Expr_Combiner:$combiner, Variadic<Expr_Scalar>:$terms, I32:$over,
                        Optional<I1>:$where, Optional<F32>:$rescale, OptionalAttr<I32Attr>:$packed);

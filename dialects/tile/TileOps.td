@@ -17,7 +17,8 @@ def Tile_LaunchOp : Tile_Op<"launch", [NoTerminator, SingleBlock]> {
     tiles, and after `form-channels` also the producer's warps. A `persistent` launch may get fewer
     than `clusters` clusters, and loops over the rest. A `chained` one may start before the launch
     in front of it has ended. `overlap` and `alternate` ask `overlap-products` to run a product
-    beside the work that follows it, and to have warpgroups take turns. `layouts` maps each axis to its `#tile.layout`.
+    beside the work that follows it, and to have warpgroups take turns. `layouts` maps each axis to
+    its `#tile.layout`. Reads of the tensor named `hinted` carry the cache hint `eviction`.
   }];
   let arguments = (ins StrAttr:$name, Expr_SizeAttr:$clusters, I32Attr:$warps,
                        DefaultValuedAttr<I32Attr, "1">:$teams,
@@ -25,7 +26,8 @@ def Tile_LaunchOp : Tile_Op<"launch", [NoTerminator, SingleBlock]> {
                        UnitAttr:$persistent, UnitAttr:$chained, UnitAttr:$overlap,
                        UnitAttr:$alternate,
                        OptionalAttr<DictionaryAttr>:$layouts,
-                       DefaultValuedAttr<I32Attr, "0">:$sharedBytes);
+                       DefaultValuedAttr<I32Attr, "0">:$sharedBytes,
+                       OptionalAttr<StrAttr>:$hinted, OptionalAttr<Tile_Eviction>:$eviction);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$name `clusters` $clusters attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
@@ -91,8 +93,9 @@ def Tile_LoadOp : Tile_Op<"load", [Pure]> {
     %x = tile.load %X[%row : i32 + r inside, %zero : i32 + c] : <...> -> !tile.regs<c:512, r:4, f32>
     ```
 
-    `width` neighbours along the contiguous axis can be read as one; `assign-layouts` finds it.
-    If the tensor may end within such a group, the access is `ragged`.
+    Memory is read in aligned groups of `width` neighbours; `assign-layouts` finds it. Loads whose
+    bases differ by a constant share the groups that they have in common. If the tensor may end
+    within a group, the access is `ragged`.
   }];
   let arguments = !con(Tile_Access, (ins DefaultValuedAttr<I32Attr, "1">:$width, UnitAttr:$ragged));
   let results = (outs Tile_Value:$result);
@@ -144,8 +147,8 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
   let summary = "A matrix product over the one axis that the result lacks";
   let description = [{
     `rows` are the axes that only `a` has, outermost first. A `pending` result makes the product
-    asynchronous. With `metadata`, `a` holds the kept half of a 2:4 sparse matrix. `packed` is as
-    in `expr.accumulate`.
+    asynchronous. With `metadata`, `a` holds the kept half of a 2:4 sparse matrix, and its positions
+    start `skipped` bytes into each row. The combiner and `packed` are as in `expr.accumulate`.
 
     ```mlir
     %c = tile.dot wgmma sum %a, %b into %acc : !tile.regs<m:128, n:256, f32> {rows = ["m"]}
@@ -156,11 +159,11 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
   let arguments = (ins Tile_Unit:$unit, Expr_Combiner:$combiner,
                        AnyTypeOf<[Tile_SharedType, Tile_RegistersType]>:$a, Tile_SharedType:$b,
                        Optional<Tile_Accumulator>:$addend, Optional<Tile_SharedType>:$metadata,
-                       StrArrayAttr:$rows, OptionalAttr<I32Attr>:$packed);
+                       Optional<I32>:$skipped, StrArrayAttr:$rows, OptionalAttr<I32Attr>:$packed);
   let results = (outs Tile_Accumulator:$result);
   let assemblyFormat = [{
     $unit $combiner $a `,` $b (`into` $addend^ `:` type($addend))?
-    (`metadata` $metadata^ `:` type($metadata))? attr-dict
+    (`metadata` $metadata^ `:` type($metadata))? (`from` $skipped^)? attr-dict
     `:` type($a) `,` type($b) `->` type($result)
   }];
   let hasVerifier = 1;

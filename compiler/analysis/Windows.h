@@ -1,0 +1,22 @@
+#pragma once
+
+#include "compiler/Facts.h"
+#include "compiler/analysis/Dependence.h"
+
+namespace heddle::compiler {
+
+/// An index of an equation along which a window moves, as `x` does in `sum[s](X[2 * x + s])`.
+struct Slide {
+  Value index;
+  /// How far the window moves for each output, and how many elements it has along the way.
+  int step = 1, width = 1;
+};
+
+/// The slides of an equation, in the order of its indices. There are none unless all of its
+/// reductions are short enough to write out.
+SmallVector<Slide> findSlides(expr::EquationOp equation, const Facts &facts);
+
+/// The indices of an equation, by how close together they lie in what it writes.
+SmallVector<Value> densestFirst(expr::EquationOp equation, const Facts &facts);
+
+} // namespace heddle::compiler

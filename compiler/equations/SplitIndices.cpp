@@ -1,0 +1,139 @@
+// Shows the dimensions that subscripts spell out by arithmetic.
+//
+// `X[q * D + d]` with `d < D` reads a tensor of one more dimension, whose rows a copy engine can
+// cut off at their ends. And if the bulk of the data is read at `i // G`, then `i` is two indices:
+// the `G` outputs of a group share that data, as the rows or columns of a product.
+
+#include "compiler/Passes.h"
+#include "compiler/analysis/Alignment.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+constexpr int mostDimensions = 5;
+
+static bool canSplit(Value tensor, int dimension, const plan::Expr &inner, Facts &facts) {
+  TensorType type = tensorTypeOf(tensor);
+  return type.getRank() < mostDimensions && !type.isEncoded() && facts.holds(less(0, inner)) &&
+         facts.holds(equal(mod(type.getSize(dimension), inner), 0));
+}
+
+/// Gives an access two subscripts, the second below `inner`, in place of one.
+template <typename Access>
+static void splitSubscript(Access access, int dimension, const plan::Expr &inner, ValueRange two) {
+  TensorType type = access.getTensor().getType();
+  SmallVector<plan::Expr> shape, strides;
+  for (int d : llvm::seq(type.getRank())) {
+    if (d == dimension) {
+      shape.push_back(floorDiv(type.getSize(d), inner));
+      strides.push_back(type.getStride(d) * inner);
+    }
+    shape.push_back(d == dimension ? inner : type.getSize(d));
+    strides.push_back(type.getStride(d));
+  }
+  access.getTensorMutable().assign(
+      viewAs(access.getTensor(), TensorType::get(shape, strides, type.getElementType())));
+  access.getSubscriptsMutable().slice(dimension, 1).assign(two);
+}
+
+/// The `q` of `q * factor`.
+static Value multipliedBy(Value value, const plan::Expr &factor) {
+  ApplyOp product = matchApply(value, Function::Mul);
+  for (int side = 0; product && product.getExact() && side < 2; ++side)
+    if (sizeOf(product.getInputs()[side]) == factor)
+      return product.getInputs()[1 - side];
+  return nullptr;
+}
+
+static bool splitOneDimension(ReadOp read, Facts &facts) {
+  for (auto [d, subscript] : llvm::enumerate(read.getSubscripts())) {
+    ApplyOp sum = matchApply(subscript, Function::Add);
+    for (int side = 0; sum && sum.getExact() && side < 2; ++side) {
+      Value inner = sum.getInputs()[side];
+      Value outer = isa<BlockArgument>(inner)
+                        ? multipliedBy(sum.getInputs()[1 - side], extentOf(inner))
+                        : nullptr;
+      if (outer && canSplit(read.getTensor(), d, extentOf(inner), facts)) {
+        splitSubscript(read, d, extentOf(inner), {outer, inner});
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+/// The division of one of the equation's indices through which its largest input is read.
+static ApplyOp findGrouping(EquationOp equation, const Facts &facts) {
+  auto reads = collect<ReadOp>(equation);
+  auto bytesOf = [&](ReadOp read) { return estimateBytes(read.getTensor().getType(), facts); };
+  double most = 0;
+  for (ReadOp read : reads)
+    most = std::max(most, bytesOf(read));
+  for (ReadOp read : reads) {
+    if (read->getParentOp() == equation || bytesOf(read) < most)
+      continue;
+    for (Operation *op : coneOf(read.getSubscripts(), equation)) {
+      ApplyOp quotient = matchApply(op->getResult(0), Function::Quotient);
+      if (quotient && llvm::is_contained(equation.getIndices(), quotient.getInputs()[0]) &&
+          sizeOf(quotient.getInputs()[1]) && facts.estimate(*sizeOf(quotient.getInputs()[1])) > 1)
+        return quotient;
+    }
+  }
+  return nullptr;
+}
+
+static void splitIndex(EquationOp equation, BlockArgument index, const plan::Expr &group,
+                       Facts &facts) {
+  auto positionIn = [&](auto access) -> int {
+    auto subscripts = access.getSubscripts();
+    int d = llvm::find(subscripts, index) - subscripts.begin();
+    bool isSplit = llvm::count(subscripts, index) == 1 &&
+                   access.getTensor().getType().getSize(d) == extentOf(index) &&
+                   canSplit(access.getTensor(), d, group, facts);
+    return isSplit ? d : -1;
+  };
+  SmallVector<std::pair<WriteOp, int>> writes;
+  SmallVector<std::pair<ReadOp, int>> reads;
+  for (auto write : equation.getOps<WriteOp>())
+    if (writes.emplace_back(write, positionIn(write)).second < 0)
+      return;
+  for (ReadOp read : collect<ReadOp>(equation))
+    if (int d = positionIn(read); d >= 0)
+      reads.emplace_back(read, d);
+
+  Builder b = Builder::atStart(equation.getBody());
+  unsigned position = index.getArgNumber();
+  SmallVector<Attribute> extents(equation.getExtents().getValue());
+  extents.insert(extents.begin() + position,
+                 SizeAttr::get(b.getContext(), floorDiv(extentOf(index), group)));
+  extents[position + 1] = SizeAttr::get(b.getContext(), group);
+  Value outer = equation.getBody()->insertArgument(
+      position, b.getI32Type(), mlir::NameLoc::get(b.getStringAttr(nameOfIndex(index) + ".group")));
+  equation.setExtentsAttr(b.getArrayAttr(extents));
+
+  for (ApplyOp op : collect<ApplyOp>(equation))
+    if (op.getInputs().front() == index && sizeOf(op.getInputs().back()) == group &&
+        op.getFunction() == Function::Quotient)
+      op.replaceAllUsesWith(outer);
+  Value whole = b.add(b.mul(outer, b.size(group)), index);
+  index.replaceAllUsesExcept(whole, whole.getDefiningOp());
+  for (auto [write, d] : writes)
+    splitSubscript(write, d, group, {outer, index});
+  for (auto [read, d] : reads)
+    splitSubscript(read, d, group, {outer, index});
+}
+
+void splitIndices(KernelOp kernel, Context &context) {
+  for (auto equation : kernel.getOps<EquationOp>()) {
+    if (ApplyOp quotient = findGrouping(equation, context.facts))
+      splitIndex(equation, cast<BlockArgument>(quotient.getInputs()[0]),
+                 *sizeOf(quotient.getInputs()[1]), context.facts);
+    for (ReadOp read : collect<ReadOp>(equation))
+      while (read->getParentOp() != equation && splitOneDimension(read, context.facts))
+        ;
+    simplify(equation);
+  }
+}
+
+} // namespace heddle::compiler
