@@ -111,9 +111,9 @@ def _all() -> Iterator[Target]:
     yield Target("costs", "Cold compile", [Row("costs/compile", "costs.cold_compile")], 0.8)
     yield Target("costs", "Host time of a call", [Row("costs/host", "costs.host_time")], 0.7)
     tuned = [row for target in kernels if target.group in ("gemm", "attention", "rows") for row in target.rows]
-    for tag, work, budget, geomean in (("default", "Untuned", 0, 0.90), ("search", "A 10 s search", 10, 0.98)):
+    for kind, work, geomean in (("default", "Untuned", 0.90), ("search", "A 10 s search", 0.98)):
         rows = [
-            Row(f"tuner/{tag}/{row.name}", "tuning.against_exhaustive", {"row": row, "budget": budget}) for row in tuned
+            Row(f"tuner/{kind}/{row.name}", "tuning.against_exhaustive", {"row": row, "kind": kind}) for row in tuned
         ]
         yield Target("tuner", work, rows, geomean=geomean)
 
