@@ -1,0 +1,274 @@
+"""Writes a valid program, and sizes for it, from a seed.
+
+An expression is grown from the indices that it may use. Its leaves are reads, which reuse a tensor that has the right
+extents or declare a new one, and a new temporary is grown in the same way. Sums of products, chained products and
+softmaxes are made far more often than chance would, since that is where the compiler decides the most. Conditions
+look only at indices and inputs, so that rounding never changes a branch.
+"""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from catalogue import Sizes
+
+REALS = ["f32", "f32", "bf16", "bf16", "f16", "f64", "e4m3", "e5m2"]
+INTEGERS = ["i32", "i32", "i8", "u8", "i16", "i64", "bool"]
+PACKED = ["i4", "u4", "b1"]
+OPERANDS = [(each, each) for each in ["bf16"] * 6 + ["f16"] * 3 + ["e4m3", "i8", "tf32", "f32", "f64", "i4", "b1"]]
+OPERANDS += [("bf16", "i8"), ("f16", "u4"), ("u8", "i8"), ("e5m2", "e4m3"), ("f32", "bf16")]
+EXTENTS = [[1, 2, 3, 4, 5], [8, 16, 17, 24, 32], [16, 33, 48, 64, 72], [40, 64, 96, 128, 131, 136, 200, 264]]
+# The most points that the indices in one scope may have.
+MOST_POINTS = 1_500_000
+
+# An index is named after its size, as `m2` after `M`.
+Indices = list[str]
+Choice = TypeVar("Choice")
+
+
+def size_of(index: str) -> str:
+    return index[0].upper()
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    type: str
+    shape: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.type}" + (f"[{', '.join(self.shape)}]" if self.shape else "")
+
+
+class Generator:
+    def __init__(self, seed: int) -> None:
+        self.random = random.Random(seed)
+        self.extents = {size: self.pick(EXTENTS[rank]) for size, rank in zip("BHKJMN", [0, 0, 2, 1, 3, 3], strict=True)}
+        for odds, extents in [(0.3, EXTENTS[3]), (0.15, [1, 1, 0]), (0.08, [1030, 4608, 17000])]:
+            if self.chance(odds):
+                self.extents[self.pick(list("KJMN"))] = self.pick(extents)
+        self.inputs: list[Tensor] = []
+        self.outputs: list[Tensor] = []
+        self.defined: list[Tensor] = []
+        self.equations: list[str] = []
+        self.used: set[str] = set()
+        self.count = 0
+
+    def pick(self, choices: Sequence[Choice]) -> Choice:
+        return self.random.choice(choices)
+
+    def chance(self, odds: float) -> bool:
+        return self.random.random() < odds
+
+    def some(self, indices: Indices, odds: float = 0.6) -> Indices:
+        return [index for index in indices if self.chance(odds)] or indices[-1:]
+
+    def shuffled(self, indices: Indices, odds: float = 0.35) -> Indices:
+        return self.random.sample(indices, len(indices)) if self.chance(odds) else indices
+
+    def name(self, stem: str) -> str:
+        self.count += 1
+        return f"{stem}{self.count}"
+
+    def new_index(self, scope: Indices, sizes: str) -> str:
+        points = math.prod(max(self.extents[size_of(index)], 1) for index in scope)
+        size = self.pick([each for each in sizes if points * self.extents[each] <= MOST_POINTS] or ["B"])
+        self.used.add(size)
+        return self.name(size.lower())
+
+    @staticmethod
+    def binder(indices: Indices) -> str:
+        return ", ".join(f"{index} < {size_of(index)}" for index in indices)
+
+    def subscripts_for(self, tensor: Tensor, indices: Indices) -> Indices | None:
+        """The indices in the order of the tensor's dimensions, if all of its extents are among theirs."""
+        if not Counter(tensor.shape) <= Counter(map(size_of, indices)):
+            return None
+        left = list(self.shuffled(indices))
+        return [left.pop([size_of(index) for index in left].index(size)) for size in tensor.shape]
+
+    def access(self, tensor: Tensor, subscripts: Indices, scope: Indices) -> str:
+        if not subscripts:
+            return tensor.name
+        if self.chance(0.85):
+            return f"{tensor.name}[{', '.join(subscripts)}]"
+        changed = list(subscripts)
+        place = self.random.randrange(len(changed))
+        i, other = changed[place], self.pick(scope)
+        forms = [f"{i} + 8", f"{i} - 1", f"{i} + {other} - 2", f"2 * {i}", f"{i} // 2", f"{size_of(i)} - 1 - {i}", "0"]
+        changed[place] = self.pick(forms) if self.chance(0.85) else f"{i} + {self.input([i], ['i32', 'i64'])}"
+        return f"({tensor.name}[{', '.join(changed)}] ?? {self.pick([0, 0, 0, 1])})"
+
+    def input(self, indices: Indices, types: list[str]) -> str:
+        for tensor in self.inputs:
+            subscripts = self.subscripts_for(tensor, indices) or []
+            if tensor.type in types and subscripts and len(subscripts) == len(indices) and self.chance(0.5):
+                return self.access(tensor, subscripts, indices)
+        order = self.shuffled(indices) if indices else []
+        tensor = Tensor(self.name("X"), self.pick(types if order else ["f32"]), tuple(map(size_of, order)) or ("1",))
+        self.inputs.append(tensor)
+        return self.access(tensor, order, indices) if order else f"{tensor.name}[0]"
+
+    def define(self, indices: Indices, value: str, is_output: bool) -> Tensor:
+        """`value` is floating point, as all but a few expressions are: any output type of these takes it."""
+        tensor = Tensor(self.name("Y" if is_output else "T"), self.pick(REALS[:6]), tuple(map(size_of, indices)))
+        self.equations.append(tensor.name + (f"[{self.binder(indices)}]" if indices else "") + f" = {value}")
+        self.defined.append(tensor)
+        if is_output:
+            self.outputs.append(tensor)
+        return tensor
+
+    def named(self, indices: Indices, value: str) -> str:
+        """The value, through a tensor of its own."""
+        order = self.shuffled(indices)
+        return self.access(self.define(order, value, self.chance(0.25)), order, indices)
+
+    def leaf(self, indices: Indices) -> str:
+        for tensor in reversed(self.defined):
+            subscripts = self.subscripts_for(tensor, indices)
+            if subscripts is not None and self.chance(0.8 if len(subscripts) == len(indices) else 0.35):
+                return self.access(tensor, subscripts, indices)
+        return self.input(indices, self.pick([REALS] * 6 + [INTEGERS] * 2 + [PACKED]))
+
+    def condition(self, i: str, scope: Indices) -> str:
+        j = self.pick([index for index in scope if index != i] or [size_of(i) + " // 2"])
+        if self.chance(0.2):
+            return f"({self.condition(i, scope)} {self.pick(['and', 'and', 'or'])} {self.condition(i, scope)})"
+        if self.chance(0.2):
+            return self.input([*self.some([index for index in scope if index != i], 0.4), i], ["bool"])
+        if self.chance(0.2):
+            return f"{i} < 12 * {self.input([index for index in scope if index != i][:1], ['u8', 'i32', 'i64'])}"
+        forms = [f"{i} <= {j}", f"{i} > {j} + 3", f"abs({i} - {j}) < 20", f"{j} - 70 < {i} <= {j}", f"{i} != {j}"]
+        return self.pick([*forms, f"{i} % 3 == 1", f"2 * {i} >= {j}", f"{i} < 21", f"{i} < {j} // 16 * 16"])
+
+    def where(self, i: str, scope: Indices, odds: float = 0.3) -> str:
+        return f" where {self.condition(i, scope)}" if self.chance(odds) else ""
+
+    def operand(self, indices: Indices, type: str, depth: int) -> str:
+        if self.chance(0.7) or type in PACKED:
+            return self.input(indices, [type])
+        value = f"{type}({self.value(indices, depth - 1)})" if type != "i8" else f"i8({self.input(indices, ['i32'])})"
+        return self.named(indices, value) if self.chance(0.3) else value
+
+    def product(self, indices: Indices, depth: int) -> str:
+        *batches, row, column = self.shuffled(indices)
+        summed = [self.new_index(indices, "KKKJN")]
+        if self.chance(0.15):
+            summed.insert(0, self.new_index(indices + summed, "BH"))
+        sides = [self.pick(["a", "b", "ab"]) for _ in batches]
+        operands = []
+        for side, own, type in zip("ab", (row, column), self.pick(OPERANDS), strict=True):
+            shared = [index for index, users in zip(batches, sides, strict=True) if side in users]
+            operands.append(self.operand([*shared, own, *summed], type, depth))
+        return f"sum[{self.binder(summed)}{self.where(summed[-1], indices, 0.2)}]({' * '.join(operands)})"
+
+    def attention(self, indices: Indices) -> str:
+        *batches, row, column = indices
+        j = self.new_index(indices, "NNJ")
+        d = self.new_index([*batches, row, j], "KJ")
+        type, scope = self.pick(["bf16", "f16"]), [*batches, row, j]
+        keys = batches if self.chance(0.7) else batches[:-1]
+        score = (
+            f"sum[{self.binder([d])}]({self.input([*batches, row, d], [type])} * {self.input([*keys, j, d], [type])})"
+        )
+        score = self.pick([f"{score} / 8", f"0.2 * {score}", f"5 * tanh({score} / 40)"])
+        if self.chance(0.3):
+            score = f"({score} + {self.input(self.some(scope), REALS)})"
+        if self.chance(0.5):
+            score = self.named(scope, score)
+        weight = f"softmax[{j}{self.where(j, scope, 0.6)}]({score})" if self.chance(0.85) else f"relu({score})"
+        return f"sum[{self.binder([j])}]({type}({weight}) * {self.input([*keys, j, column], [type])})"
+
+    def reduction(self, indices: Indices, depth: int) -> str:
+        kept = self.some(indices, 0.7) if self.chance(0.85) else []
+        i = self.new_index(kept, "".join(map(size_of, indices)) * 2 + "BKJN")
+        scope = self.shuffled([*kept, i])
+        if self.chance(0.12):
+            search = self.pick(["argmax", "argmin"])
+            return f"{search}[{self.binder([i])}{self.where(i, scope)}]({self.input(scope, REALS)})"
+        over = [i, self.new_index(scope, "BHJ")] if self.chance(0.2) else [i]
+        reducer = self.pick(["sum", "sum", "mean", "max", "min"])
+        total = f"{reducer}[{self.binder(over)}{self.where(i, scope)}](f32({self.value(scope + over[1:], depth - 1)}))"
+        # An empty `max` or `min` is infinite.
+        return f"clamp({total}, -99, 99)" if reducer in ("max", "min") else total
+
+    def norm(self, indices: Indices, depth: int) -> str:
+        """A value beside one or two reductions of itself."""
+        tensor = self.define(indices, self.value(indices, depth - 1), self.chance(0.2))
+        own = self.pick([indices[-1], *indices])
+
+        def along(reducer: str, term: str) -> str:
+            i = self.name(own[0])
+            read = f"{tensor.name}[{', '.join(i if index == own else index for index in indices)}]"
+            return f"{reducer}[{self.binder([i])}]({term.format(read)})"
+
+        here = f"{tensor.name}[{', '.join(indices)}]"
+        top, centre = along("max", "f32({})"), along("mean", "{}")
+        forms = [
+            f"({here} - {centre})",
+            f"({here} * rsqrt({along('mean', f'({{}} - {centre}) ** 2')} + 1))",
+            f"({here} / (1 + {along('sum', 'abs({})')}))",
+            f"({here} - {top} - log({along('sum', f'exp({{}} - {top})')}))",
+        ]
+        return self.pick(forms)
+
+    def value(self, indices: Indices, depth: int) -> str:
+        if depth <= 0 or not indices:
+            return self.leaf(indices)
+        odds: dict[str, float] = {"leaf": 1, "function": 2, "operator": 4, "if": 1, "named": 3}
+        odds |= {"reduction": 3, "softmax": 1, "norm": 2}
+        if len(indices) > 1:
+            odds |= {"product": 5, "attention": 1.5}
+        match self.random.choices(list(odds), list(odds.values()))[0]:
+            case "function":
+                forms = [
+                    "relu({})",
+                    "tanh({})",
+                    "sigmoid({})",
+                    "abs({})",
+                    "bf16({})",
+                    "({} / 4)",
+                    "(1 - {})",
+                    "gelu({})",
+                ]
+                return self.pick(forms).format(self.value(indices, depth - 1))
+            case "operator":
+                sides = [self.value(indices, depth - 1), self.value(self.some(indices), self.pick([0, depth - 1]))]
+                return self.pick(["({} + {})", "({} - {})", "({} * {})", "max({}, {})"]).format(*self.shuffled(sides))
+            case "if":
+                condition = self.condition(self.pick(indices), indices)
+                value, otherwise = self.value(indices, depth - 1), self.pick(["0", self.leaf(indices)])
+                return f"(if {condition} then {value} else {otherwise})"
+            case "named":
+                return self.named(indices, self.value(indices, depth - self.chance(0.7)))
+            case "reduction":
+                return self.reduction(indices, depth)
+            case "softmax":
+                i = self.pick(indices)
+                return f"softmax[{i}{self.where(i, indices)}]({self.value(indices, depth - 1)})"
+            case "norm":
+                return self.norm(indices, depth)
+            case "product":
+                return self.product(indices, depth)
+            case "attention":
+                return self.attention(indices)
+        return self.leaf(indices)
+
+    def program(self) -> tuple[str, Sizes]:
+        indices: Indices = []
+        for _ in range(self.pick([1, 1, 1, 2, 2, 3])):
+            if not indices or self.chance(0.4):
+                indices = []
+                for sizes in self.pick([["M"], ["M", "NK"], ["M", "NKJM"], ["B", "M", "NKJ"], ["B", "H", "MJ", "KJ"]]):
+                    indices.append(self.new_index(indices, sizes))
+            self.define(self.shuffled(indices), self.value(indices, self.pick([1, 2, 2, 3, 3, 4])), is_output=True)
+        inputs, outputs = (", ".join(map(str, each)) for each in (self.inputs, self.outputs))
+        source = f"kernel generated({inputs})\n    -> ({outputs}) {{\n  " + "\n  ".join(self.equations) + "\n}\n"
+        return source, {size: self.extents[size] for size in sorted(self.used)}
+
+
+def generate(seed: int) -> tuple[str, Sizes]:
+    return Generator(seed).program()

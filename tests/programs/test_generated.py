@@ -1,0 +1,24 @@
+"""Generated programs. A failure names its seed; `--seeds 7-7` runs that one again."""
+
+from collections.abc import Callable
+
+import numpy as np
+from generator import generate
+from tool import Tool
+from views import Caller
+
+
+def test_generated_program(tool_for: Callable[[str], Tool], device: str, seed: int) -> None:
+    source, sizes = generate(seed)
+    print(source)
+    tool, random = tool_for(source), np.random.default_rng(seed)
+    arch = str(random.choice(["sm_90a", "sm_80"], p=[0.8, 0.2]))
+    match random.choice(["default schedule", "any schedule", "views"], p=[0.3, 0.45, 0.25]):
+        case "default schedule":
+            tool.verify(device, sizes, "--arch", arch)
+        case "any schedule":
+            schedule = str(random.choice(tool.configs(sizes, "--arch", arch)))
+            tool.verify(device, sizes, "--arch", arch, "--config", schedule)
+        case "views":
+            caller = Caller(tool, device, arch=arch)
+            caller.check(sizes, caller.layouts, {}, random)

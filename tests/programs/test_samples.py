@@ -1,0 +1,64 @@
+"""The samples at the sizes of the benchmarks, as far as `ptxas` can judge them."""
+
+import os
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+from catalogue import Sizes, sizes_for
+from tool import Tool
+
+SAMPLES = sorted(path.stem for path in (Path(__file__).parents[2] / "samples").glob("*.hd"))
+# The first entry that starts a sample's name applies.
+SIZES = {
+    "attention_decode": "B=8 H=8 G=4 T=8192 D=128",
+    "attention_swin": "W=4096 P=64 H=4 S=49 D=32",
+    "attention": "B=4 H=16 S=4096 T=4096 D=128",
+    "cross_entropy": "R=4096 C=131072",
+    "matmul_int4_weights": "M=16 N=8192 K=8192",
+    "sum": f"N={2**27}",
+    "swiglu": "M=2048 N=11008 K=4096",
+    "transpose": "R=8192 C=8192",
+    "": "M=4096 N=4096 K=4096 R=32768 C=4096",
+}
+SPILLING = {"llama_layer_fp8", "matmul_f32", "matmul_fp8_blocks", "swin_block"}
+
+
+def benchmark_sizes(sample: str, tool: Tool) -> Sizes:
+    """`explain` takes a size that is left out to be large."""
+    return sizes_for(tool.source, next(sizes for start, sizes in SIZES.items() if sample.startswith(start)))[0]
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [pytest.param(each, marks=pytest.mark.xfail(each in SPILLING, reason="its default spills")) for each in SAMPLES],
+)
+def test_assembles_without_a_spill_or_a_warning(tool_for: Callable[[str], Tool], samples: Path, sample: str) -> None:
+    tool = tool_for((samples / f"{sample}.hd").read_text())
+    for launch in tool.explain(benchmark_sizes(sample, tool), "--arch", "sm_90a", "--require-fast")["launches"]:
+        assert launch["registers"], "there is no ptxas"
+        assert launch["spill_store_bytes"] == 0, launch["configuration"]
+        assert not [note for note in launch["notes"] if note.startswith("ptxas")], launch["configuration"]
+
+
+@pytest.mark.spread(6)
+@pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_89"])
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_assembles_for_older_cards(tool_for: Callable[[str], Tool], samples: Path, sample: str, arch: str) -> None:
+    tool = tool_for((samples / f"{sample}.hd").read_text())
+    plan = tool.explain(benchmark_sizes(sample, tool), "--arch", arch, "--require-fast")
+    assert all(launch["registers"] for launch in plan["launches"])
+
+
+def test_the_product_has_hopper_instructions(tool_for: Callable[[str], Tool], samples: Path) -> None:
+    wheels = Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin")
+    disassembler = shutil.which("nvdisasm", path=os.pathsep.join([str(wheels), *os.get_exec_path()]))
+    if not disassembler:
+        pytest.skip("there is no nvdisasm")
+    tool = tool_for((samples / "matmul.hd").read_text())
+    tool.call("compile", benchmark_sizes("matmul", tool), "--arch", "sm_90a", "-o", "matmul.cubin")
+    code = subprocess.run([disassembler, "matmul.cubin"], capture_output=True, text=True, check=True).stdout
+    assert all(instruction in code for instruction in ("HGMMA", "UTMALDG", "UTMASTG"))

@@ -1,0 +1,128 @@
+"""A schedule changes speed and never meaning, and one that cannot be built is refused with its reason."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+from catalogue import parse_sizes
+from tool import Tool, ToolError
+
+# Ragged, and large enough for several tiles, steps and waves.
+SIZES = {
+    "matmul": "M=400 N=296 K=328",
+    "linear": "M=270 N=200 K=136",
+    "swiglu": "M=270 N=136 K=200",
+    "matmul_fp8": "M=270 N=200 K=400",
+    "matmul_fp8_blocks": "M=200 N=200 K=384",
+    "matmul_int8": "M=270 N=200 K=400",
+    "matmul_int4_weights": "M=24 N=300 K=384",
+    "matmul_binary": "M=140 N=136 K=2304",
+    "matmul_sparse": "M=140 N=264 K=384",
+    "matmul_tf32": "M=200 N=136 K=100",
+    "matmul_f32": "M=200 N=136 K=68",
+    "matmul_f64": "M=140 N=72 K=36",
+    "attention": "B=1 H=2 S=270 T=300 D=64",
+    "attention_causal": "B=1 H=1 S=470 T=500 D=64",
+    "attention_decode": "B=1 H=2 G=4 T=1100 D=64",
+    "attention_swin": "W=3 P=2 H=1 S=49 D=32",
+    "softmax": "R=11 C=9000",
+    "layernorm": "R=37 C=1000",
+    "cross_entropy": "R=5 C=20011",
+    "transpose": "R=200 C=139",
+    "sum": "N=100003",
+}
+
+
+def traits_of(schedule: str) -> set[str]:
+    """Its fields, with a tile's sides told apart only by whether they are powers of two."""
+    traits = set(re.sub(r"\S*tile=\S+", "", schedule).split())
+    for tile in re.findall(r"tile=(\S+)", schedule):
+        traits |= {f"side {place}: {int(side).bit_count() == 1}" for place, side in enumerate(tile.split("x"))}
+    return traits
+
+
+def covering(schedules: list[str], pairs: bool) -> list[str]:
+    """A few schedules that have every trait among them, or every pair of traits."""
+    traits = {each: {(a, b) for a in traits_of(each) for b in traits_of(each) if pairs or a == b} for each in schedules}
+    missing, chosen = set().union(*traits.values()), []
+    while missing:
+        chosen.append(max(schedules, key=lambda each: len(traits[each] & missing)))
+        missing -= traits[chosen[-1]]
+    return chosen
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        pytest.param(each, marks=pytest.mark.spread(1 if each in ("matmul", "attention_causal") else 5))
+        for each in SIZES
+    ],
+)
+def test_every_kind_of_schedule(
+    tool_for: Callable[[str], Tool], samples: Path, pytestconfig: pytest.Config, device: str, sample: str
+) -> None:
+    tool, sizes = tool_for((samples / f"{sample}.hd").read_text()), parse_sizes(SIZES[sample])
+    for schedule in covering(tool.configs(sizes), pairs=pytestconfig.getoption("thorough")):
+        tool.verify(device, sizes, "--config", schedule)
+
+
+@pytest.mark.parametrize(
+    ("sample", "fields"),
+    [
+        ("matmul", "stages=1"),
+        ("matmul", "stages=1 pingpong=1 swap=1"),
+        ("matmul", "tile=64x24x16 stages=12 group=3"),
+        ("matmul", "tile=192x104x48 warps=12 cluster=2x2 persistent=0"),
+        ("matmul", "tile=64x64x64 cluster=4x2 chain=0"),
+        ("matmul", "mma=sync copy=async stages=1 swap=1"),
+        ("swiglu", "tile=128x40x32 cluster=1x4"),
+        ("matmul_fp8", "tile=64x72x96 stages=1"),
+        ("attention_causal", "stages=1 pingpong=1"),
+        ("attention_causal", "tile=192x64x48 warps=12 pingpong=1 overlap=1 cluster=2x1"),
+        ("attention_causal", "mma=sync copy=async stages=1 persistent=0"),
+        ("softmax", "tile=1x96 warps=1"),
+        ("softmax", "tile=4x1000 warps=8 cluster=1x3"),
+        ("transpose", "tile=8x24 warps=2"),
+    ],
+)
+def test_schedules_that_are_not_listed(
+    tool_for: Callable[[str], Tool], samples: Path, device: str, sample: str, fields: str
+) -> None:
+    tool_for((samples / f"{sample}.hd").read_text()).verify(device, parse_sizes(SIZES[sample]), "--config", fields)
+
+
+@pytest.mark.parametrize(
+    ("sample", "fields", "reason"),
+    [
+        (
+            "matmul",
+            "tile=128x256x64 warps=8 stages=5",
+            r"needs \d+ bytes of shared memory, and the limit is \d+; lower",
+        ),
+        ("matmul", "tile=256x256x64 warps=4", "registers"),
+        ("matmul", "tile=100x128x64", "rows must be"),
+        ("matmul", "tile=128x100x64", "columns must be"),
+        ("matmul", "tile=128x128", "three numbers"),
+        ("matmul", "warps=5", "warps must be"),
+        ("matmul", "cluster=3x1", "cluster"),
+        ("matmul", "mma=wgmma copy=async", "needs copy=tma"),
+        ("matmul", "mma=fma", "cannot multiply"),
+        ("matmul", "overlap=1", "overlap"),
+        ("matmul", "stages=0", "positive"),
+        ("matmul", "2.stages=2", "no launch"),
+        ("matmul", "tiles=64", "unknown field"),
+        ("matmul_fp8", "tile=64x64x256 warps=4", "every 128 terms"),
+        ("attention", "overlap=1 stages=1", "two stages"),
+        ("softmax", "tile=64x8192 warps=1", "lower tile"),
+        ("transpose", "cluster=1x2", "cluster"),
+    ],
+)
+def test_illegal_schedules(
+    tool_for: Callable[[str], Tool], samples: Path, sample: str, fields: str, reason: str
+) -> None:
+    tool = tool_for((samples / f"{sample}.hd").read_text())
+    with pytest.raises(ToolError) as refusal:
+        tool.call("compile", parse_sizes(SIZES[sample]), "--arch", "sm_90a", "--config", fields)
+    assert refusal.value.status == 1
+    assert re.search(reason, refusal.value.message)
