@@ -1,0 +1,2 @@
+heddle_pytest(Manual)
+set_property(TEST Manual APPEND PROPERTY ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
