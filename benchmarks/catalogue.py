@@ -105,9 +105,30 @@ def _layers() -> Iterator[Target]:
         yield Target("fp8-gain", f"FP8 linear layer over bf16, {kind} scale", rows)
 
 
+def _alignments() -> Iterator[Target]:
+    """The targets are 4.5 and 3.5 T cells a second, and the published figure is 5.71."""
+    for tag, work, longest, cells in (("equal", "", 512, 4.5), ("mixed", ", mixed lengths", 2048, 3.5)):
+        row = _shaped(f"dynamic/align-{tag}", "dynamic.smith_waterman", (1024, 2**18, longest), is_mixed=bool(work))
+        yield Target("dynamic", f"Smith-Waterman{work}", [row], cells / 5.71)
+
+
+def _scatters() -> Iterator[Target]:
+    for bins, floor in ((256, 1.3), (2048, 6), (65536, 8), (262144, 6)):
+        row = _shaped("scatter/uniform", "scatter.histogram", (2**27, bins))
+        yield Target("scatter", f"Histogram, {bins} bins", [row], floor)
+    rows = [
+        _shaped(f"scatter/{tag}", "scatter.histogram", (2**27, bins), skew=skew)
+        for tag, skew in (("half-equal", 0.5), ("all-equal", 1))
+        for bins in (2048, 262144)
+    ]
+    yield Target("scatter", "Skewed keys", rows, 1)
+
+
 def _all() -> Iterator[Target]:
     kernels = [*_products(), *_attention(), *_rows(), *_layers()]
     yield from kernels
+    yield from _alignments()
+    yield from _scatters()
     yield Target("costs", "Cold compile", [Row("costs/compile", "costs.cold_compile")], 0.8)
     yield Target("costs", "Host time of a call", [Row("costs/host", "costs.host_time")], 0.7)
     tuned = [row for target in kernels if target.group in ("gemm", "attention", "rows") for row in target.rows]

@@ -43,6 +43,8 @@ class Problem:
     options: Mapping[str, Any] = field(default_factory=dict)
     #: For a parameter whose tensor has another name or is passed as a view of its bytes.
     adapters: Mapping[str, Callable[[Tensors], Any]] = field(default_factory=dict)
+    #: In place of peers: the source of a figure, and its operations a second.
+    published: tuple[str, float] | None = None
 
 
 def follow(row: Row) -> Any:
@@ -155,13 +157,21 @@ class Contest:
         # Peers round between their steps, where a fused kernel need not.
         return self.enter(step, 4 * self.problem.tolerance if peer.is_checked else None)
 
+    def fastest(self, peers: Sequence[tuple[str, Replay]]) -> tuple[str, Replay]:
+        if len(peers) == 1:
+            return peers[0]
+        brief = dataclasses.replace(self.settings, heat_seconds=0.05, rounds=3, slice_seconds=0.005)
+        times = [statistics.median(each) for each in race([replay for _, replay in peers], brief)]
+        return peers[times.index(min(times))]
+
     def hold(self, peers: Sequence[tuple[str, Replay]], entrants: Sequence[tuple[str, Replay]]) -> Result:
-        peer_name, peer = peers[0]
-        if len(peers) > 1:
-            brief = dataclasses.replace(self.settings, heat_seconds=0.05, rounds=3, slice_seconds=0.005)
-            times = [statistics.median(each) for each in race([replay for _, replay in peers], brief)]
-            peer_name, peer = peers[times.index(min(times))]
-        theirs, *ours = race([peer, *(replay for _, replay in entrants)], self.settings)
+        replays = [replay for _, replay in entrants]
+        if self.problem.published:
+            peer_name, rate = self.problem.published
+            theirs, ours = [self.problem.operations / rate] * self.settings.rounds, race(replays, self.settings)
+        else:
+            peer_name, peer = self.fastest(peers)
+            theirs, *ours = race([peer, *replays], self.settings)
         entries = [entry_of(label, each, theirs) for (label, _), each in zip(entrants, ours, strict=True)]
         return Result(
             name=self.name,
@@ -195,7 +205,7 @@ def compete(name: str, problem: Problem, settings: Settings) -> Result:
             peers.append((peer.name, contest.enter_peer(peer)))
         except Exception as fault:
             notes.append(f"{peer.name}: {describe_fault(fault)}")
-    if not peers:
+    if not (peers or (entrants and problem.published)):
         return Result(name=name, error="; ".join(notes))
     result = contest.hold(peers, entrants)
     if notes:

@@ -73,7 +73,8 @@ def entry_of(configuration: str, ours: Sequence[float], peers: Sequence[float]) 
 def speed_text(result: Result, seconds: float) -> str:
     time = f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
     if result.get("unit") == "operations":
-        return f"{time}, {result['work'] / seconds / 1e12:.0f} T/s"
+        rate = result["work"] / seconds / 1e12
+        return f"{time}, {rate:.{0 if rate >= 50 else 2}f} T/s"
     if result.get("unit") == "bytes":
         return f"{time}, {result['work'] / seconds / 1e9:.0f} GB/s"
     return time

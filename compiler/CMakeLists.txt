@@ -8,6 +8,7 @@ heddle_library(HeddlePasses
   Rewriting.cpp
   Schedule.cpp
   analysis/Alignment.cpp
+  analysis/Cycle.cpp
   analysis/Dependence.cpp
   analysis/Windows.cpp
   equations/AllocateWorkspace.cpp
@@ -15,11 +16,14 @@ heddle_library(HeddlePasses
   equations/CollapseIndices.cpp
   equations/ExposeProducts.cpp
   equations/ExposeSemirings.cpp
+  equations/FindScatters.cpp
   equations/FuseEquations.cpp
   equations/Import.cpp
+  equations/Inlining.cpp
   equations/MergeReductions.cpp
   equations/NarrowIntegers.cpp
   equations/PackOperands.cpp
+  equations/PlanRecurrences.cpp
   equations/RepackOperands.cpp
   equations/SplitIndices.cpp
   equations/SplitReductions.cpp
@@ -31,6 +35,13 @@ heddle_library(HeddlePasses
   forms/ProductForm.cpp
   forms/ProductShape.cpp
   forms/WindowForm.cpp
+  lanes/GenerateWavefront.cpp
+  lanes/LaneBuilder.cpp
+  lanes/ScatterForm.cpp
+  lanes/StepwiseForm.cpp
+  lanes/Strip.cpp
+  lanes/Wavefront.cpp
+  lanes/WavefrontForm.cpp
   tiles/AllocateShared.cpp
   tiles/AssignLayouts.cpp
   tiles/Bounds.cpp
@@ -51,6 +62,7 @@ heddle_library(HeddleNvvm
   nvvm/Copies.cpp
   nvvm/Functions.cpp
   nvvm/GlobalMemory.cpp
+  nvvm/Lanes.cpp
   nvvm/Launch.cpp
   nvvm/LowerToNvvm.cpp
   nvvm/Reductions.cpp

@@ -7,6 +7,8 @@
 namespace heddle::compiler {
 
 // equations/
+void findScatters(expr::KernelOp kernel, Context &context);
+void planRecurrences(expr::KernelOp kernel, Context &context);
 void exposeProducts(expr::KernelOp kernel, Context &context);
 void fuseEquations(expr::KernelOp kernel, Context &context);
 void narrowIntegers(expr::KernelOp kernel, Context &context);

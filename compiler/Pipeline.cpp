@@ -1,6 +1,7 @@
 #include "compiler/Pipeline.h"
 
 #include "compiler/Passes.h"
+#include "dialects/lane/Lane.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
@@ -13,6 +14,8 @@ ArrayRef<Pass> pipeline() {
   using enum Level;
   // clang-format off
   static constexpr Pass passes[] = {
+    {"find-scatters",      findScatters,      Expr, "Turn reductions that data keys into one pass over the data"},
+    {"plan-recurrences",   planRecurrences,   Expr, "Fuse a recurrence's readers, or keep only the steps still read"},
     {"expose-products",    exposeProducts,    Expr, "Find the sums that are matrix products"},
     {"fuse-equations",     fuseEquations,     Expr, "Inline or store each equation, leaving one for each launch"},
     {"narrow-integers",    narrowIntegers,    Expr, "Move index arithmetic to 32 bits where it fits"},
@@ -40,7 +43,7 @@ ArrayRef<Pass> pipeline() {
 }
 
 void registerDialects(mlir::DialectRegistry &registry) {
-  registry.insert<expr::ExprDialect, tile::TileDialect, mlir::LLVM::LLVMDialect,
+  registry.insert<expr::ExprDialect, lane::LaneDialect, tile::TileDialect, mlir::LLVM::LLVMDialect,
                   mlir::NVVM::NVVMDialect>();
   mlir::registerBuiltinDialectTranslation(registry);
   mlir::registerLLVMDialectTranslation(registry);

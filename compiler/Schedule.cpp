@@ -11,6 +11,7 @@ namespace {
 constexpr std::array<llvm::StringRef, 3> mmaNames{"wgmma", "sync", "fma"};
 constexpr std::array<llvm::StringRef, 2> copyNames{"tma", "async"};
 constexpr std::array<llvm::StringRef, 3> evictNames{"normal", "first", "last"};
+constexpr std::array<llvm::StringRef, 2> binsNames{"shared", "global"};
 constexpr std::array<llvm::StringRef, 2> flagNames{"0", "1"};
 
 /// Calls `numbers` or `choice` on the field called `key`.
@@ -42,6 +43,10 @@ void visitField(Self &schedule, std::string_view key, Numbers numbers, Choice ch
     return choice(schedule.persistent, flagNames);
   if (key == "chain")
     return choice(schedule.chain, flagNames);
+  if (key == "bins")
+    return choice(schedule.bins, binsNames);
+  if (key == "pack")
+    return choice(schedule.pack, flagNames);
   fail("the configuration has an unknown field '", key, "'; `heddle configs` shows the fields");
 }
 

@@ -14,6 +14,7 @@ struct Schedule {
   enum class Mma : int { Wgmma, Sync, Fma };
   enum class Copy : int { Tma, Async };
   enum class Evict : int { Normal, First, Last };
+  enum class Bins : int { Shared, Global };
 
   /// Rows, columns and, in a product, the step along the sum. For windows, one thread's outputs.
   std::array<int, 3> tile{1, 1, 0};
@@ -39,6 +40,10 @@ struct Schedule {
   bool chain = false;
   /// How soon the L2 should drop the launch's largest input.
   Evict evict = Evict::Normal;
+  /// Where a scatter combines its values. The blocks of a cluster share their bins.
+  Bins bins = Bins::Shared;
+  /// Two 16-bit integers share a register.
+  bool pack = false;
 
   int rows() const { return tile[0]; }
   int columns() const { return tile[1]; }

@@ -1,4 +1,4 @@
-foreach(dialect Expr Tile)
+foreach(dialect Expr Lane Tile)
   string(TOLOWER ${dialect} name)
   set(source ${name}/${dialect}Ops.td)
   set(stem dialects/${name}/${dialect})
@@ -19,6 +19,7 @@ heddle_library(HeddleDialects
   expr/ExprOps.cpp
   expr/ExprTypes.cpp
   expr/Folding.cpp
+  lane/LaneOps.cpp
   tile/TileOps.cpp
   tile/TileTypes.cpp
   ${generated}

@@ -2,6 +2,7 @@
 // large as its largest tenant, and a temporary takes over a slot whose last reader has run.
 
 #include "compiler/Passes.h"
+#include "compiler/forms/Form.h"
 
 namespace heddle::compiler {
 
@@ -31,8 +32,8 @@ static plan::Expr unitsOf(TensorType type) {
 
 void allocateWorkspace(KernelOp kernel, Context &context) {
   MapVector<Operation *, Lifetime> lifetimes;
-  for (auto [launch, equation] : llvm::enumerate(kernel.getOps<EquationOp>()))
-    for (Value input : inputsOf(equation))
+  for (auto [launch, work] : llvm::enumerate(launchesOf(kernel)))
+    for (Value input : inputsOf(work))
       if (TensorOp tensor = declarationOf(input); tensor.getRole() == Role::Temporary)
         lifetimes.try_emplace(tensor, Lifetime{static_cast<int>(launch), 0}).first->second.last =
             launch;

@@ -79,7 +79,7 @@ static void markCoarse(EquationOp equation) {
 }
 
 void cheapenArithmetic(KernelOp kernel, Context &) {
-  for (auto equation : kernel.getOps<EquationOp>()) {
+  for (EquationOp equation : collect<EquationOp>(kernel)) {
     Dependence dependence;
     for (ApplyOp op : collect<ApplyOp>(equation))
       if (op.getFunction() == Function::Div && op.getType().isF32())

@@ -112,7 +112,8 @@ static bool collapseOnePair(Loop loop, Facts &facts) {
 
 void collapseIndices(KernelOp kernel, Context &context) {
   auto collapse = [&](auto loop) {
-    while (collapseOnePair(loop, context.facts))
+    while (!loop->template getParentOfType<RecurrenceOp>() &&
+           !isa<ScatterOp>(loop->getParentOp()) && collapseOnePair(loop, context.facts))
       ;
   };
   llvm::for_each(collect<EquationOp>(kernel), collapse);

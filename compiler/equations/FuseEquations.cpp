@@ -9,6 +9,7 @@
 #include "compiler/Passes.h"
 #include "compiler/analysis/Alignment.h"
 #include "compiler/analysis/Windows.h"
+#include "compiler/equations/Inlining.h"
 #include "compiler/forms/Orientation.h"
 
 #include "llvm/ADT/SetOperations.h"
@@ -61,6 +62,8 @@ private:
 static WriteOp writeOf(EquationOp equation) { return *equation.getOps<WriteOp>().begin(); }
 static bool hasLoop(EquationOp equation) { return !equation.getOps<ReduceOp>().empty(); }
 static EquationOp launchOf(Operation *op) { return op->getParentOfType<EquationOp>(); }
+/// Whether it is part of a recurrence or a scatter, whose launches are settled.
+static bool isSettled(Operation *op) { return !isa<KernelOp>(launchOf(op)->getParentOp()); }
 
 /// Only a 16-bit operand can come straight from another product's registers.
 static bool canBeChained(AccumulateOp product) {
@@ -71,15 +74,14 @@ static bool canBeChained(AccumulateOp product) {
 static SmallVector<std::pair<EquationOp, Reads>> findReaders(Value tensor) {
   MapVector<EquationOp, Reads> byLaunch;
   for (Operation *user : tensor.getUsers())
-    if (auto read = dyn_cast<ReadOp>(user))
+    if (auto read = dyn_cast<ReadOp>(user); read && !isSettled(read))
       byLaunch[launchOf(read)].push_back(read);
   SmallVector<std::pair<EquationOp, Reads>> readers(byLaunch.begin(), byLaunch.end());
   llvm::sort(readers, [](auto &a, auto &b) { return a.first->isBeforeInBlock(b.first); });
   return readers;
 }
 
-/// Replaces a read by the body of the equation that defines its tensor.
-static Value inlineAt(EquationOp equation, ReadOp read) {
+Value inlineAt(EquationOp equation, ReadOp read) {
   Builder b(read);
   IRMapping mapping;
   Value isInside;
@@ -285,7 +287,9 @@ bool Planner::tryMerge(ReadOp a, ReadOp b) {
       small->isBeforeInBlock(large) ? std::pair(small, large) : std::pair(large, small);
   bool firstCanWait = true, lastCanHurry = true;
   for (Operation *op = first; op != last; op = op->getNextNode())
-    if (auto between = dyn_cast<EquationOp>(op)) {
+    if (isa<RecurrenceOp, ScatterOp>(op)) {
+      return false;
+    } else if (auto between = dyn_cast<EquationOp>(op)) {
       firstCanWait &= between == first || !readsWhatWrites(between, first);
       lastCanHurry &= !readsWhatWrites(last, between);
     }
@@ -306,6 +310,8 @@ bool Planner::tryMerge(ReadOp a, ReadOp b) {
 
 void Planner::decide(EquationOp equation) {
   Value tensor = writeOf(equation).getTensor();
+  if (llvm::any_of(tensor.getUsers(), isSettled))
+    return;
   Traits own = traits[tensor];
   bool isOutput = declarationOf(tensor).getRole() == Role::Output;
   auto readers = findReaders(tensor);

@@ -1,7 +1,6 @@
 #include "compiler/equations/Import.h"
 
-#include "compiler/Rewriting.h"
-#include "runtime/plan/Message.h"
+#include "compiler/equations/Inlining.h"
 
 #include <set>
 
@@ -34,6 +33,7 @@ public:
 private:
   using Body = function_ref<Value()>;
 
+  void importStage(const frontend::Stage &stage);
   Value declare(const frontend::Tensor &tensor);
   IndexIds findFreeIndices(const frontend::Node &node) const;
   SmallVector<Builder::IndexSpec> specsOf(ArrayRef<IndexId> ids) const;
@@ -361,22 +361,36 @@ Value Importer::emit(NodeId id, const frontend::Softmax &softmax) {
   return unless(b.mul(weight(parts[0], parts[1]), normaliser), 0);
 }
 
+void Importer::importStage(const frontend::Stage &stage) {
+  RecurrenceOp recurrence;
+  if (!stage.sweeps.empty()) {
+    recurrence = RecurrenceOp::create(
+        b, llvm::map_to_vector(stage.sweeps, [](auto sweep) { return sweep.dimension; }),
+        llvm::map_to_vector(stage.sweeps, [](auto sweep) { return sweep.isDescending; }));
+    b.createBlock(&recurrence.getRegion());
+  }
+  DenseSet<Value> members;
+  for (const frontend::Equation &equation : stage.equations) {
+    currentName = program.tensors[equation.tensor].name;
+    EquationOp made = define(
+        equation.indices, [&] { return emit(equation.value); },
+        [&](Type) { return tensors[equation.tensor]; });
+    addCovered(made, StringRef(currentName));
+    members.insert(tensors[equation.tensor]);
+  }
+  if (recurrence) {
+    settleHelpers(recurrence, members);
+    b.setInsertionPointAfter(recurrence);
+  }
+}
+
 void Importer::run() {
   for (const frontend::Tensor &tensor : program.tensors)
     tensors.push_back(declare(tensor));
   for (const frontend::Node &node : program.nodes)
     freeIndices.push_back(findFreeIndices(node));
   for (const frontend::Stage &stage : program.stages)
-    for (const frontend::Equation &equation : stage.equations) {
-      currentName = program.tensors[equation.tensor].name;
-      if (!stage.sweeps.empty())
-        fail(program.fileName, ":", equation.position.line, ":", equation.position.column,
-             ": error: '", currentName, "' is a recurrence, which only --device reference can run");
-      EquationOp made = define(
-          equation.indices, [&] { return emit(equation.value); },
-          [&](Type) { return tensors[equation.tensor]; });
-      addCovered(made, StringRef(currentName));
-    }
+    importStage(stage);
 }
 
 KernelOp importProgram(const frontend::Program &program, const plan::Bindings &fixed,

@@ -126,7 +126,7 @@ void Narrower::visit(Operation *op) {
 }
 
 void narrowIntegers(KernelOp kernel, Context &context) {
-  for (auto equation : kernel.getOps<EquationOp>()) {
+  for (EquationOp equation : collect<EquationOp>(kernel)) {
     Narrower narrower(context.facts);
     equation.walk([&](Operation *op) { narrower.visit(op); });
     simplify(equation);

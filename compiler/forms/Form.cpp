@@ -19,18 +19,20 @@ tile::Axis AxisNames::make(Value index, int size) {
 }
 
 /// Fills in what a report says of any form.
-static void describe(EquationOp equation, LaunchReport &report, const Facts &facts) {
-  for (StringRef name : coveredBy(equation))
-    report.equations.push_back(name.str());
+static void describe(Operation *work, LaunchReport &report, const Facts &facts) {
+  auto add = [&](StringRef name) {
+    if (!llvm::is_contained(report.equations, name))
+      report.equations.push_back(name.str());
+  };
+  for (EquationOp equation : collect<EquationOp>(work))
+    llvm::for_each(coveredBy(equation), add);
   DenseSet<Operation *> tensors;
-  for (Value tensor : inputsOf(equation))
+  for (Value tensor : inputsOf(work))
     if (TensorOp declaration = declarationOf(tensor); tensors.insert(declaration).second)
       report.bytes += estimateBytes(declaration.getType(), facts);
-  for (auto write : equation.getOps<WriteOp>())
-    if (std::string name = declarationOf(write.getTensor()).getName().str();
-        !llvm::is_contained(report.equations, name))
-      report.equations.push_back(name);
-  if (auto note = equation->getAttrOfType<StringAttr>("note"))
+  for (WriteOp write : collect<WriteOp>(work))
+    add(declarationOf(write.getTensor()).getName());
+  if (auto note = work->getAttrOfType<StringAttr>("note"))
     report.notes.push_back(note.str());
 }
 
@@ -67,29 +69,47 @@ static std::vector<Ranked> rank(const Form &form, const Fields &fields) {
   return ranked;
 }
 
+SmallVector<Operation *> launchesOf(KernelOp kernel) {
+  return llvm::filter_to_vector(llvm::make_pointer_range(*kernel.getBody()),
+                                llvm::IsaPred<EquationOp, RecurrenceOp, ScatterOp>);
+}
+
+static std::unique_ptr<Form> findForm(Operation *work, Context &context) {
+  if (auto scatter = dyn_cast<ScatterOp>(work))
+    return findScatterForm(scatter, context);
+  if (auto recurrence = dyn_cast<RecurrenceOp>(work)) {
+    std::unique_ptr<Form> form = findWavefrontForm(recurrence, context);
+    return form ? std::move(form) : findStepwiseForm(recurrence, context);
+  }
+  auto equation = cast<EquationOp>(work);
+  std::unique_ptr<Form> form = findProductForm(equation, context);
+  if (!form)
+    form = findWindowForm(equation, context);
+  return form ? std::move(form) : findMemoryForm(equation, context);
+}
+
 std::vector<Choices> findChoices(KernelOp kernel, Context &context) {
   std::vector<Choices> launches;
-  bool hasProduct = false;
-  for (auto equation : kernel.getOps<EquationOp>()) {
-    std::unique_ptr<Form> form = findProductForm(equation, context);
-    hasProduct |= form != nullptr;
-    if (!form)
-      form = findWindowForm(equation, context);
-    if (!form)
-      form = findMemoryForm(equation, context);
-    describe(equation, form->report, context.facts);
+  for (Operation *work : launchesOf(kernel)) {
+    std::unique_ptr<Form> form = findForm(work, context);
+    describe(work, form->report, context.facts);
     if (context.options.requireFast && form->report.form == "plain")
       fail("a fast form is required, but '", form->report.equations.back(),
            "' has only the plain one: ", llvm::join(form->report.notes, "; "));
-    launches.push_back({equation, std::move(form)});
+    launches.push_back({work, std::move(form)});
   }
 
+  // A field without a number is for the launches that do the real work, and not for their helpers.
+  auto isMain = [](const Choices &launch) {
+    return launch.form->report.form == "product" || !isa<EquationOp>(launch.work);
+  };
+  bool hasMain = llvm::any_of(launches, isMain);
   std::vector<Fields> fields(launches.size());
   for (const Configuration::Field &field : context.configuration.fields()) {
     bool isUsed = false;
     for (auto [index, launch] : llvm::enumerate(launches)) {
-      bool isMeant = field.launch ? field.launch == static_cast<int>(index) + 1
-                                  : !hasProduct || launch.form->report.form == "product";
+      bool isMeant =
+          field.launch ? field.launch == static_cast<int>(index) + 1 : !hasMain || isMain(launch);
       if (isMeant && llvm::is_contained(launch.form->keys(), field.key)) {
         fields[index].push_back(field);
         isUsed = true;

@@ -4,7 +4,8 @@
 #include "compiler/analysis/Dependence.h"
 
 /// A form is a way to lay an equation out on tiles. It knows which schedules are legal and how fast
-/// each may be, and it turns one into a `Tiling`. It builds no IR: one generator serves all forms.
+/// each may be, and it turns one into a `Tiling`. One generator serves all those forms. Only
+/// recurrences and scatters, whose threads are not alike, have generators of their own.
 namespace heddle::compiler {
 
 struct IndexTiling {
@@ -79,7 +80,9 @@ public:
   /// Why a schedule cannot be built, if it cannot.
   virtual std::optional<std::string> reject(const Schedule &schedule) const = 0;
   virtual double predictSeconds(const Schedule &schedule) const = 0;
-  virtual Tiling tile(const Schedule &schedule) const = 0;
+  virtual Tiling tile(const Schedule &) const { return Tiling(); }
+  /// Writes a launch of this name, if the form has a generator of its own.
+  virtual bool build(const Schedule &, StringRef) const { return false; }
 
   /// All of the report but its entry and configuration.
   LaunchReport report;
@@ -91,6 +94,14 @@ std::unique_ptr<Form> findProductForm(expr::EquationOp equation, Context &contex
 std::unique_ptr<Form> findWindowForm(expr::EquationOp equation, Context &context);
 /// Elementwise work, transposes and reductions: it takes any equation.
 std::unique_ptr<Form> findMemoryForm(expr::EquationOp equation, Context &context);
+/// Two sweeps with constant steps, in registers. Null if the recurrence does not have that shape.
+std::unique_ptr<Form> findWavefrontForm(expr::RecurrenceOp recurrence, Context &context);
+/// It takes any recurrence.
+std::unique_ptr<Form> findStepwiseForm(expr::RecurrenceOp recurrence, Context &context);
+std::unique_ptr<Form> findScatterForm(expr::ScatterOp scatter, Context &context);
+
+/// The equations, recurrences and scatters of a kernel, each of which makes one launch.
+SmallVector<Operation *> launchesOf(expr::KernelOp kernel);
 
 /// Gives each tiled index of an equation an axis with a name of its own.
 class AxisNames {
@@ -106,9 +117,9 @@ struct Ranked {
   double seconds = 0;
 };
 
-/// An equation, its form, and the legal schedules that agree with the configuration, best first.
+/// A launch, its form, and the legal schedules that agree with the configuration, best first.
 struct Choices {
-  expr::EquationOp equation;
+  Operation *work;
   std::unique_ptr<Form> form;
   std::vector<Ranked> ranked;
   /// Its number in configurations: 0 if it is the only launch.

@@ -120,7 +120,7 @@ Value Lowering::identity(tile::Identity which) {
 }
 
 void Lowering::lowerOp(Operation *op) {
-  if (roles && roles->tryLower(op))
+  if ((roles && roles->tryLower(op)) || tryLowerLane(launch, op))
     return;
   auto define = [&](Values elements) { launch.define(op->getResult(0), std::move(elements)); };
   TypeSwitch<Operation *>(op)

@@ -28,6 +28,10 @@ void multiplyByMma(Launch &launch, tile::DotOp op);
 void lower(Launch &launch, tile::LendOp op);
 void lower(Launch &launch, tile::AwaitOp op);
 
+// Lanes.cpp
+/// False if the operation is not of the `lane` dialect.
+bool tryLowerLane(Launch &launch, Operation *op);
+
 // ScalarProducts.cpp
 void multiplyByFma(Launch &launch, tile::DotOp op);
 

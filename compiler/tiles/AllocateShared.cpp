@@ -9,7 +9,8 @@ namespace heddle::compiler {
 using namespace tile;
 
 static void allocateShared(LaunchOp launch, const Target &target) {
-  int64_t end = 0;
+  // A program of single threads has placed its own.
+  int64_t end = launch.getSharedBytes();
   auto take = [&](int64_t bytes) { return std::exchange(end, end + llvm::alignTo(bytes, 16)); };
 
   // Swizzled tiles come first, since they must start on 1024 bytes and are multiples of that.

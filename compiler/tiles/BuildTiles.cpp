@@ -18,9 +18,11 @@ void buildTiles(expr::KernelOp kernel, Context &context) {
     report.entry =
         concat(stem, launch.number ? concat("_", launch.number) : "", context.entrySuffix);
     report.configuration = Configuration::print(schedule, launch.form->keys(), launch.number);
-    Generator(launch.equation, launch.form->tile(schedule), schedule, context.facts)
-        .run(report.entry);
-    launch.equation.erase();
+    if (!launch.form->build(schedule, report.entry))
+      Generator(cast<expr::EquationOp>(launch.work), launch.form->tile(schedule), schedule,
+                context.facts)
+          .run(report.entry);
+    launch.work->erase();
   }
 }
 

@@ -149,7 +149,8 @@ class Expr_LoopOp<string mnemonic, list<Trait> traits> : Expr_Op<mnemonic, trait
   }];
 }
 
-def Expr_EquationOp : Expr_LoopOp<"equation", [HasParent<"KernelOp">, NoTerminator]> {
+def Expr_EquationOp : Expr_LoopOp<"equation", [NoTerminator,
+    ParentOneOf<["KernelOp", "RecurrenceOp", "ScatterOp"]>]> {
   let summary = "Defines tensors at every point of its indices";
   let description = [{
     After planning, each equation is one launch.
@@ -162,6 +163,45 @@ def Expr_EquationOp : Expr_LoopOp<"equation", [HasParent<"KernelOp">, NoTerminat
     ```
   }];
   let arguments = (ins Expr_Extents:$extents);
+}
+
+def Expr_RecurrenceOp : Expr_Op<"recurrence", [HasParent<"KernelOp">, NoTerminator, SingleBlock]> {
+  let summary = "Equations of one rank that read each other, and make one launch";
+  let description = [{
+    The dimensions in `sweeps` are walked in order, the first outermost; the others are parallel.
+    At one point the equations run in the order in which they stand.
+
+    `plan-recurrences` may add equations of a lower rank, which reduce the others over the swept
+    dimensions. It may also shorten a tensor along the first sweep, which makes it a ring.
+
+    ```mlir
+    expr.recurrence sweeps [1] descending [false] {
+      expr.equation (%b < "B", %i < "N") { ... }
+    }
+    ```
+  }];
+  let arguments = (ins DenseI32ArrayAttr:$sweeps, DenseBoolArrayAttr:$descending);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`sweeps` $sweeps `descending` $descending attr-dict-with-keyword $region";
+}
+
+def Expr_ScatterOp : Expr_Op<"scatter", [HasParent<"KernelOp">, NoTerminator, SingleBlock]> {
+  let summary = "One equation, whose write combines its value with what the tensor holds";
+  let description = [{
+    A subscript of the write that is no index is a key. A key outside the tensor drops the value.
+
+    ```mlir
+    expr.scatter sum {
+      expr.equation (%i < "N") {
+        %key = expr.read %x[%i : i32] : <["N"], ["1"], i32>
+        expr.write %one to %count[%key : i32] : <["BINS"], ["1"], i32>
+      }
+    }
+    ```
+  }];
+  let arguments = (ins Expr_Combiner:$combiner);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$combiner attr-dict-with-keyword $region";
 }
 
 def Expr_ReduceOp : Expr_LoopOp<"reduce", [AlwaysSpeculatableImplTrait]> {

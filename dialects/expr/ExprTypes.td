@@ -13,6 +13,7 @@ def Expr_Dialect : Dialect {
     What a kernel computes, with nothing of threads or tiles. Every tensor is written by one
     equation, and equations stand in an order that computes a tensor before it is read. So a read
     is a pure value, and common subexpressions and loop invariants need no analysis of memory.
+    The equations inside `expr.recurrence` and `expr.scatter` are not free to move in this way.
 
     Integers are signed, except `ui8`, `ui4` and `ui1` (the language's `u8`, `u4` and `b1`).
     `i1` is `bool`. Indices are `i32`.

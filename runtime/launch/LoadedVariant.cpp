@@ -133,6 +133,7 @@ LoadedVariant::LoadedVariant(const Device &device, CUmodule module, const CallLa
     launch.function = loadFunction(device, module, declared);
     launch.clusters = tape.add(declared.clusters);
     launch.gridWord = add(plan::IntegerArgument{declared.clusters}, layout).index;
+    launch.repeatsWord = add(plan::IntegerArgument{declared.repeats}, layout).index;
     launch.overlapsPrevious =
         declared.overlapsPrevious && options.allowsOverlap && device.facts().major >= 9;
     if (declared.isPersistent)
@@ -149,6 +150,8 @@ LoadedVariant::LoadedVariant(const Device &device, CUmodule module, const CallLa
 }
 
 LoadedVariant::Place LoadedVariant::add(const plan::Argument &argument, const CallLayout &layout) {
+  if (std::holds_alternative<plan::StepArgument>(argument))
+    return {false, 0, /*isStep=*/true};
   if (const auto *declared = std::get_if<plan::TensorMapArgument>(&argument)) {
     TensorMap &map = maps.emplace_back(TensorMap{declared, tape.add(declared->address)});
     for (const plan::Expr &extent : declared->shape)
@@ -249,15 +252,20 @@ void LoadedVariant::enqueue(Arguments arguments, CUstream stream) const {
     if (blocks == 0)
       continue;
     plan::InlineArray<void *, 512> pointers(launch.arguments.size());
-    std::ranges::transform(launch.arguments, pointers.begin(), [&](Place place) {
+    std::int64_t step = 0;
+    std::ranges::transform(launch.arguments, pointers.begin(), [&](Place place) -> void * {
+      if (place.isStep)
+        return &step;
       return place.isTensorMap ? static_cast<void *>(arguments.maps + place.index)
                                : arguments.words + place.index;
     });
     LaunchConfig config(*launch.declared, blocks, launch.overlapsPrevious, stream);
-    CUresult result =
-        driver.cuLaunchKernelEx(config.get(), launch.function, pointers.begin(), nullptr);
-    if (result != CUDA_SUCCESS)
-      failInDriver(driver, result, concat("launching '", launch.declared->entry, "'"));
+    for (; step < static_cast<std::int64_t>(arguments.words[launch.repeatsWord]); ++step) {
+      CUresult result =
+          driver.cuLaunchKernelEx(config.get(), launch.function, pointers.begin(), nullptr);
+      if (result != CUDA_SUCCESS)
+        failInDriver(driver, result, concat("launching '", launch.declared->entry, "'"));
+    }
   }
 }
 

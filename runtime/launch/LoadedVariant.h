@@ -42,13 +42,14 @@ private:
   struct Place {
     bool isTensorMap;
     std::size_t index;
+    bool isStep = false;
   };
 
   struct Launch {
     const plan::Launch *declared;
     CUfunction function = nullptr;
     Slot clusters = 0;
-    std::size_t gridWord = 0;
+    std::size_t gridWord = 0, repeatsWord = 0;
     bool overlapsPrevious = false;
     std::optional<int> residentClusters;
     std::vector<Place> arguments;

@@ -218,6 +218,8 @@ private:
   /// Declares a variable, and returns its address.
   std::string declare(c::Block &block, const Argument &argument, const std::string &name,
                       const std::string &clusters) const {
+    if (std::holds_alternative<StepArgument>(argument))
+      return "&step";
     if (const auto *integer = std::get_if<IntegerArgument>(&argument)) {
       std::string type = concat("uint", integer->bits, "_t");
       block.add(concat(type, " ", name, " = (", type, ")", block.valueOf(integer->value), ";"));
@@ -249,6 +251,7 @@ private:
   c::Block launchVariant(const Variant &variant, std::size_t firstLaunch) const {
     c::Block block(inputs);
     std::vector<std::string> launches;
+    block.add("uint64_t step = 0; (void)step;");
     for (const Launch &launch : variant.launches) {
       std::size_t number = firstLaunch + launches.size();
       std::string clusters = block.valueOf(launch.clusters), pointers;
@@ -259,7 +262,10 @@ private:
         pointers +=
             declare(block, launch.arguments[i], concat("p", number, "_", i), clusters) + ", ";
       block.add(concat("void *p", number, "[] = {", pointers, "NULL};"));
-      launches.push_back(concat("HEDDLE1_TRY(heddle1_report(why, heddle1_enqueue(", prefix,
+      std::string loop = launch.repeats == 1 ? ""
+                                             : concat("for (step = 0; (heddle1_wide)step < ",
+                                                      block.valueOf(launch.repeats), "; ++step) ");
+      launches.push_back(concat(loop, "HEDDLE1_TRY(heddle1_report(why, heddle1_enqueue(", prefix,
                                 "_launches + ", number, ", kernel->functions + ", number, ", ",
                                 clusters, ", p", number, ", stream)));"));
     }

@@ -44,13 +44,16 @@ void fields(auto &field, TensorMapArgument &map) {
   field("swizzle_bytes", map.swizzleBytes);
 }
 
+void fields(auto &, StepArgument &) {}
+
 /// In the order of `Argument`'s alternatives.
-constexpr std::array<std::string_view, 3> argumentKinds = {"integer", "real", "tensor_map"};
+constexpr std::array<std::string_view, 4> argumentKinds = {"integer", "real", "tensor_map", "step"};
 static_assert(argumentKinds.size() == std::variant_size_v<Argument>);
 
 void fields(auto &field, Launch &launch) {
   field("entry", launch.entry);
   field("clusters", launch.clusters);
+  field("repeats", launch.repeats);
   field("persistent", launch.isPersistent);
   field("blocks_per_cluster", launch.blocksPerCluster);
   field("threads_per_block", launch.threadsPerBlock);
@@ -160,7 +163,8 @@ struct Reader {
   }
 
   static void read(const Json &json, Argument &argument) {
-    const std::array<Argument, 3> blanks = {IntegerArgument{}, RealArgument{}, TensorMapArgument{}};
+    const std::array<Argument, 4> blanks = {IntegerArgument{}, RealArgument{}, TensorMapArgument{},
+                                            StepArgument{}};
     auto kind = std::ranges::find(argumentKinds, json.at("kind").get<std::string>());
     if (kind == argumentKinds.end())
       fail(json.at("kind").dump(), " is no kind of argument");

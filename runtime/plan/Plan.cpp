@@ -14,6 +14,8 @@ std::string_view faultOf(const RealArgument &argument, const Signature &signatur
   return scalar && scalar->isScalar() && isFloat(scalar->type) ? "" : "an unknown scalar";
 }
 
+std::string_view faultOf(const StepArgument &, const Signature &) { return ""; }
+
 std::string_view faultOf(const TensorMapArgument &map, const Signature &) {
   std::size_t rank = map.shape.size();
   if (rank < 1 || rank > maxTensorMapRank || map.strideBytes.size() + 1 != rank ||

@@ -38,7 +38,10 @@ struct TensorMapArgument {
   int swizzleBytes = 0;
 };
 
-using Argument = std::variant<IntegerArgument, RealArgument, TensorMapArgument>;
+/// How many times the launch has been made so far in this call, in 64 bits.
+struct StepArgument {};
+
+using Argument = std::variant<IntegerArgument, RealArgument, TensorMapArgument, StepArgument>;
 
 struct Launch {
   std::string entry;
@@ -52,6 +55,8 @@ struct Launch {
   /// The kernel waits for earlier work itself, so it may be launched programmatically.
   bool overlapsPrevious = false;
   std::vector<Argument> arguments;
+  /// It is made this many times in a row, as the steps of a recurrence are.
+  Expr repeats = 1;
 };
 
 /// Code for one class of calls.

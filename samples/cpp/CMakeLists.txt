@@ -8,3 +8,6 @@ endif()
 
 add_executable(heddle-sample-linear linear.cpp)
 target_link_libraries(heddle-sample-linear PRIVATE Heddle::heddle)
+
+add_executable(heddle-sample-search search.cpp)
+target_link_libraries(heddle-sample-search PRIVATE Heddle::heddle)

@@ -1,0 +1,104 @@
+#include "compiler/analysis/Cycle.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+static std::optional<Shift> shiftOf(Value value, int depth) {
+  constexpr int deepest = 8;
+  constexpr int64_t largest = int64_t(1) << 31;
+  if (isa<BlockArgument>(value))
+    return Shift{value, 0};
+  if (std::optional<plan::Expr> size = sizeOf(value)) {
+    int64_t number = size->constant().value_or(0);
+    return -largest < number && number < largest ? std::optional(Shift{{}, *size}) : std::nullopt;
+  }
+  if (auto conversion = value.getDefiningOp<CastOp>()) {
+    DType from = dtypeOf(conversion.getInput()), to = dtypeOf(value);
+    bool isExact = !isFloat(from) && !isFloat(to) && (conversion.getExact() || holdsAll(to, from));
+    return isExact ? shiftOf(conversion.getInput(), depth) : std::nullopt;
+  }
+  bool subtracts = matchApply(value, Function::Sub);
+  ApplyOp sum = matchApply(value, subtracts ? Function::Sub : Function::Add);
+  if (!sum || depth > deepest || !(sum.getExact() || dtypeOf(value) == DType::i64))
+    return std::nullopt;
+  std::optional<Shift> a = shiftOf(sum.getInputs()[0], depth + 1);
+  std::optional<Shift> b = a ? shiftOf(sum.getInputs()[1], depth + 1) : std::nullopt;
+  if (!b || (b->index && (subtracts || a->index)))
+    return std::nullopt;
+  return Shift{a->index ? a->index : b->index,
+               subtracts ? a->offset - b->offset : a->offset + b->offset};
+}
+
+std::optional<Shift> shiftOf(Value value) { return shiftOf(value, 0); }
+
+Cycle::Cycle(RecurrenceOp op) : op(op), sweeps(op.getSweeps()) {
+  for (auto equation : op.getOps<EquationOp>()) {
+    if (equation.getIndices().size() < extents.size()) {
+      readers.push_back(equation);
+      continue;
+    }
+    for (auto [d, index] : llvm::enumerate(equation.getIndices()))
+      if (members.empty())
+        extents.push_back(extentOf(index));
+      else if (extents[d] != extentOf(index))
+        extents[d] = max(extents[d], extentOf(index));
+    writers[soleWriteOf(equation).getTensor()] = members.size();
+    members.push_back(equation);
+  }
+  for (EquationOp member : members)
+    for (ReadOp read : collect<ReadOp>(member))
+      if (memberOf(read.getTensor()))
+        reads.push_back(read);
+  for (auto [d, isDown] : llvm::zip(sweeps, op.getDescending()))
+    if (isDown)
+      descending.insert(d);
+  for (int d : llvm::seq(rank()))
+    if (!llvm::is_contained(sweeps, d))
+      parallel.push_back(d);
+}
+
+std::optional<int> Cycle::memberOf(Value tensor) const {
+  auto found = writers.find(tensor);
+  return found == writers.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool Cycle::isNeededOutside(int member) const {
+  Value tensor = tensorOf(member);
+  return declarationOf(tensor).getRole() == Role::Output ||
+         llvm::any_of(tensor.getUsers(), [&](Operation *user) { return !op->isAncestor(user); });
+}
+
+std::optional<int64_t> Cycle::stepsBack(ReadOp read, int dimension) const {
+  std::optional<Shift> shift = shiftOf(read.getSubscripts()[dimension]);
+  if (!shift || shift->index != read->getParentOfType<EquationOp>().getIndices()[dimension])
+    return std::nullopt;
+  return (isDescending(dimension) ? shift->offset : -shift->offset).constant();
+}
+
+bool Cycle::isPrivate(int dimension) const {
+  return llvm::all_of(reads, [&](ReadOp read) { return stepsBack(read, dimension) == 0; });
+}
+
+bool Cycle::isWavefront() const {
+  constexpr int64_t longestStep = 4;
+  constexpr size_t mostMembers = 8, mostOperations = 200;
+  auto isSimple = [&](EquationOp member) {
+    return member.getExtents() == EquationOp(members.front()).getExtents() &&
+           member.getOps<ReduceOp>().empty();
+  };
+  auto isShort = [&](ReadOp read) {
+    return llvm::all_of(sweeps, [&](int d) {
+      int64_t steps = stepsBack(read, d).value_or(-1);
+      return 0 <= steps && steps <= longestStep;
+    });
+  };
+  size_t operations = 0;
+  for (EquationOp member : members)
+    operations += collect<ApplyOp>(member).size();
+  return sweeps.size() == 2 && members.size() <= mostMembers && operations <= mostOperations &&
+         llvm::all_of(members, isSimple) && llvm::all_of(reads, isShort) &&
+         llvm::all_of(parallel, [&](int d) { return isPrivate(d); });
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "compiler/analysis/Dependence.h"
+
+namespace heddle::compiler {
+
+/// An index, or none, plus an expression of sizes.
+struct Shift {
+  Value index;
+  plan::Expr offset;
+};
+std::optional<Shift> shiftOf(Value value);
+
+/// The write of an equation that has only one.
+inline expr::WriteOp soleWriteOf(expr::EquationOp equation) {
+  return *equation.getOps<expr::WriteOp>().begin();
+}
+
+/// How the equations of a recurrence read each other.
+class Cycle {
+public:
+  explicit Cycle(expr::RecurrenceOp op);
+
+  int rank() const { return extents.size(); }
+  bool isDescending(int dimension) const { return descending.contains(dimension); }
+  /// The position in `members` of the equation that writes a tensor.
+  std::optional<int> memberOf(Value tensor) const;
+  Value tensorOf(int member) const { return soleWriteOf(members[member]).getTensor(); }
+  /// Whether anything outside the recurrence needs a member's values.
+  bool isNeededOutside(int member) const;
+
+  /// How many steps before its reader a read is along a dimension, if that is a constant.
+  std::optional<int64_t> stepsBack(expr::ReadOp read, int dimension) const;
+  /// Whether every read stays at its reader's place along a dimension.
+  bool isPrivate(int dimension) const;
+  /// Two sweeps, and short steps back along those alone.
+  bool isWavefront() const;
+
+  expr::RecurrenceOp op;
+  /// The equations of the cycle itself, and the reductions that are fused with it.
+  SmallVector<expr::EquationOp> members, readers;
+  /// Of members, by members.
+  SmallVector<expr::ReadOp> reads;
+  /// The longest of any member.
+  SmallVector<plan::Expr> extents;
+  /// Dimensions: the swept ones outermost first, and all others.
+  SmallVector<int> sweeps, parallel;
+
+private:
+  DenseSet<int> descending;
+  DenseMap<Value, int> writers;
+};
+
+} // namespace heddle::compiler

@@ -1,0 +1,76 @@
+#include "compiler/equations/Inlining.h"
+
+#include "compiler/analysis/Cycle.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+static EquationOp findElementwiseWriter(Value tensor) {
+  constexpr size_t mostOperations = 100;
+  auto writes = llvm::filter_to_vector(tensor.getUsers(), llvm::IsaPred<WriteOp>);
+  if (writes.size() != 1 || declarationOf(tensor).getRole() != Role::Temporary)
+    return nullptr;
+  auto writer = cast<EquationOp>(writes.front()->getParentOp());
+  bool isSimple = isa<KernelOp>(writer->getParentOp()) && writer.getOps<ReduceOp>().empty() &&
+                  writer.getBody()->getOperations().size() <= mostOperations;
+  return isSimple ? writer : nullptr;
+}
+
+void inlineElementwise(Operation *scope, Value except) {
+  constexpr int mostInlined = 64;
+  auto inlineOne = [&] {
+    for (ReadOp read : collect<ReadOp>(scope)) {
+      EquationOp writer = findElementwiseWriter(read.getTensor());
+      auto reader = read->getParentOfType<EquationOp>();
+      // A table that a reduction reads at every point is worth computing once.
+      if (!writer || read.getTensor() == except ||
+          (read->getParentOp() != reader &&
+           writer.getIndices().size() <= reader.getIndices().size()))
+        continue;
+      inlineAt(writer, read);
+      if (soleWriteOf(writer).getTensor().hasOneUse())
+        writer.erase();
+      simplify(reader);
+      return true;
+    }
+    return false;
+  };
+  for (int count = 0; count < mostInlined && inlineOne();)
+    ++count;
+}
+
+Value skipSoleCopy(Value tensor) {
+  auto reads = llvm::filter_to_vector(tensor.getUsers(), llvm::IsaPred<ReadOp>);
+  auto copy = reads.size() == 1 ? dyn_cast<EquationOp>(reads.front()->getParentOp()) : nullptr;
+  if (!copy || !isa<KernelOp>(copy->getParentOp()) ||
+      declarationOf(tensor).getRole() != Role::Temporary)
+    return tensor;
+  auto read = cast<ReadOp>(reads.front());
+  WriteOp write = soleWriteOf(copy);
+  if (write.getValue() != read || !llvm::equal(read.getSubscripts(), write.getSubscripts()) ||
+      read.getTensor().getType().getShape() != write.getTensor().getType().getShape())
+    return tensor;
+  Value target = write.getTensor();
+  copy.erase();
+  return target;
+}
+
+void settleHelpers(RecurrenceOp recurrence, const DenseSet<Value> &members) {
+  for (auto equation : llvm::to_vector(recurrence.getOps<EquationOp>())) {
+    Value tensor = soleWriteOf(equation).getTensor();
+    simplify(equation);
+    if (members.contains(tensor))
+      continue;
+    if (llvm::none_of(inputsOf(equation), [&](Value input) { return members.contains(input); })) {
+      equation->moveBefore(recurrence);
+      continue;
+    }
+    for (Operation *user : llvm::to_vector(tensor.getUsers()))
+      if (auto read = dyn_cast<ReadOp>(user))
+        inlineAt(equation, read);
+    equation.erase();
+  }
+}
+
+} // namespace heddle::compiler

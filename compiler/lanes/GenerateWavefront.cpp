@@ -1,0 +1,361 @@
+// The loops of a wavefront, from the outside in: a block's share of the problems, which it sorts by
+// length; rounds, in which each group of lanes takes one problem or a pair; passes over the
+// columns; and steps. A warp whose pairs fail the check of their range solves them again in 32
+// bits.
+
+#include "compiler/lanes/Strip.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+using lane::Partner;
+using lane::Scope;
+
+namespace {
+
+class WavefrontGenerator {
+public:
+  WavefrontGenerator(Wavefront &wavefront, const Schedule &schedule, Context &context,
+                     StringRef name);
+  void run();
+
+private:
+  /// The problems that a group works on at once.
+  struct Job {
+    SmallVector<Problem> problems;
+    Halves halves;
+    bool isChecked = false, usesProfile = false;
+    /// The most rows of any problem of the warp, and where the current pass stands.
+    Value rows, pass, passes;
+  };
+
+  plan::Expr countBlocks(const Target &target) const;
+  void declareEdges();
+  Value lengthOf(const Problem &problem, int dimension);
+  Problem problemAt(Value number);
+  Value longestInWarp(Value length);
+  void fillProfile(Value pass);
+  void sortByLength(Value first);
+  Scalars edgeSubscripts(int column, Value row);
+  void check(ValueRange values, llvm::MutableArrayRef<Value> totals);
+  Scalars buildStep(const Job &job, Window &window, Value step, bool isEdge, ValueRange carried);
+  Scalars buildPass(const Job &job, ValueRange totals);
+  void writeResults(const Job &job, ValueRange totals);
+  Value solve(ValueRange numbers);
+  void buildRound(Value first, Value round);
+
+  Wavefront &wavefront;
+  const Schedule &schedule;
+  WavefrontShape shape;
+  plan::Expr problemCount;
+  bool isOnePass, sorts;
+  plan::Expr blocks;
+  LaneBuilder b;
+  Value lane, profile, lengths, order;
+  /// For each member, what the last lane hands to the next pass.
+  Scalars edges;
+};
+
+} // namespace
+
+WavefrontGenerator::WavefrontGenerator(Wavefront &wavefront, const Schedule &schedule,
+                                       Context &context, StringRef name)
+    : wavefront(wavefront), schedule(schedule), shape(schedule),
+      problemCount(productOf(wavefront.batchExtents)),
+      isOnePass(context.facts.holds(atMost(wavefront.columns(), shape.span))),
+      sorts(wavefront.hasLengths(wavefront.rowDimension)), blocks(countBlocks(context.target)),
+      b(wavefront.cycle.op, context, name, blocks, shape.threads) {
+  context.facts.require(
+      atMost(max(problemCount, max(wavefront.rows(), wavefront.columns())), (1U << 31) - (1 << 24)),
+      "a wavefront would have nearly 2^31 problems, rows or columns");
+}
+
+/// Each block of several passes needs workspace, so there are only as many as can run at once.
+plan::Expr WavefrontGenerator::countBlocks(const Target &target) const {
+  plan::Expr shares = ceilDiv(problemCount, shape.perBlock);
+  return isOnePass ? shares : min(shares, target.smCount * std::max(24 / schedule.warps, 1));
+}
+
+/// Their size depends on the schedule, so they go behind all else in the workspace.
+void WavefrontGenerator::declareEdges() {
+  plan::Expr &end = b.context.variant.workspaceBytes;
+  for (const Wavefront::State &state :
+       ArrayRef(wavefront.states).take_front(wavefront.cycle.members.size())) {
+    TensorOp edge =
+        b.temporary("edge", {blocks * (shape.threads / shape.lanes) * state.left, wavefront.rows()},
+                    b.typeOf(state.type));
+    edge.setOffsetAttr(SizeAttr::get(b.getContext(), end));
+    TensorType type = edge.getType();
+    end = end +
+          roundUp(type.getSize(0) * floorDiv(type.getStrideBits(0), 8), plan::workspaceAlignment);
+    edges.push_back(edge);
+  }
+}
+
+Value WavefrontGenerator::lengthOf(const Problem &problem, int dimension) {
+  plan::Expr extent = wavefront.cycle.extents[dimension];
+  Point point = pointAt(b, wavefront, problem.batch, {}, {});
+  Value length;
+  for (Wavefront::Bound bound : wavefront.boundsOn(dimension)) {
+    Value end = b.min(b.convert(point[bound.value], DType::i32), b.size(extent));
+    end = b.min(b.add(end, b.size(!bound.isStrict)), b.size(extent));
+    length = b.max(length ? length : b.size(0), end);
+  }
+  return b.select(problem.isValid, length ? length : b.size(extent), b.size(0));
+}
+
+Problem WavefrontGenerator::problemAt(Value number) {
+  Problem problem{b.digitsOf(b.min(number, b.size(problemCount - 1)), wavefront.batchExtents),
+                  b.less(number, b.size(problemCount))};
+  problem.rows = lengthOf(problem, wavefront.rowDimension);
+  return problem;
+}
+
+Value WavefrontGenerator::longestInWarp(Value length) {
+  for (int distance = shape.lanes; distance < tile::lanesPerWarp; distance *= 2)
+    length = b.max(length, b.shuffle(Partner::Across, length, distance));
+  return length;
+}
+
+void WavefrontGenerator::fillProfile(Value pass) {
+  const Wavefront::Profile &table = *wavefront.profile;
+  b.forEach(
+      b.thread(), b.size((table.letters + 1) * shape.span), b.size(shape.threads), [&](Value n) {
+        Scalars at = b.digitsOf(n, {table.letters + 1, shape.lanes, shape.strip});
+        Value column = b.add(b.mul(pass, shape.span), b.add(b.mul(at[1], shape.strip), at[2]));
+        Point point(b);
+        for (auto [index, d] : wavefront.dimensions)
+          if (d == wavefront.columnDimension)
+            point.bind(index, pointAt(b, wavefront, {}, {}, column)[index]);
+        point.bind(table.letter, b.convert(at[0], dtypeOf(table.letter)));
+        Value entry = point[table.value];
+        b.put(schedule.pack ? b.convert(entry, DType::i16, /*isExact=*/true) : entry,
+              b.add(profile, profileOffset(b, shape, at[0], at[1], at[2])));
+      });
+  b.meet(Scope::Block);
+}
+
+/// A problem's place is the number of those that are longer, or as long and earlier.
+void WavefrontGenerator::sortByLength(Value first) {
+  auto forEachProblem = [&](function_ref<void(Value)> body) {
+    b.forEach(b.thread(), b.size(shape.perBlock), b.size(shape.threads), body);
+    b.meet(Scope::Block);
+  };
+  auto wordAt = [&](Value array, Value n) { return b.add(array, b.mul(n, 4)); };
+  forEachProblem([&](Value n) { b.put(problemAt(b.add(first, n)).rows, wordAt(lengths, n)); });
+  forEachProblem([&](Value n) {
+    Value own = b.get(wordAt(lengths, n), DType::i32)[0];
+    Scalars place = b.loop(b.size(0), b.size(shape.perBlock), b.size(1), b.size(0),
+                           [&](Value m, ValueRange count) -> Scalars {
+                             Value other = b.add(b.get(wordAt(lengths, m), DType::i32)[0],
+                                                 b.convert(b.less(m, n), DType::i32));
+                             return {b.add(count[0], b.convert(b.less(own, other), DType::i32))};
+                           });
+    b.put(n, wordAt(order, place[0]));
+  });
+}
+
+Scalars WavefrontGenerator::edgeSubscripts(int column, Value row) {
+  int groups = shape.threads / shape.lanes;
+  Value group = b.add(b.mul(b.identity(tile::Identity::Cluster), groups),
+                      b.quotient(b.thread(), b.size(shape.lanes)));
+  return {b.add(group, b.size(blocks * groups * column)), row};
+}
+
+/// The last two totals of a checked job are the highest and the lowest value seen.
+void WavefrontGenerator::check(ValueRange values, llvm::MutableArrayRef<Value> totals) {
+  for (auto [how, seen] : llvm::zip(std::array{Combiner::Max, Combiner::Min}, totals.take_back(2)))
+    for (Value value : values)
+      seen = Halves(b, 2).combine(how, seen, value);
+}
+
+/// `carried` is the window, then the totals.
+Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step, bool isEdge,
+                                      ValueRange carried) {
+  window.restore(carried);
+  SmallVector<std::pair<int, int>> crossing;
+  Scalars entering;
+  for (int member : llvm::seq<int>(wavefront.cycle.members.size()))
+    for (int k : llvm::seq(-wavefront.states[member].left, 0)) {
+      crossing.emplace_back(member, k);
+      entering.push_back(b.shuffle(Partner::Before, window.at(member, 0, shape.strip + k), 1));
+    }
+  Value row = b.sub(step, lane);
+  return b.update(b.apply(Function::Below, {row, job.rows}), carried, [&] {
+    Scalars totals(carried.drop_front(window.carried().size()));
+    window.advance();
+    Value isFirst = b.equal(lane, b.size(0));
+    for (auto [cell, value] : llvm::zip(crossing, entering)) {
+      auto [member, k] = cell;
+      Value outside = isOnePass ? b.like(value, 0)
+                                : b.load(edges[member], edgeSubscripts(-k - 1, row),
+                                         b.both(isFirst, b.less(b.size(0), job.pass)))[0];
+      window.at(member, 0, k) = value = b.select(isFirst, outside, value);
+    }
+    for (int k : llvm::seq(-shape.strip, 0))
+      window.derive(k);
+    if (job.isChecked)
+      check(entering, totals);
+
+    Value firstColumn = b.add(b.mul(job.pass, shape.span), b.mul(lane, shape.strip));
+    Strip strip(wavefront, shape, job.halves, job.problems, window,
+                {row, firstColumn, lane, isEdge, job.usesProfile ? profile : nullptr});
+    strip.compute();
+    for (auto [reader, total] : llvm::zip(wavefront.readers, totals))
+      total = strip.accumulate(reader, total);
+    for (auto [member, k] : ArrayRef(crossing).take_front(isOnePass ? 0 : crossing.size()))
+      b.store(window.at(member, 0, shape.strip + k), edges[member], edgeSubscripts(-k - 1, row),
+              b.both(b.equal(lane, b.size(shape.lanes - 1)),
+                     b.less(job.pass, b.sub(job.passes, b.size(1)))));
+    Scalars next = window.carried();
+    next.append(totals);
+    return next;
+  });
+}
+
+Scalars WavefrontGenerator::buildPass(const Job &job, ValueRange totals) {
+  if (job.usesProfile && !isOnePass) {
+    b.meet(Scope::Block);
+    fillProfile(job.pass);
+  }
+  Window window(wavefront, job.halves, shape.strip);
+  Scalars carried = window.carried();
+  llvm::append_range(carried, totals);
+  auto loop = [&](Value begin, Value end, int stride, ValueRange initial,
+                  function_ref<Scalars(Value, ValueRange)> body) {
+    Scalars last = b.loop(begin, end, b.size(stride), initial, body);
+    LaneBuilder::hoistFrom(&*std::prev(b.getInsertionPoint()));
+    return last;
+  };
+  auto run = [&](Value begin, Value end, bool isEdge) {
+    auto step = [&](Value number, ValueRange now) {
+      return buildStep(job, window, number, isEdge, now);
+    };
+    auto checkedSteps = [&](Value first, ValueRange now) {
+      Scalars next =
+          loop(first, b.min(b.add(first, b.size(Wavefront::stepsPerCheck)), end), 1, now, step);
+      window.restore(next);
+      for (auto [s, state] : llvm::enumerate(wavefront.states))
+        if (!state.derivation || state.up > wavefront.states[state.base].up)
+          for (int up : llvm::seq(state.up))
+            check(llvm::map_to_vector(llvm::seq(shape.strip),
+                                      [&, s = s](int k) { return window.at(s, up, k); }),
+                  next);
+      return next;
+    };
+    carried = job.isChecked ? loop(begin, end, Wavefront::stepsPerCheck, carried, checkedSteps)
+                            : loop(begin, end, 1, carried, step);
+  };
+  Value begin = b.size(0), end = b.add(job.rows, b.size(shape.lanes - 1));
+  if (wavefront.edgeRows) {
+    begin = b.min(end, b.size(shape.lanes - 1 + wavefront.edgeRows));
+    run(b.size(0), begin, /*isEdge=*/true);
+  }
+  run(begin, end, /*isEdge=*/false);
+  if (!isOnePass)
+    b.meet(Scope::Warp);
+  return Scalars(ArrayRef(carried).take_back(totals.size()));
+}
+
+void WavefrontGenerator::writeResults(const Job &job, ValueRange totals) {
+  for (auto [reader, own] : llvm::zip(wavefront.readers, totals)) {
+    Value total = own;
+    for (int distance = 1; distance < shape.lanes; distance *= 2)
+      total =
+          job.halves.combine(reader.combiner, total, b.shuffle(Partner::Across, total, distance));
+    for (auto [which, problem] : llvm::enumerate(job.problems)) {
+      Value result = total;
+      if (job.halves.isPacked()) {
+        result = job.halves.half(total, which);
+        Value none = b.convert(b.neutral(reader.combiner, DType::i16), DType::i32);
+        result = b.select(b.equal(result, none), b.neutral(reader.combiner, DType::i32), result);
+      }
+      Point point = pointAt(b, wavefront, problem.batch, {}, {});
+      b.store(result, WriteOp(reader.write).getTensor(),
+              point[ValueRange(WriteOp(reader.write).getSubscripts())],
+              b.both(problem.isValid, b.equal(lane, b.size(0))));
+    }
+  }
+}
+
+/// Gives whether any lane of the warp has failed its check; null if there was none.
+Value WavefrontGenerator::solve(ValueRange numbers) {
+  Job job{llvm::map_to_vector(numbers, [&](Value number) { return problemAt(number); }),
+          Halves(b, numbers.size())};
+  job.isChecked = job.halves.isPacked() && wavefront.limit;
+  // A warp that works again does so alone, and cannot have the block fill a table for it.
+  job.usesProfile = profile && (isOnePass || job.halves.count == shape.perGroup);
+  job.rows = longestInWarp(b.max(job.problems.front().rows, job.problems.back().rows));
+  job.passes = b.size(isOnePass ? 1 : ceilDiv(wavefront.columns(), shape.span));
+  if (int d = wavefront.columnDimension; !isOnePass && !job.usesProfile) {
+    Value columns =
+        longestInWarp(b.max(lengthOf(job.problems.front(), d), lengthOf(job.problems.back(), d)));
+    job.passes = b.quotient(b.add(columns, b.size(shape.span - 1)), b.size(shape.span));
+  }
+
+  Scalars totals = llvm::map_to_vector(wavefront.readers, [&](const Wavefront::Reader &reader) {
+    return job.halves.neutral(reader.combiner, dtypeOf(reader.term));
+  });
+  if (job.isChecked)
+    totals.append(
+        {job.halves.splat(b.size(*wavefront.limit)), job.halves.splat(b.size(-*wavefront.limit))});
+  Scalars last = b.loop(b.size(0), job.passes, b.size(1), totals, [&](Value pass, ValueRange now) {
+    job.pass = isOnePass ? b.size(0) : pass;
+    return buildPass(job, now);
+  });
+  writeResults(job, last);
+  if (!job.isChecked)
+    return nullptr;
+  Value moved = b.size(0);
+  for (auto [seen, allowed] : llvm::zip(ArrayRef(last).take_back(2), ArrayRef(totals).take_back(2)))
+    moved = b.apply(Function::Or, {moved, b.apply(Function::Xor, {seen, allowed})});
+  for (int distance = 1; distance < tile::lanesPerWarp; distance *= 2)
+    moved = b.apply(Function::Or, {moved, b.shuffle(Partner::Across, moved, distance)});
+  return b.apply(Function::NotEqual, {moved, b.size(0)});
+}
+
+/// Rounds go through the sorted problems back and forth, so that all warps get the same work.
+void WavefrontGenerator::buildRound(Value first, Value round) {
+  int groups = shape.threads / shape.lanes;
+  Value group = b.quotient(b.thread(), b.size(shape.lanes));
+  group = b.select(b.equal(b.remainder(round, b.size(2)), b.size(0)), group,
+                   b.sub(b.size(groups - 1), group));
+  Scalars numbers = llvm::map_to_vector(llvm::seq(shape.perGroup), [&](int which) {
+    Value n = b.add(b.mul(b.add(b.mul(round, groups), group), shape.perGroup), b.size(which));
+    return b.add(first, sorts ? b.get(b.add(order, b.mul(n, 4)), DType::i32)[0] : n);
+  });
+  if (Value hasFailed = solve(numbers))
+    b.forEach(b.size(0), b.select(hasFailed, b.size(2), b.size(0)), b.size(1), [&](Value which) {
+      solve(b.select(b.equal(which, b.size(0)), numbers[0], numbers[1]));
+    });
+}
+
+void WavefrontGenerator::run() {
+  lane = b.remainder(b.thread(), b.size(shape.lanes));
+  if (wavefront.profile)
+    profile = b.reserve(shape.profileBytes(wavefront));
+  if (sorts) {
+    lengths = b.reserve(sizeof(int32_t) * shape.perBlock);
+    order = b.reserve(sizeof(int32_t) * shape.perBlock);
+  }
+  if (!isOnePass)
+    declareEdges();
+  else if (profile)
+    fillProfile(b.size(0));
+  b.forEach(b.identity(tile::Identity::Cluster), b.size(ceilDiv(problemCount, shape.perBlock)),
+            b.identity(tile::Identity::Clusters), [&](Value share) {
+              Value first = b.mul(share, shape.perBlock);
+              if (sorts)
+                sortByLength(first);
+              b.forEach(b.size(0), b.size(schedule.group), b.size(1),
+                        [&](Value round) { buildRound(first, round); });
+            });
+  b.finish();
+}
+
+void generateWavefront(Wavefront &wavefront, const Schedule &schedule, Context &context,
+                       StringRef name) {
+  WavefrontGenerator(wavefront, schedule, context, name).run();
+}
+
+} // namespace heddle::compiler

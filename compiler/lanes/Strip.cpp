@@ -1,0 +1,271 @@
+#include "compiler/lanes/Strip.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+/// Selectors of `lane.permute` that join the low halves of two words, and the high ones.
+constexpr int lowHalves = 0x5410, highHalves = 0x7632;
+
+Value Halves::join(ValueRange values) const {
+  return isPacked() ? lane::PermuteOp::create(b, b.getI32Type(), values[0], values[1], lowHalves)
+                    : values[0];
+}
+
+Value Halves::half(Value word, int which) const {
+  return b.apply(Function::ShiftRight,
+                 {b.apply(Function::ShiftLeft, {word, b.size(which ? 0 : 16)}), b.size(16)});
+}
+
+Value Halves::combine(Combiner how, Value x, Value y) const {
+  return isPacked() ? lane::PairOp::create(b, b.getI32Type(), how, x, y) : b.combine(how, x, y);
+}
+
+Value Halves::select(ValueRange conditions, Value x, Value y) const {
+  if (!conditions.front() || llvm::all_of(conditions, [](Value c) { return isConstant(c, 1); }))
+    return x;
+  if (!isPacked())
+    return b.select(conditions.front(), x, y);
+  Value mask = b.apply(Function::Or, {b.select(conditions[0], b.size(0xffff), b.size(0)),
+                                      b.select(conditions[1], b.size(~0xffff), b.size(0))});
+  return b.apply(Function::Xor,
+                 {b.apply(Function::And, {b.apply(Function::Xor, {x, y}), mask}), y});
+}
+
+Value Halves::neutral(Combiner how, DType type) const {
+  return isPacked() ? splat(b.convert(b.neutral(how, DType::i16), type)) : b.neutral(how, type);
+}
+
+static Value indexAt(LaneBuilder &b, const Cycle &cycle, int dimension, Value position) {
+  return cycle.isDescending(dimension) ? b.sub(b.size(cycle.extents[dimension] - 1), position)
+                                       : position;
+}
+
+Point pointAt(LaneBuilder &b, Wavefront &wavefront, ValueRange batch, Value row, Value column,
+              Point::Override override) {
+  Scalars indices(wavefront.cycle.rank());
+  for (auto [d, index] : llvm::zip(wavefront.cycle.parallel, batch))
+    indices[d] = index;
+  for (auto [d, position] :
+       {std::pair(wavefront.rowDimension, row), std::pair(wavefront.columnDimension, column)})
+    indices[d] = position ? indexAt(b, wavefront.cycle, d, position) : nullptr;
+  Point point(b, std::move(override));
+  for (auto [index, d] : wavefront.dimensions)
+    point.bind(index, indices[d], /*isInside=*/d != wavefront.columnDimension);
+  return point;
+}
+
+static int entriesPerVector(const WavefrontShape &shape) {
+  return std::gcd(shape.strip, 16 / shape.entryBytes);
+}
+
+Value profileOffset(LaneBuilder &b, const WavefrontShape &shape, Value letter, Value lane,
+                    Value k) {
+  Value width = b.size(entriesPerVector(shape));
+  Value own = b.add(b.mul(letter, shape.span * shape.entryBytes),
+                    b.mul(lane, entriesPerVector(shape) * shape.entryBytes));
+  Value within =
+      b.add(b.mul(b.mul(b.quotient(k, width), width), shape.lanes), b.remainder(k, width));
+  return b.add(own, b.mul(within, shape.entryBytes));
+}
+
+//===- Windows --------------------------------------------------------------------------------===//
+
+Window::Window(Wavefront &wavefront, Halves halves, int strip)
+    : wavefront(wavefront), halves(halves), strip(strip) {
+  for (const Wavefront::State &state : wavefront.states)
+    cells.emplace_back(state.up + 1,
+                       Scalars(state.left + strip, halves.b.constant(int64_t(0), state.type)));
+  derive(0);
+  for (int state : llvm::seq<int>(cells.size()))
+    for (Value outside = at(state, 0, 0); Scalars &row : cells[state])
+      llvm::fill(row, outside);
+}
+
+void Window::derive(int k) {
+  LaneBuilder &b = halves.b;
+  for (auto [s, state] : llvm::enumerate(wavefront.states)) {
+    if (!state.derivation || k < -state.left)
+      continue;
+    Value addend = b.size(*sizeOf(state.derivation.getInputs()[1]));
+    if (state.derivation.getFunction() == Function::Sub)
+      addend = b.apply(Function::Neg, addend);
+    at(s, 0, k) = halves.combine(Combiner::Sum, at(state.base, 0, k), halves.splat(addend));
+  }
+}
+
+void Window::advance() {
+  for (SmallVector<Scalars> &rows : cells)
+    std::rotate(rows.begin(), rows.end() - 1, rows.end());
+}
+
+void Window::forEachCarried(function_ref<void(Value &)> visit) {
+  for (auto [s, state] : llvm::enumerate(wavefront.states))
+    for (int up : llvm::seq(std::max(state.up, 1)))
+      for (int k : llvm::seq(state.up ? -state.left : strip - state.left, strip))
+        visit(at(s, up, k));
+}
+
+Scalars Window::carried() {
+  Scalars values;
+  forEachCarried([&](Value &cell) { values.push_back(cell); });
+  return values;
+}
+
+void Window::restore(ValueRange values) {
+  auto next = values.begin();
+  forEachCarried([&](Value &cell) { cell = *next++; });
+}
+
+//===- Strips ---------------------------------------------------------------------------------===//
+
+Strip::Strip(Wavefront &wavefront, const WavefrontShape &shape, Halves halves,
+             ArrayRef<Problem> problems, Window &window, Place place)
+    : wavefront(wavefront), shape(shape), halves(halves), b(halves.b), problems(problems),
+      window(window), place(place), points(problems.size()), profileWords(problems.size()) {
+  for (int p : llvm::seq<int>(problems.size()))
+    for (int k : llvm::seq(shape.strip))
+      points[p].push_back(
+          pointAt(b, wavefront, problems[p].batch, place.row, b.add(place.firstColumn, b.size(k)),
+                  [this, p, k](Point &, Value value) { return provide(value, p, k); }));
+  if (!place.profile)
+    return;
+  const Wavefront::Profile &profile = *wavefront.profile;
+  int width = entriesPerVector(shape);
+  for (auto [p, words] : llvm::enumerate(profileWords)) {
+    Value letter = points[p][0][profile.letter];
+    letter = b.select(b.isInRange(letter, profile.letters),
+                      b.convert(letter, DType::i32, /*isExact=*/true), b.size(profile.letters));
+    for (int k = 0; k < shape.strip; k += width)
+      words.append(
+          b.get(b.add(place.profile, profileOffset(b, shape, letter, place.lane, b.size(k))),
+                dtypeOf(profile.value), width * shape.entryBytes / 4));
+  }
+}
+
+Value Strip::profileWord(int problem, int k) {
+  return profileWords[problem][k * shape.entryBytes / 4];
+}
+
+/// The values of one problem that need not, or cannot, be computed as the equations say.
+Value Strip::provide(Value value, int problem, int k) {
+  if (auto tap = wavefront.taps.find(value); tap != wavefront.taps.end())
+    return window.at(tap->second.state, tap->second.up, k - tap->second.left);
+  if (place.profile && value == wavefront.profile->value)
+    return shape.entryBytes == 2 ? halves.half(profileWord(problem, k), k % 2)
+                                 : profileWord(problem, k);
+  if (auto check = wavefront.matchRangeCheck(value)) {
+    auto [d, back] = *check;
+    int64_t behind = d == wavefront.columnDimension                 ? k
+                     : d == wavefront.rowDimension && !place.isEdge ? wavefront.edgeRows
+                                                                    : 0;
+    return back <= behind ? b.truth() : nullptr;
+  }
+  if (k > 0 && !wavefront.varies(value, Wavefront::Column))
+    return points[problem][0][value];
+  auto op = value.getDefiningOp<ApplyOp>();
+  bool isExtreme = op && llvm::is_contained({Function::Min, Function::Max}, op.getFunction());
+  return isExtreme && wavefront.varies(value, Wavefront::Members) ? extremeAt(op, k) : nullptr;
+}
+
+Value Strip::extremeAt(ApplyOp op, int k) {
+  Combiner how = op.getFunction() == Function::Max ? Combiner::Max : Combiner::Min;
+  Value result;
+  for (Value operand : wavefront.operandsOf(op))
+    result = result ? halves.combine(how, result, valueAt(operand, k)) : valueAt(operand, k);
+  return result;
+}
+
+Scalars Strip::forEachProblem(Value value, int k) {
+  return llvm::map_to_vector(points, [&](std::vector<Point> &row) { return row[k][value]; });
+}
+
+Value Strip::valueAt(Value value, int k) {
+  if (!halves.isPacked())
+    return points[0][k][value];
+  if (Value known = pairs.lookup({value, k}))
+    return known;
+  Value made = pairAt(value, k);
+  return pairs[{value, k}] = made;
+}
+
+Value Strip::pairAt(Value value, int k) {
+  if (place.profile && value == wavefront.profile->value)
+    return lane::PermuteOp::create(b, b.getI32Type(), profileWord(0, k), profileWord(1, k),
+                                   k % 2 ? highHalves : lowHalves);
+  if (isConstant(value, 0))
+    return b.size(0);
+  if (!wavefront.varies(value, Wavefront::Members))
+    return halves.join(forEachProblem(value, k));
+  if (Value given = provide(value, 0, k))
+    return given;
+  auto op = value.getDefiningOp<ApplyOp>();
+  ValueRange inputs = op.getInputs();
+  if (op.getFunction() == Function::Select) {
+    Scalars conditions = forEachProblem(inputs[0], k);
+    Value chosen = valueAt(inputs[1], k);
+    return halves.select(conditions, chosen, valueAt(inputs[2], k));
+  }
+  Value first = valueAt(inputs[0], k);
+  if (op.getFunction() == Function::Add)
+    return halves.combine(Combiner::Sum, first, valueAt(inputs[1], k));
+  Scalars negated = llvm::map_to_vector(forEachProblem(inputs[1], k),
+                                        [&](Value each) { return b.apply(Function::Neg, each); });
+  return halves.combine(Combiner::Sum, first, halves.join(negated));
+}
+
+Value Strip::isColumnInside(int k) {
+  return b.less(b.add(place.firstColumn, b.size(k)), b.size(wavefront.columns()));
+}
+
+void Strip::compute() {
+  for (int k : llvm::seq(shape.strip)) {
+    for (int member : llvm::seq<int>(wavefront.cycle.members.size()))
+      window.at(member, 0, k) = valueAt(wavefront.valueOf(member), k);
+    window.derive(k);
+  }
+  for (int member : wavefront.stored)
+    for (int k : llvm::seq(shape.strip)) {
+      WriteOp write = soleWriteOf(wavefront.cycle.members[member]);
+      b.store(window.at(member, 0, k), write.getTensor(),
+              points[0][k][ValueRange(write.getSubscripts())],
+              b.both(problems[0].isValid, isColumnInside(k)));
+    }
+}
+
+Value Strip::accumulate(const Wavefront::Reader &reader, Value soFar) {
+  auto passes = [&](int k, bool alongColumns, Value inside) {
+    Scalars all(problems.size(), inside);
+    for (Value condition : reader.conditions)
+      if (wavefront.varies(condition, Wavefront::Column) == alongColumns)
+        for (auto [each, holds] : llvm::zip(all, forEachProblem(condition, k)))
+          each = b.both(each, holds);
+    return all;
+  };
+  // If strips divide the columns, a strip is inside or outside as a whole.
+  bool isEven = b.context.facts.holds(plan::equal(mod(wavefront.columns(), shape.strip), 0));
+  Scalars rowPasses = passes(0, /*alongColumns=*/false, isColumnInside(0));
+  Value neutral = halves.neutral(reader.combiner, dtypeOf(reader.term));
+  // Points remember what they compute, so none of that may be inside the branch.
+  Scalars terms;
+  SmallVector<Scalars> cellPasses;
+  for (int k : llvm::seq(shape.strip)) {
+    terms.push_back(valueAt(reader.term, k));
+    cellPasses.push_back(passes(k, /*alongColumns=*/true, isEven ? nullptr : isColumnInside(k)));
+  }
+  bool isRare = llvm::any_of(reader.conditions, [&](Value condition) {
+    return matchApply(condition, Function::Equal) &&
+           !wavefront.varies(condition, Wavefront::Column);
+  });
+  Value isWanted = isRare ? b.apply(Function::Or, {rowPasses.front(), rowPasses.back()}) : nullptr;
+  return b.update(isWanted, soFar, [&]() -> Scalars {
+    Value total;
+    for (auto [term, conditions] : llvm::zip(terms, cellPasses)) {
+      Value kept = halves.select(conditions, term, neutral);
+      total = total ? halves.combine(reader.combiner, total, kept) : kept;
+    }
+    return {halves.combine(reader.combiner, soFar, halves.select(rowPasses, total, neutral))};
+  })[0];
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,109 @@
+#pragma once
+
+#include "compiler/lanes/Wavefront.h"
+
+namespace heddle::compiler {
+
+/// Arithmetic on the values of the problems that a lane works on: one as it is, or two in the
+/// halves of a word.
+class Halves {
+public:
+  Halves(LaneBuilder &b, int count) : b(b), count(count) {}
+
+  bool isPacked() const { return count == 2; }
+  /// From one value for each problem.
+  Value join(ValueRange values) const;
+  Value splat(Value value) const { return join(Scalars(count, value)); }
+  /// One half of a word, as an `i32`.
+  Value half(Value word, int which) const;
+  Value combine(expr::Combiner how, Value x, Value y) const;
+  /// With one condition for each problem; null ones are true.
+  Value select(ValueRange conditions, Value x, Value y) const;
+  Value neutral(expr::Combiner how, DType type) const;
+
+  LaneBuilder &b;
+  int count;
+};
+
+struct Problem {
+  /// Its place in the parallel dimensions, which is in range even if it is not valid.
+  Scalars batch;
+  Value isValid;
+  /// How many of its rows are needed.
+  Value rows;
+};
+
+/// A point of a wavefront. The row and the column may be null if nothing that is asked needs them.
+Point pointAt(LaneBuilder &b, Wavefront &wavefront, ValueRange batch, Value row, Value column,
+              Point::Override override = nullptr);
+
+/// Where the profile has a column's entry for a letter. A lane reads its strip in vectors, which
+/// lie beside those of the other lanes so that no two letters can collide in a bank.
+Value profileOffset(LaneBuilder &b, const WavefrontShape &shape, Value letter, Value lane, Value k);
+
+/// The states around one lane's strip: the current row, the rows above it, and the columns to its
+/// left.
+class Window {
+public:
+  /// As it is above the first row.
+  Window(Wavefront &wavefront, Halves halves, int strip);
+
+  Value &at(int state, int up, int k) { return cells[state][up][k + wavefront.states[state].left]; }
+  /// Fills in the current row's derived states at a column.
+  void derive(int k);
+  /// Makes the current row the one above.
+  void advance();
+  /// What the next step needs.
+  Scalars carried();
+  void restore(ValueRange values);
+
+private:
+  void forEachCarried(function_ref<void(Value &)> visit);
+
+  Wavefront &wavefront;
+  Halves halves;
+  int strip;
+  SmallVector<SmallVector<Scalars>> cells;
+};
+
+/// Computes one row of one lane's strip.
+class Strip {
+public:
+  struct Place {
+    Value row, firstColumn, lane;
+    /// The row may be one of the first, whose reads leave the matrix.
+    bool isEdge = false;
+    /// The profile's offset in shared memory, if it may be used.
+    Value profile;
+  };
+
+  Strip(Wavefront &wavefront, const WavefrontShape &shape, Halves halves,
+        ArrayRef<Problem> problems, Window &window, Place place);
+
+  void compute();
+  /// A reader's accumulator after this row.
+  Value accumulate(const Wavefront::Reader &reader, Value soFar);
+
+private:
+  Value provide(Value value, int problem, int k);
+  Value valueAt(Value value, int k);
+  Value pairAt(Value value, int k);
+  Value extremeAt(expr::ApplyOp op, int k);
+  Scalars forEachProblem(Value value, int k);
+  Value profileWord(int problem, int k);
+  Value isColumnInside(int k);
+
+  Wavefront &wavefront;
+  const WavefrontShape &shape;
+  Halves halves;
+  LaneBuilder &b;
+  ArrayRef<Problem> problems;
+  Window &window;
+  Place place;
+  /// By problem, then by column.
+  std::vector<std::vector<Point>> points;
+  std::vector<Scalars> profileWords;
+  DenseMap<std::pair<Value, int>, Value> pairs;
+};
+
+} // namespace heddle::compiler

@@ -1,0 +1,112 @@
+#ifndef HEDDLE_LANE_OPS
+#define HEDDLE_LANE_OPS
+
+include "dialects/expr/ExprTypes.td"
+include "dialects/lane/LaneEnums.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Lane_Dialect : Dialect {
+  let name = "lane";
+  let cppNamespace = "::heddle::lane";
+  let summary = "What threads do when they are not alike";
+  let description = [{
+    In a recurrence or a scatter, the data or a thread's place decides what it does, and a launch
+    reads what it has written. Such a `tile.launch` holds the program of one thread: every value is
+    a scalar, and `scf.for` and `scf.if` may differ between threads. Arithmetic is still `expr`'s,
+    and `tile.load` still reads what the launch does not write.
+  }];
+  let dependentDialects = ["::heddle::expr::ExprDialect"];
+}
+
+class Lane_Op<string mnemonic, list<Trait> traits = []> : Op<Lane_Dialect, mnemonic, traits>;
+
+def Lane_Scalar : AnyTypeOf<[AnyInteger, AnyFloat]>;
+def Lane_Subscript : AnyTypeOf<[I32, I64]>;
+
+def Lane_ThreadOp : Lane_Op<"thread", [Pure]> {
+  let summary = "This thread's number in its block";
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Lane_StepOp : Lane_Op<"step"> {
+  let summary = "Has the launch made `count` times, and tells which time this is";
+  let arguments = (ins Expr_SizeAttr:$count);
+  let results = (outs I64:$result);
+  let assemblyFormat = "`of` $count attr-dict";
+}
+
+def Lane_LoadOp : Lane_Op<"load"> {
+  let summary = "Reads device memory in program order; gives 0 unless the condition holds";
+  let description = [{
+    Several results are neighbours along the last dimension, and are read as one aligned vector.
+
+    ```mlir
+    %x:4 = lane.load %x[%i : i32] if %inside : <["N"], ["1"], f32> -> f32, f32, f32, f32
+    ```
+  }];
+  let arguments = (ins Expr_TensorType:$tensor, Variadic<Lane_Subscript>:$subscripts, I1:$condition);
+  let results = (outs Variadic<Lane_Scalar>:$results);
+  let assemblyFormat = [{
+    $tensor `[` ($subscripts^ `:` type($subscripts))? `]` `if` $condition attr-dict
+    `:` type($tensor) `->` type($results)
+  }];
+}
+
+def Lane_StoreOp : Lane_Op<"store"> {
+  let summary = "Writes device memory, or with a combiner updates it atomically";
+  let arguments = (ins Lane_Scalar:$value, Expr_TensorType:$tensor,
+                       Variadic<Lane_Subscript>:$subscripts, I1:$condition,
+                       OptionalAttr<Expr_Combiner>:$combiner);
+  let assemblyFormat = [{
+    ($combiner^)? $value `to` $tensor `[` ($subscripts^ `:` type($subscripts))? `]`
+    `if` $condition attr-dict `:` type($value) `,` type($tensor)
+  }];
+}
+
+def Lane_GetOp : Lane_Op<"get"> {
+  let summary = "Reads neighbours at a byte offset in shared memory, as one aligned vector";
+  let arguments = (ins I32:$offset);
+  let results = (outs Variadic<Lane_Scalar>:$results);
+  let assemblyFormat = "$offset attr-dict `:` type($results)";
+}
+
+def Lane_PutOp : Lane_Op<"put"> {
+  let summary = "Writes shared memory, or with a combiner updates it atomically";
+  let description = "With a `rank`, the memory is that of this block of the cluster.";
+  let arguments = (ins Lane_Scalar:$value, I32:$offset, I1:$condition, Optional<I32>:$rank,
+                       OptionalAttr<Expr_Combiner>:$combiner);
+  let assemblyFormat = [{
+    ($combiner^)? $value `at` $offset (`in` $rank^)? `if` $condition attr-dict `:` type($value)
+  }];
+}
+
+def Lane_MeetOp : Lane_Op<"meet"> {
+  let summary = "Waits for the other threads of a scope, whose writes are then visible";
+  let arguments = (ins Lane_Scope:$scope);
+  let assemblyFormat = "$scope attr-dict";
+}
+
+def Lane_ShuffleOp : Lane_Op<"shuffle", [AllTypesMatch<["value", "result"]>]> {
+  let summary = "The value in another lane; the whole warp must take part";
+  let description = "The other lane is `distance` lanes down, or this one's number xor `distance`.";
+  let arguments = (ins Lane_Partner:$partner, Lane_Scalar:$value, I32Attr:$distance);
+  let results = (outs Lane_Scalar:$result);
+  let assemblyFormat = "$partner $value `by` $distance attr-dict `:` type($result)";
+}
+
+def Lane_PairOp : Lane_Op<"pair", [Pure]> {
+  let summary = "The sum, maximum or minimum of each signed 16-bit half of two words";
+  let arguments = (ins Expr_Combiner:$combiner, I32:$a, I32:$b);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$combiner $a `,` $b attr-dict";
+}
+
+def Lane_PermuteOp : Lane_Op<"permute", [Pure]> {
+  let summary = "Picks four of the bytes of two words, as PTX's `prmt` does";
+  let arguments = (ins I32:$a, I32:$b, I32Attr:$selector);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$a `,` $b `by` $selector attr-dict";
+}
+
+#endif

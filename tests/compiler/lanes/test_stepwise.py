@@ -1,0 +1,62 @@
+"""Recurrences that are no wavefronts."""
+
+import json
+from pathlib import Path
+
+import pytest
+from runs import Program, integers
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+SCHEDULES = ["tile=1x64 persistent=1", "tile=4x8 persistent=1", "tile=1x128 persistent=0"]
+
+
+def test_floyd_warshall_keeps_two_steps(root: Path, samples: Path) -> None:
+    Program(root, samples / "floyd_warshall.hd", {"W": integers(1, 99, 13, 13)}).check("dist", *SCHEDULES)
+    plan = json.loads(Program(root, samples / "floyd_warshall.hd", {}, "-D N=1024").command("explain", "--json"))
+    assert plan["workspace_bytes"] == 2 * 4 * 1024**2
+
+
+def test_viterbi(root: Path, samples: Path) -> None:
+    inputs = {"start": integers(-9, 0, 7), "move": integers(-9, 0, 7, 7), "emit": integers(-9, 0, 5, 12, 7)}
+    program = Program(root, samples / "viterbi.hd", inputs)
+    assert program.forms().count("stepwise") == 2
+    program.check("likelihood path", "", *(" ".join(f"1.{field}" for field in each.split()) for each in SCHEDULES))
+
+
+@pytest.mark.parametrize("length", [1, 8, 29])
+def test_scans_that_look_far_back_and_keep_only_their_end(root: Path, length: int) -> None:
+    source = """kernel f(x: i32[B, N]) -> (last: i32[B], first: i32[B], narrow: u8[B, N]) {
+      a[b, i] = (a[b, i - 1] ?? 1) + (c[b, i - 11] ?? i) + x[b, i]
+      c[b, i] = a[b, i] ^ (c[b, i - 2] ?? 0)
+      last[b] = c[b, N - 1] + (a[b, N - 3] ?? 7)
+      d[b, i] = 3 * (d[b, i + 1] ?? 0) - x[b, i]
+      first[b] = d[b, 0]
+      narrow[b, i] = (narrow[b, i - 1] ?? 100) + x[b, i]
+    }"""
+    Program(root, source, {"x": integers(-99, 99, 35, length)}).check("last first narrow")
+
+
+def test_a_recurrent_network(root: Path) -> None:
+    source = """kernel f(x: f32[T, B, S], W: f32[S, S]) -> (y: f32[B, S]) {
+      h[t, b, s] = clamp(x[t, b, s] + sum[p]((h[t - 1, b, p] ?? 0) * W[p, s]), -5, 5)
+      y[b, s] = h[T - 1, b, s]
+    }"""
+    Program(root, source, {"x": integers(-3, 3, 6, 5, 19), "W": integers(-1, 1, 19, 19)}).check("y", *SCHEDULES)
+
+
+def test_a_knapsack_reads_where_the_data_says(root: Path) -> None:
+    source = """kernel f(weight: i32[N], value: i32[N]) -> (best: i32[C]) {
+      K[n, c < C] = max(K[n - 1, c] ?? 0, if c < weight[n] then 0 else (K[n - 1, c - weight[n]] ?? 0) + value[n])
+      best[c] = K[N - 1, c]
+    }"""
+    inputs = {"weight": integers(1, 30, 12), "value": integers(1, 99, 12)}
+    Program(root, source, inputs, "-D C=150").check("best", *SCHEDULES)
+
+
+def test_three_sweeps(root: Path) -> None:
+    source = """kernel f(x: i32[L, M, N]) -> (y: i32[M, N]) {
+      s[k, i, j] = max(s[k - 1, i + 1, j] ?? 0, s[k, i - 1, N - 1 - j] ?? 0, s[k, i, j + 1] ?? 0) + x[k, i, j]
+      y[i, j] = s[L - 1, i, j]
+    }"""
+    Program(root, source, {"x": integers(-9, 9, 4, 5, 6)}).check("y", "", "tile=1x32 persistent=0")
