@@ -3,6 +3,7 @@
 namespace heddle::compiler {
 
 using namespace expr;
+using plan::Expr;
 
 static std::optional<Shift> shiftOf(Value value, int depth) {
   constexpr int deepest = 8;
@@ -31,6 +32,45 @@ static std::optional<Shift> shiftOf(Value value, int depth) {
 }
 
 std::optional<Shift> shiftOf(Value value) { return shiftOf(value, 0); }
+
+static Expr magnitudeOf(Value value, int depth) {
+  constexpr int deepest = 6;
+  constexpr int64_t huge = int64_t(1) << 31;
+  if (isFloat(dtypeOf(value)))
+    return huge;
+  if (isa<BlockArgument>(value))
+    return extentOf(value);
+  if (std::optional<Expr> size = sizeOf(value))
+    return min(max(*size, -max(*size, -huge)), huge);
+  auto [low, high] = integerRange(dtypeOf(value));
+  Expr any = high >= huge ? huge : std::max(-low, high);
+  Operation *op = value.getDefiningOp();
+  if (depth > deepest || !isa<ApplyOp, CastOp>(op))
+    return any;
+  auto of = [&](size_t operand) { return magnitudeOf(op->getOperand(operand), depth + 1); };
+  if (isa<CastOp>(op))
+    return min(of(0), any);
+  using enum Function;
+  switch (cast<ApplyOp>(op).getFunction()) {
+  case Add:
+  case Sub:
+    return min(of(0) + of(1), any);
+  case Mul:
+    return min(of(0) * of(1), any);
+  case Neg:
+  case Abs:
+    return of(0);
+  case Min:
+  case Max:
+    return max(of(0), of(1));
+  case Select:
+    return max(of(1), of(2));
+  default:
+    return any;
+  }
+}
+
+Expr magnitudeOf(Value value) { return magnitudeOf(value, 0); }
 
 Cycle::Cycle(RecurrenceOp op) : op(op), sweeps(op.getSweeps()) {
   for (auto equation : op.getOps<EquationOp>()) {

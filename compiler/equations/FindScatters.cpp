@@ -199,6 +199,24 @@ void Scatterer::sumAsIntegers(Value tensor, const plan::Expr &terms) {
   });
 }
 
+/// Changes the type of a temporary to `i32`, and widens it wherever it is read.
+static void narrow(Value tensor) {
+  auto shape = llvm::map_to_vector(tensorTypeOf(tensor).getShape(),
+                                   [](SizeAttr each) { return each.getValue(); });
+  Type type = Builder(tensor.getDefiningOp()).getI32Type();
+  tensor.setType(TensorType::getPadded(shape, type));
+  llvm::SetVector<Operation *> readers;
+  for (Operation *user : tensor.getUsers())
+    if (auto read = dyn_cast<ReadOp>(user)) {
+      Builder b(read->getNextNode());
+      read.getResult().setType(type);
+      Value wide = b.convert(read, DType::i64);
+      read.getResult().replaceAllUsesExcept(wide, wide.getDefiningOp());
+      readers.insert(read->getParentOfType<EquationOp>());
+    }
+  llvm::for_each(readers, simplify);
+}
+
 void Scatterer::run() {
   auto accumulator = *loop.getOps<AccumulateOp>().begin();
   auto mask = accumulator.getTerms().front().getDefiningOp<MaskOp>();
@@ -218,11 +236,18 @@ void Scatterer::run() {
       (needsIntegers && loop.getIndices().size() > 1 && !context.facts.fitsI32(0, terms)))
     return;
 
-  Value tensor = skipSoleCopy(soleWriteOf(equation).getTensor());
+  // Counts are 64 bits wide in the language, but only 32 have an atomic sum in shared memory.
+  Value tensor = soleWriteOf(equation).getTensor();
+  if (combiner == Combiner::Sum && dtypeOf(term) == DType::i64 &&
+      declarationOf(tensor).getRole() == Role::Temporary &&
+      context.facts.holds(atMost(magnitudeOf(term) * terms, std::numeric_limits<int32_t>::max())))
+    narrow(tensor);
+  DType type = dtypeOf(tensorTypeOf(tensor).getElementType());
+  tensor = skipSoleCopy(tensor);
   if (needsIntegers)
     sumAsIntegers(tensor, terms);
   else
-    scatter(combiner, tensor, [](Value x, ValueRange) { return x; });
+    scatter(combiner, tensor, [&](Value x, ValueRange) { return b.convert(x, type); });
   equation.erase();
 }
 

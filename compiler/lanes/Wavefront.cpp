@@ -220,44 +220,6 @@ Scalars Wavefront::operandsOf(ApplyOp extreme) {
   return operands;
 }
 
-/// A bound on the absolute value of an integer.
-static Expr magnitudeOf(Value value, int depth = 0) {
-  constexpr int deepest = 6;
-  constexpr int64_t huge = int64_t(1) << 31;
-  if (isFloat(dtypeOf(value)))
-    return huge;
-  if (isa<BlockArgument>(value))
-    return extentOf(value);
-  if (std::optional<Expr> size = sizeOf(value))
-    return min(max(*size, -max(*size, -huge)), huge);
-  auto [low, high] = integerRange(dtypeOf(value));
-  Expr any = high >= huge ? huge : std::max(-low, high);
-  Operation *op = value.getDefiningOp();
-  if (depth > deepest || !isa<ApplyOp, CastOp>(op))
-    return any;
-  auto of = [&](size_t operand) { return magnitudeOf(op->getOperand(operand), depth + 1); };
-  if (isa<CastOp>(op))
-    return min(of(0), any);
-  using enum Function;
-  switch (cast<ApplyOp>(op).getFunction()) {
-  case Add:
-  case Sub:
-    return min(of(0) + of(1), any);
-  case Mul:
-    return min(of(0) * of(1), any);
-  case Neg:
-  case Abs:
-    return of(0);
-  case Min:
-  case Max:
-    return max(of(0), of(1));
-  case Select:
-    return max(of(1), of(2));
-  default:
-    return any;
-  }
-}
-
 /// Cells that only add other values to states, and choose among the sums, move by a bounded
 /// `growth` from the cells that they read, or start afresh from a value below `start`. So a cell
 /// that is `n` cells away from values within `x` is within `x + n * growth`, and so is every sum on
