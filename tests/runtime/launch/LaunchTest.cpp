@@ -86,10 +86,15 @@ TEST_F(Launch, PassesWhatThePlanSays) {
   EXPECT_EQ(launch({.scale = 1.004}), Lines({"fast_mlf 6x384+200000 cluster=2 overlap=1 "
                                              "{0x1000 64x300/128 box=64x128/1 1,3,2} 1024 1.00781",
                                              "finish_llid 20x128+0 16 288 -1 -inf"}));
-  EXPECT_EQ(launch({.strides = {1, 300}}), Lines({"plain_lll 19200x256+0 4096 1 300"}));
-  EXPECT_EQ(launch({.x = 4098}), Lines({"plain_lll 19200x256+0 4098 64 1"}));
+  EXPECT_EQ(launch({.strides = {1, 300}}), Lines({"plain_llll 19200x256+0 4096 1 300 0"}));
+  EXPECT_EQ(launch({.x = 4098}), Lines({"plain_llll 19200x256+0 4098 64 1 0"}));
   EXPECT_EQ(launch({.rows = 0, .x = 0}), Lines());
   EXPECT_EQ(launch({.columns = 0, .x = 0}), Lines());
+}
+
+TEST_F(Launch, RepeatsALaunchAndCountsItsSteps) {
+  EXPECT_EQ(launch({.rows = 2, .strides = {128, 2}}),
+            Lines({"plain_llll 128x256+0 4096 128 2 0", "plain_llll 128x256+0 4096 128 2 1"}));
 }
 
 TEST_F(Launch, CutsPersistentGridsToWhatRunsAtOnce) {
@@ -149,6 +154,7 @@ TEST_F(Launch, TheHeaderMakesTheSameCalls) {
       {.strides = {72, 1}, .scale = 1e39, .shift = 64},
       {.strides = {-64, 1}, .x = 1 << 20, .scale = NAN, .shift = -128},
       {.strides = {1, 300}},
+      {.rows = 3, .strides = {128, 2}},
       {.x = 4098},
       {.rows = 0, .x = 0},
       {.columns = 0, .strides = {3, 3}},
