@@ -1,1 +1,2 @@
-heddle_library(HeddleDriver Device.cpp Loader.cpp USES HeddleCudaHeader ${CMAKE_DL_LIBS})
+heddle_library(HeddleDriver CompressibleMemory.cpp Device.cpp L2Reservation.cpp Loader.cpp
+  USES HeddleCudaHeader ${CMAKE_DL_LIBS})

@@ -1,5 +1,6 @@
 #include "runtime/driver/Device.h"
 
+#include "runtime/driver/CompressibleMemory.h"
 #include "runtime/plan/Message.h"
 
 #include <array>
@@ -68,6 +69,8 @@ bool hasGpu() {
 
 struct Device::State {
   ~State() {
+    if (green)
+      driver->cuGreenCtxDestroy(green);
     if (isRetained)
       driver->cuDevicePrimaryCtxRelease(handle);
   }
@@ -77,6 +80,8 @@ struct Device::State {
   CUcontext context = nullptr;
   unsigned long long contextId = 0;
   bool isRetained = false;
+  /// Set if the context is a green one of our own.
+  CUgreenCtx green = nullptr;
   DeviceFacts facts;
 };
 
@@ -110,6 +115,34 @@ Device Device::fromContext(const Driver &driver, CUcontext context) {
   check(driver, driver.cuCtxGetDevice(&state.handle), "finding the context's GPU");
   check(driver, driver.cuCtxGetId(context, &state.contextId), "identifying the context");
   state.facts = factsOf(driver, state.handle);
+  // A driver that cannot say has no green contexts either.
+  CUdevResource sms{};
+  if (driver.cuCtxGetDevResource(context, &sms, CU_DEV_RESOURCE_TYPE_SM) == CUDA_SUCCESS &&
+      sms.sm.smCount > 0)
+    state.facts.smCount = static_cast<int>(sms.sm.smCount);
+  return device;
+}
+
+std::optional<Device> Device::partWith(int smCount) const {
+  const Driver &api = driver();
+  CUdevResource whole{}, part{};
+  unsigned parts = 1;
+  if (api.cuCtxGetDevResource(context(), &whole, CU_DEV_RESOURCE_TYPE_SM) != CUDA_SUCCESS ||
+      api.cuDevSmResourceSplitByCount(&part, &parts, &whole, nullptr, 0, smCount) != CUDA_SUCCESS ||
+      parts == 0)
+    return std::nullopt;
+  CUdevResourceDesc description = nullptr;
+  CUgreenCtx green = nullptr;
+  if (api.cuDevResourceGenerateDesc(&description, &part, 1) != CUDA_SUCCESS ||
+      api.cuGreenCtxCreate(&green, description, handle(), CU_GREEN_CTX_DEFAULT_STREAM) !=
+          CUDA_SUCCESS)
+    return std::nullopt;
+  std::unique_ptr<CUgreenCtx_st, decltype(api.cuGreenCtxDestroy)> owner(green,
+                                                                        api.cuGreenCtxDestroy);
+  CUcontext converted = nullptr;
+  check(api, api.cuCtxFromGreenCtx(&converted, green), "opening a green context");
+  Device device = fromContext(api, converted);
+  device.state->green = owner.release();
   return device;
 }
 
@@ -121,6 +154,13 @@ const DeviceFacts &Device::facts() const { return state->facts; }
 
 int Device::attribute(CUdevice_attribute which) const {
   return attributeOf(driver(), handle(), which);
+}
+
+std::string Device::busId() const {
+  std::array<char, 32> id{};
+  check(driver(), driver().cuDeviceGetPCIBusId(id.data(), id.size() - 1, handle()),
+        "finding the GPU's bus");
+  return id.data();
 }
 
 bool Device::takesCubin(std::string_view arch) const {
@@ -184,19 +224,34 @@ DeviceBuffer::DeviceBuffer(Device device, std::span<const std::byte> contents)
   write(contents);
 }
 
+DeviceBuffer DeviceBuffer::compressible(const Device &device, std::size_t bytes) {
+  std::optional<CompressibleMemory> memory = CompressibleMemory::allocate(device, bytes);
+  DeviceBuffer buffer(device, memory ? 0 : bytes);
+  if (memory) {
+    buffer.pointer = memory->address;
+    buffer.byteCount = bytes;
+    buffer.mappedBytes = memory->mappedBytes;
+  }
+  return buffer;
+}
+
 DeviceBuffer::DeviceBuffer(DeviceBuffer &&other) noexcept
     : owner(std::move(other.owner)), pointer(std::exchange(other.pointer, 0)),
-      byteCount(std::exchange(other.byteCount, 0)) {}
+      byteCount(std::exchange(other.byteCount, 0)),
+      mappedBytes(std::exchange(other.mappedBytes, 0)) {}
 
 DeviceBuffer &DeviceBuffer::operator=(DeviceBuffer &&other) noexcept {
   std::swap(owner, other.owner);
   std::swap(pointer, other.pointer);
   std::swap(byteCount, other.byteCount);
+  std::swap(mappedBytes, other.mappedBytes);
   return *this;
 }
 
 DeviceBuffer::~DeviceBuffer() {
-  if (pointer != 0)
+  if (isCompressible())
+    owner.release([&] { CompressibleMemory{pointer, mappedBytes}.free(owner.driver()); });
+  else if (pointer != 0)
     owner.release([&] { owner.driver().cuMemFree(pointer); });
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -38,6 +39,7 @@ struct DeviceFacts {
   int major = 0, minor = 0;
   /// The best target for it: "sm_90a", "sm_80", "sm_86" or "sm_89". Later GPUs get "sm_89" as PTX.
   std::string arch;
+  /// Those of the context, which in a green one are fewer than the GPU has.
   int smCount = 0;
   /// The most that a block may ask for.
   int sharedBytesPerBlock = 0;
@@ -57,6 +59,10 @@ public:
   /// A context that the caller owns; for null, the primary context of the first GPU.
   static Device fromContext(const Driver &driver, CUcontext context);
 
+  /// A green context with that many of this one's SMs, or the next larger number that the GPU
+  /// allows. Nothing if there is no such number, or the driver has no green contexts.
+  std::optional<Device> partWith(int smCount) const;
+
   const Driver &driver() const;
   CUcontext context() const;
   /// Unlike the context's address, never used again by a later context.
@@ -64,6 +70,8 @@ public:
   CUdevice handle() const;
   const DeviceFacts &facts() const;
   int attribute(CUdevice_attribute which) const;
+  /// On the PCI bus, which is how NVML knows the GPU.
+  std::string busId() const;
 
   /// Whether to load code for `arch` as a cubin. If not, load its PTX.
   bool takesCubin(std::string_view arch) const;
@@ -109,12 +117,15 @@ class DeviceBuffer {
 public:
   DeviceBuffer(Device device, std::size_t bytes);
   DeviceBuffer(Device device, std::span<const std::byte> contents);
+  /// In `CompressibleMemory` if the GPU grants it, and else in plain memory.
+  static DeviceBuffer compressible(const Device &device, std::size_t bytes);
   DeviceBuffer(DeviceBuffer &&other) noexcept;
   DeviceBuffer &operator=(DeviceBuffer &&other) noexcept;
   ~DeviceBuffer();
 
   CUdeviceptr address() const { return pointer; }
   std::size_t size() const { return byteCount; }
+  bool isCompressible() const { return mappedBytes > 0; }
 
   /// These are ordered with the default stream, and wait.
   void write(std::span<const std::byte> from, std::size_t offset = 0);
@@ -127,7 +138,7 @@ private:
 
   Device owner;
   CUdeviceptr pointer = 0;
-  std::size_t byteCount;
+  std::size_t byteCount, mappedBytes = 0;
 };
 
 /// Device memory that is allocated and freed in the order of a stream, also under graph capture.

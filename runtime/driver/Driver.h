@@ -25,6 +25,17 @@ namespace heddle::runtime {
   X(cuCtxGetDevice)                                                                                \
   X(cuCtxGetId)                                                                                    \
   X(cuCtxSynchronize)                                                                              \
+  X(cuCtxGetLimit)                                                                                 \
+  X(cuCtxSetLimit)                                                                                 \
+  X(cuCtxResetPersistingL2Cache)                                                                   \
+  X(cuCtxEnablePeerAccess)                                                                         \
+  X(cuCtxDisablePeerAccess)                                                                        \
+  X(cuCtxGetDevResource)                                                                           \
+  X(cuDevSmResourceSplitByCount)                                                                   \
+  X(cuDevResourceGenerateDesc)                                                                     \
+  X(cuGreenCtxCreate)                                                                              \
+  X(cuGreenCtxDestroy)                                                                             \
+  X(cuCtxFromGreenCtx)                                                                             \
   X(cuModuleLoadDataEx)                                                                            \
   X(cuModuleUnload)                                                                                \
   X(cuModuleGetFunction)                                                                           \
@@ -38,6 +49,15 @@ namespace heddle::runtime {
   X(cuMemFree)                                                                                     \
   X(cuMemAllocAsync)                                                                               \
   X(cuMemFreeAsync)                                                                                \
+  X(cuMemGetAllocationGranularity)                                                                 \
+  X(cuMemGetAllocationPropertiesFromHandle)                                                        \
+  X(cuMemCreate)                                                                                   \
+  X(cuMemRelease)                                                                                  \
+  X(cuMemAddressReserve)                                                                           \
+  X(cuMemAddressFree)                                                                              \
+  X(cuMemMap)                                                                                      \
+  X(cuMemUnmap)                                                                                    \
+  X(cuMemSetAccess)                                                                                \
   X(cuMemGetInfo)                                                                                  \
   X(cuMemHostRegister)                                                                             \
   X(cuMemHostUnregister)                                                                           \
@@ -65,10 +85,16 @@ namespace heddle::runtime {
   X(cuEventSynchronize)                                                                            \
   X(cuEventElapsedTime)
 
+/// Stands in for a function that a driver lacks.
+template <typename... Arguments>
+CUresult unsupported(Arguments...) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 /// A table of driver functions: NVIDIA's, loaded at run time, or the emulator's.
 struct Driver {
   // NOLINTBEGIN(bugprone-macro-parentheses, readability-identifier-naming)
-#define HEDDLE_DECLARE(name) decltype(&::name) name = nullptr;
+#define HEDDLE_DECLARE(name) decltype(&::name) name = unsupported;
   HEDDLE_DRIVER_FUNCTIONS(HEDDLE_DECLARE)
 #undef HEDDLE_DECLARE
   // NOLINTEND(bugprone-macro-parentheses, readability-identifier-naming)

@@ -9,18 +9,14 @@ namespace {
 /// The first with tensor maps, and with identities for contexts.
 constexpr int oldestDriver = 12000;
 
-template <typename... Arguments>
-CUresult unsupported(Arguments...) {
-  return CUDA_ERROR_NOT_SUPPORTED;
-}
-
 template <typename Function>
 void resolve(void *library, Function &function, std::string_view name) {
   // Its second version, new in CUDA 12.8, differs only in reporting more faults.
   void *symbol = ::dlsym(library, std::string(name).c_str());
   if (!symbol && name == "cuEventElapsedTime_v2")
     symbol = ::dlsym(library, "cuEventElapsedTime");
-  function = symbol ? reinterpret_cast<Function>(symbol) : static_cast<Function>(unsupported);
+  if (symbol)
+    function = reinterpret_cast<Function>(symbol);
 }
 
 } // namespace

@@ -1,5 +1,6 @@
 #include "runtime/launch/LoadedKernel.h"
 
+#include "runtime/driver/L2Reservation.h"
 #include "runtime/launch/LoadedVariant.h"
 #include "runtime/plan/Message.h"
 
@@ -68,11 +69,11 @@ struct LoadedKernel::State {
         tape(layout.makeTape()) {}
 
   ~State() {
+    RelaxedCapture relaxed(device.driver());
     if (module)
-      device.release([&] {
-        RelaxedCapture relaxed(device.driver());
-        device.driver().cuModuleUnload(module);
-      });
+      device.release([&] { device.driver().cuModuleUnload(module); });
+    // Unloading has waited for the launches that make lines persist.
+    reservation.reset();
   }
 
   std::vector<plan::Tape::Slot> addAll(const std::vector<plan::Expr> &conditions) {
@@ -97,6 +98,8 @@ struct LoadedKernel::State {
   plan::Plan plan;
   CallLayout layout;
   CUmodule module = nullptr;
+  std::optional<L2Reservation> reservation;
+  std::size_t persisting = 0;
   /// Computes all that `choose` needs.
   plan::Tape tape;
   std::vector<plan::Tape::Slot> fixed;
@@ -111,6 +114,10 @@ LoadedKernel::LoadedKernel(Device device, plan::Plan plan, const std::string &im
   Device::Scope scope(state->device);
   RelaxedCapture relaxed(state->device.driver());
   state->module = loadModule(state->device, state->plan, image);
+  if (options.persisting) {
+    state->persisting = *options.persisting;
+    state->reservation.emplace(state->device, options.persistingBytes);
+  }
   state->fixed = state->addAll(conditionsOf(state->plan.fixed));
   for (const plan::Variant &variant : state->plan.variants) {
     state->conditions.push_back({state->addAll(variant.guards), state->addAll(variant.preferences),
@@ -152,7 +159,14 @@ void LoadedKernel::launch(const Call &call, const Choice &choice, CUdeviceptr wo
     fail("'", state->plan.signature.name, "' needs a workspace of ", choice.workspaceBytes,
          " bytes, aligned to ", plan::workspaceAlignment);
   Device::Scope scope(state->device);
-  state->variants.at(choice.variant).launch(call, workspace, stream);
+  CUaccessPolicyWindow window{};
+  if (state->reservation) {
+    std::size_t tensor = state->persisting;
+    auto [first, end] = Storage(state->plan.signature.parameters.at(tensor))
+                            .byteRange(call.shapeOf(tensor), call.stridesOf(tensor));
+    window = state->reservation->windowOver(call.addressOf(tensor) + first, end - first);
+  }
+  state->variants.at(choice.variant).launch(call, workspace, {stream, window});
 }
 
 void LoadedKernel::run(const Call &call, CUstream stream) const {

@@ -11,6 +11,10 @@ struct LoadOptions {
   int smLimit = 0;
   /// Lets a launch that `overlapsPrevious` start before the one ahead of it has ended.
   bool allowsOverlap = true;
+  /// The parameter whose tensor each launch keeps in the L2, and how much of the L2 to set aside
+  /// for it while the kernel is loaded.
+  std::optional<std::size_t> persisting;
+  std::size_t persistingBytes = 0;
 };
 
 /// The variant that serves a call.

@@ -13,7 +13,8 @@ constexpr int portableClusterSize = 8;
 /// The driver's description of a launch. It points into itself.
 class LaunchConfig {
 public:
-  LaunchConfig(const plan::Launch &launch, unsigned blocks, bool overlapsPrevious, CUstream stream)
+  LaunchConfig(const plan::Launch &launch, unsigned blocks, bool overlapsPrevious,
+               const Queue &queue)
       : config{blocks,
                1,
                1,
@@ -21,7 +22,7 @@ public:
                1,
                1,
                static_cast<unsigned>(launch.sharedBytes),
-               stream,
+               queue.stream,
                attributes.data(),
                0} {
     if (launch.blocksPerCluster > 1)
@@ -30,6 +31,8 @@ public:
     if (overlapsPrevious)
       add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
           .programmaticStreamSerializationAllowed = 1;
+    if (queue.window.num_bytes > 0)
+      add(CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW).accessPolicyWindow = queue.window;
   }
   LaunchConfig(const LaunchConfig &) = delete;
   LaunchConfig &operator=(const LaunchConfig &) = delete;
@@ -42,7 +45,7 @@ private:
     return attributes[config.numAttrs++].value;
   }
 
-  std::array<CUlaunchAttribute, 2> attributes{};
+  std::array<CUlaunchAttribute, 3> attributes{};
   CUlaunchConfig config;
 };
 
@@ -81,16 +84,15 @@ int countResidentClusters(const Device &device, CUfunction function, const plan:
         doing);
   int clusters = blocksPerSm * device.facts().smCount;
   if (launch.blocksPerCluster > 1) {
-    LaunchConfig config(launch, launch.blocksPerCluster * device.facts().smCount, false, nullptr);
+    LaunchConfig config(launch, launch.blocksPerCluster * device.facts().smCount, false, {});
     check(driver, driver.cuOccupancyMaxActiveClusters(&clusters, function, config.get()), doing);
   }
   if (clusters == 0)
     fail(device.facts().name, " cannot run '", launch.entry, "', which needs ",
          launch.blocksPerCluster, " blocks at once, each with ", launch.threadsPerBlock,
          " threads and ", launch.sharedBytes, " bytes of shared memory");
-  if (smLimit > 0 && smLimit < device.facts().smCount)
-    return std::clamp(blocksPerSm * smLimit / launch.blocksPerCluster, 1, clusters);
-  return clusters;
+  int sms = smLimit > 0 ? std::min(smLimit, device.facts().smCount) : device.facts().smCount;
+  return std::clamp(blocksPerSm * sms / launch.blocksPerCluster, 1, clusters);
 }
 
 /// A copy does not look at values, so their size is all that matters.
@@ -168,13 +170,13 @@ LoadedVariant::Place LoadedVariant::add(const plan::Argument &argument, const Ca
   return {false, words.size() - 1};
 }
 
-void LoadedVariant::launch(const Call &call, CUdeviceptr workspace, CUstream stream) const {
+void LoadedVariant::launch(const Call &call, CUdeviceptr workspace, const Queue &queue) const {
   Recent &recent = recents[hashOf(call.slots()) % recents.size()];
   if (recent.isBorrowed.test_and_set(std::memory_order_acquire)) {
     plan::InlineArray<std::uint64_t, 1024> ownWords(words.size());
     plan::InlineArray<CUtensorMap, 128> ownMaps(maps.size());
     evaluate(call, workspace, {ownWords.begin(), ownMaps.begin()});
-    return enqueue({ownWords.begin(), ownMaps.begin()}, stream);
+    return enqueue({ownWords.begin(), ownMaps.begin()}, queue);
   }
 
   auto giveBack = [](Recent *entry) { entry->isBorrowed.clear(std::memory_order_release); };
@@ -188,7 +190,7 @@ void LoadedVariant::launch(const Call &call, CUdeviceptr workspace, CUstream str
     recent.workspace = workspace;
     recent.isFilled = true;
   }
-  enqueue(arguments, stream);
+  enqueue(arguments, queue);
 }
 
 void LoadedVariant::evaluate(const Call &call, CUdeviceptr workspace, Arguments arguments) const {
@@ -246,7 +248,7 @@ void LoadedVariant::encode(const TensorMap &map, const plan::Tape::Values &value
                         ","));
 }
 
-void LoadedVariant::enqueue(Arguments arguments, CUstream stream) const {
+void LoadedVariant::enqueue(Arguments arguments, const Queue &queue) const {
   for (const Launch &launch : launches) {
     auto blocks = static_cast<unsigned>(arguments.words[launch.gridWord]);
     if (blocks == 0)
@@ -259,7 +261,7 @@ void LoadedVariant::enqueue(Arguments arguments, CUstream stream) const {
       return place.isTensorMap ? static_cast<void *>(arguments.maps + place.index)
                                : arguments.words + place.index;
     });
-    LaunchConfig config(*launch.declared, blocks, launch.overlapsPrevious, stream);
+    LaunchConfig config(*launch.declared, blocks, launch.overlapsPrevious, queue);
     for (; step < static_cast<std::int64_t>(arguments.words[launch.repeatsWord]); ++step) {
       CUresult result =
           driver.cuLaunchKernelEx(config.get(), launch.function, pointers.begin(), nullptr);

@@ -6,6 +6,12 @@
 
 namespace heddle::runtime {
 
+/// Where launches go, and what they keep in the L2, if the window has any bytes.
+struct Queue {
+  CUstream stream = nullptr;
+  CUaccessPolicyWindow window = {};
+};
+
 /// The launches of one variant, ready to enqueue.
 ///
 /// A call's slots go through a tape, whose results are laid out as *arguments*: words, which hold
@@ -18,7 +24,7 @@ public:
                 const plan::Variant &variant, const LoadOptions &options);
 
   /// The context must be current.
-  void launch(const Call &call, CUdeviceptr workspace, CUstream stream) const;
+  void launch(const Call &call, CUdeviceptr workspace, const Queue &queue) const;
 
   std::optional<int> residentClusters(std::size_t launch) const {
     return launches.at(launch).residentClusters;
@@ -72,7 +78,7 @@ private:
   Place add(const plan::Argument &argument, const CallLayout &layout);
   void evaluate(const Call &call, CUdeviceptr workspace, Arguments arguments) const;
   void encode(const TensorMap &map, const plan::Tape::Values &values, CUtensorMap &encoded) const;
-  void enqueue(Arguments arguments, CUstream stream) const;
+  void enqueue(Arguments arguments, const Queue &queue) const;
 
   const Driver &driver;
   plan::Tape tape;

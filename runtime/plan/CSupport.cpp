@@ -178,6 +178,15 @@ static inline CUresult heddle1_prepare(CUmodule code, const heddle1_launch *laun
   HEDDLE1_TRY(cuCtxGetDevice(&device));
   HEDDLE1_TRY(cuDeviceGetAttribute(&sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
   HEDDLE1_TRY(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
+#if CUDA_VERSION >= 12040
+  { /* A green context has only some of the SMs. */
+    CUcontext context;
+    CUdevResource part;
+    if (cuCtxGetCurrent(&context) == CUDA_SUCCESS &&
+        cuCtxGetDevResource(context, &part, CU_DEV_RESOURCE_TYPE_SM) == CUDA_SUCCESS)
+      sms = (int)part.sm.smCount;
+  }
+#endif
   HEDDLE1_TRY(cuModuleGetFunction(&out->function, code, launch->entry));
   HEDDLE1_TRY(cuFuncGetAttribute(&allowed, shared_limit, out->function));
   if ((int)launch->shared_bytes > allowed)

@@ -105,6 +105,9 @@ int attributeOf(CUdevice_attribute attribute) {
     return 32;
   case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH:
     return settings.computeCapability >= 90;
+  case CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE:
+  case CU_DEVICE_ATTRIBUTE_GENERIC_COMPRESSION_SUPPORTED:
+    return 0;
   // The figures of an H100, so that a cost model has something to divide by.
   case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
     return 50 << 20;

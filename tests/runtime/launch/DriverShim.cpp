@@ -14,6 +14,8 @@ FORWARD(cuDeviceGetAttribute, (int *a, CUdevice_attribute b, CUdevice c), (a, b,
 FORWARD(cuDevicePrimaryCtxRetain, (CUcontext * a, CUdevice b), (a, b))
 FORWARD(cuDevicePrimaryCtxRelease, (CUdevice a), (a))
 FORWARD(cuCtxSetCurrent, (CUcontext a), (a))
+FORWARD(cuCtxGetCurrent, (CUcontext * a), (a))
+FORWARD(cuCtxGetDevResource, (CUcontext a, CUdevResource *b, CUdevResourceType c), (a, b, c))
 FORWARD(cuCtxGetDevice, (CUdevice * a), (a))
 FORWARD(cuMemAlloc, (CUdeviceptr * a, size_t b), (a, b))
 FORWARD(cuMemFree, (CUdeviceptr a), (a))

@@ -105,6 +105,39 @@ TEST_F(Launch, CutsPersistentGridsToWhatRunsAtOnce) {
   EXPECT_TRUE(lines[1].starts_with("finish_llid 6x")) << lines[1];
 }
 
+TEST_F(Launch, AGreenContextHasFewerSms) {
+  recording().smsOfContext = 4;
+  auto green = reinterpret_cast<CUcontext>(&recording());
+  LoadedKernel part(Device::fromContext(recordingDriver(), green), kernel.plan(), "");
+  Lines lines = launch({.rows = 100000}, &part);
+  EXPECT_TRUE(lines[0].starts_with("fast_mlf 8x")) << lines[0];
+  EXPECT_TRUE(lines[1].starts_with("finish_llid 8x")) << lines[1];
+}
+
+TEST_F(Launch, KeepsATensorInTheL2AndGivesThatBack) {
+  auto windowOf = [&](const Case &c, const LoadedKernel &keeping) {
+    std::string line = launch(c, &keeping).back();
+    std::size_t start = line.find("persist=") + 8;
+    return line.substr(start, line.find(' ', start) - start);
+  };
+  {
+    LoadedKernel first(device, kernel.plan(), "", {.persisting = 0, .persistingBytes = 19200});
+    EXPECT_EQ(recording().persistingBytes, 19200U);
+    EXPECT_EQ(windowOf({.rows = 100}, first), "0x1000+12800*1");
+    EXPECT_EQ(windowOf({.rows = 300}, first), "0x1000+38400*0.5");
+    EXPECT_EQ(windowOf({.rows = 3000}, first), "0x1000+60000*0.32");
+    EXPECT_EQ(windowOf({.rows = 3, .strides = {-64, 1}}, first), "0xf00+384*1");
+    {
+      LoadedKernel second(device, kernel.plan(), "", {.persisting = 1, .persistingBytes = 19200});
+      EXPECT_EQ(recording().persistingBytes, 30000U);
+    }
+    EXPECT_EQ(recording().persistingBytes, 19200U);
+    EXPECT_EQ(recording().l2Resets, 0);
+  }
+  EXPECT_EQ(recording().persistingBytes, 1000U);
+  EXPECT_EQ(recording().l2Resets, 1);
+}
+
 TEST_F(Launch, ChoosesByGuardsAndPreferences) {
   EXPECT_EQ(kernel.choose(bind({}))->workspaceBytes, 1200);
   EXPECT_TRUE(kernel.choose(bind({}))->isPreferred);

@@ -24,6 +24,8 @@ CUresult getAttribute(int *value, CUdevice_attribute which, CUdevice) {
   *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR            ? recording().major
            : which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT              ? 10
            : which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ? 232448
+           : which == CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE      ? 30000
+           : which == CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE     ? 60000
                                                                             : 0;
   return CUDA_SUCCESS;
 }
@@ -51,6 +53,15 @@ std::string show(const void *argument) {
   return concat(*static_cast<const Value *>(argument));
 }
 
+std::string describe(const CUlaunchAttribute &attribute) {
+  if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+    return concat(" cluster=", attribute.value.clusterDim.x);
+  if (attribute.id != CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW)
+    return concat(" overlap=", attribute.value.programmaticStreamSerializationAllowed);
+  const CUaccessPolicyWindow &window = attribute.value.accessPolicyWindow;
+  return concat(" persist=", window.base_ptr, "+", window.num_bytes, "*", window.hitRatio);
+}
+
 CUresult launch(const CUlaunchConfig *config, CUfunction function, void **arguments, void **) {
   if (recording().isQuiet) {
     ++recording().quietLaunches;
@@ -60,10 +71,7 @@ CUresult launch(const CUlaunchConfig *config, CUfunction function, void **argume
   std::string line = concat(name, " ", config->gridDimX * config->gridDimY * config->gridDimZ, "x",
                             config->blockDimX, "+", config->sharedMemBytes);
   for (unsigned i = 0; i < config->numAttrs; ++i)
-    line +=
-        config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-            ? concat(" cluster=", config->attrs[i].value.clusterDim.x)
-            : concat(" overlap=", config->attrs[i].value.programmaticStreamSerializationAllowed);
+    line += describe(config->attrs[i]);
   for (char kind : name.substr(name.rfind('_') + 1)) {
     const void *argument = *arguments++;
     line += kind == 'i'   ? " " + show<std::int32_t>(argument)
@@ -89,6 +97,22 @@ const Driver &recordingDriver() {
 #define HEDDLE_SUCCEED(name) driver.name = succeed;
     HEDDLE_DRIVER_FUNCTIONS(HEDDLE_SUCCEED)
 #undef HEDDLE_SUCCEED
+    driver.cuCtxGetDevResource = [](CUcontext, CUdevResource *resource, CUdevResourceType) {
+      resource->sm.smCount = recording().smsOfContext;
+      return recording().smsOfContext ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+    };
+    driver.cuCtxGetLimit = [](std::size_t *bytes, CUlimit) {
+      *bytes = recording().persistingBytes;
+      return CUDA_SUCCESS;
+    };
+    driver.cuCtxSetLimit = [](CUlimit, std::size_t bytes) {
+      recording().persistingBytes = bytes;
+      return CUDA_SUCCESS;
+    };
+    driver.cuCtxResetPersistingL2Cache = [] {
+      ++recording().l2Resets;
+      return CUDA_SUCCESS;
+    };
     driver.cuDeviceGetCount = answer<1>;
     driver.cuFuncGetAttribute = answer<49152>;
     driver.cuOccupancyMaxActiveBlocksPerMultiprocessor = answer<2>;

@@ -21,6 +21,11 @@ struct Recording {
   int quietLaunches = 0;
   /// The device that it claims to be.
   int major = 9;
+  /// If not 0, the context is a green one.
+  int smsOfContext = 0;
+  /// Of the L2, at most 30,000 bytes can be set aside. A window has at most 60,000.
+  std::size_t persistingBytes = 1000;
+  int l2Resets = 0;
 };
 
 Recording &recording();
