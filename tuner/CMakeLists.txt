@@ -18,6 +18,7 @@ target_include_directories(HeddleCache SYSTEM PRIVATE ${HEDDLE_SQLITE_INCLUDE_DI
 
 heddle_library(HeddleSearch
   measure/Race.cpp
+  report/Page.cpp
   report/Plot.cpp
   report/Report.cpp
   search/Builder.cpp
@@ -29,7 +30,7 @@ heddle_library(HeddleSearch
 
 heddle_library(HeddleWorkerProtocol worker/Protocol.cpp USES HeddleTensor)
 heddle_library(HeddleWorker
-  worker/Comparer.cpp worker/EnergyMeter.cpp worker/Stage.cpp worker/Stopwatch.cpp
+  worker/Comparer.cpp worker/EnergyMeter.cpp worker/Nvml.cpp worker/Stage.cpp worker/Stopwatch.cpp
   USES HeddleLaunch HeddleWorkerProtocol Threads::Threads)
 add_executable(heddle-worker worker/Main.cpp)
 target_link_libraries(heddle-worker PRIVATE HeddleEmulator HeddleManifest HeddleWorker)
@@ -39,3 +40,15 @@ heddle_library(HeddleMeasure
   USES HeddleDriver HeddleIo HeddleManifest HeddleReference HeddleWorkerProtocol)
 
 heddle_library(HeddleTuner Tuner.cpp USES HeddleAssembler HeddleCompiler HeddleMeasure HeddleSearch)
+
+heddle_library(HeddleProbeKernels
+  probe/kernels/ArithmeticKernels.cpp probe/kernels/MemoryKernels.cpp USES HeddleCompiler)
+target_precompile_headers(HeddleProbeKernels REUSE_FROM HeddleNvvm)
+heddle_library(HeddleProbe
+  probe/ArithmeticGroups.cpp
+  probe/DeviceGroups.cpp
+  probe/Findings.cpp
+  probe/Lab.cpp
+  probe/MemoryGroups.cpp
+  probe/Probe.cpp
+  USES HeddleAssembler HeddleProbeKernels HeddleSearch HeddleWorker)

@@ -95,6 +95,20 @@ TEST_F(CacheTest, NearbySizesShareABucket) {
   EXPECT_EQ(bucketOf(0x7fffffff), 0x80000000);
 }
 
+TEST_F(CacheTest, MeasuredRatesRefineOnlyTheirOwnCard) {
+  ASSERT_TRUE(cache.storeRates("Card", 132, {.clockHertz = 1e9, .memoryBytesPerSecond = 1e12}));
+  ASSERT_TRUE(cache.storeRates("Card", 132, {.memoryBytesPerSecond = 2e12}));
+  compiler::Target target = compiler::Target::forArch("sm_90a");
+  open(path).findRates("Card", 132).refine(target);
+  EXPECT_EQ(target.clockHertz, 1e9);
+  EXPECT_EQ(target.memoryBytesPerSecond, 2e12);
+  EXPECT_EQ(target.tensorOperationsPerClock, 4096);
+  EXPECT_EQ(cache.findRates("Card", 16).clockHertz, 0);
+  EXPECT_EQ(cache.findRates("Another", 132).clockHertz, 0);
+  cache.clear();
+  EXPECT_EQ(cache.findRates("Card", 132).clockHertz, 0);
+}
+
 TEST_F(CacheTest, LayoutClassesNameWhatChangesTheCode) {
   auto layoutWith = [&](std::int64_t rows, std::int64_t columns, std::int64_t address) {
     compiler::Request request = requestAt(64);

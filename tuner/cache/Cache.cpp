@@ -270,6 +270,30 @@ void Cache::storeKernel(const compiler::Request &request, const Toolchain &toolc
   });
 }
 
+CardRates Cache::findRates(const std::string &card, int smCount) {
+  return state->tryRead([&](Database &database) {
+    CardRates rates;
+    for (const CardRates::Field &field : CardRates::fields) {
+      Rows rows =
+          database.query("SELECT value FROM rates WHERE card = ? AND sm_count = ? AND name = ?",
+                         card, smCount, std::string_view(field.name));
+      if (rows.next() && std::isfinite(rows.real(0)))
+        rates.*field.measured = rows.real(0);
+    }
+    return rates;
+  });
+}
+
+bool Cache::storeRates(const std::string &card, int smCount, const CardRates &rates) {
+  return state->tryWrite([&](Database &database) {
+    for (const CardRates::Field &field : CardRates::fields)
+      if (rates.*field.measured > 0)
+        database.change("REPLACE INTO rates VALUES (?, ?, ?, ?, ?)", card, smCount,
+                        std::string_view(field.name), rates.*field.measured, std::time(nullptr));
+    return true;
+  });
+}
+
 CacheListing Cache::list() {
   return state->read([](Database &database) {
     CacheListing listing{.kernels = database.integer("SELECT count(*) FROM kernels"),
@@ -299,6 +323,7 @@ CacheCounts Cache::prune(const PruneOptions &options) {
     CacheCounts counts;
     if (options.olderThanDays) {
       double cutoff = static_cast<double>(std::time(nullptr)) - *options.olderThanDays * 86400;
+      database.change("DELETE FROM rates WHERE created <= ?", cutoff);
       counts.results = database.change("DELETE FROM results WHERE created <= ?", cutoff);
       counts.measurements = database.change("DELETE FROM measurements WHERE created <= ?", cutoff);
       counts.kernels = database.change("DELETE FROM kernels WHERE last_used <= ?", cutoff);
@@ -313,6 +338,7 @@ CacheCounts Cache::prune(const PruneOptions &options) {
 
 CacheCounts Cache::clear() {
   return state->remove([](Database &database) {
+    database.run("DELETE FROM rates");
     return CacheCounts{database.change("DELETE FROM results"),
                        database.change("DELETE FROM measurements"),
                        database.change("DELETE FROM kernels")};

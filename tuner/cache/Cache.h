@@ -2,6 +2,7 @@
 
 #include "tuner/Binary.h"
 #include "tuner/Measurement.h"
+#include "tuner/cache/CardRates.h"
 #include "tuner/cache/Keys.h"
 
 #include <functional>
@@ -91,6 +92,11 @@ public:
   std::optional<Binary> findKernel(const compiler::Request &request, const Toolchain &toolchain);
   void storeKernel(const compiler::Request &request, const Toolchain &toolchain,
                    const Binary &binary);
+
+  /// What `heddle probe` measured on a card of that name, with that many SMs.
+  CardRates findRates(const std::string &card, int smCount);
+  /// Keeps the earlier value of each rate that is 0. Returns whether they reached the file.
+  bool storeRates(const std::string &card, int smCount, const CardRates &rates);
 
   // These are asked for by a person, and throw `Error`.
 

@@ -52,6 +52,11 @@ CREATE TABLE kernels (
   compiler TEXT NOT NULL, assembler TEXT NOT NULL,
   key TEXT NOT NULL, configuration TEXT NOT NULL, plan TEXT NOT NULL, image BLOB NOT NULL);
 CREATE INDEX kernels_by_key ON kernels (key_hash);
+
+CREATE TABLE rates (
+  card TEXT NOT NULL, sm_count INTEGER NOT NULL, name TEXT NOT NULL, value REAL NOT NULL,
+  created INTEGER NOT NULL,
+  PRIMARY KEY (card, sm_count, name));
 )sql";
 
 [[noreturn]] void refuseStranger(const std::string &path) {

@@ -1,9 +1,10 @@
 #pragma once
 
+#include "tuner/worker/Nvml.h"
+
 #include <functional>
 #include <optional>
 #include <span>
-#include <string>
 
 namespace heddle::tuner {
 
@@ -15,19 +16,20 @@ struct EnergyReading {
 /// power. Gives nothing unless it moved at least twice.
 std::optional<double> wattsOf(std::span<const EnergyReading> readings);
 
-/// A GPU's energy counter, through NVML, which is loaded only here.
+/// A GPU's energy counter.
 class EnergyMeter {
 public:
   /// Throws `Error` if the library or the counter is missing.
   explicit EnergyMeter(const std::string &pciBusId,
-                       const std::string &library = "libnvidia-ml.so.1");
+                       const std::string &library = Nvml::defaultLibrary);
 
   /// The whole card's power while `work` runs, which it must for a third of a second or so.
   std::optional<double> wattsDuring(const std::function<void()> &work) const;
 
 private:
-  void *device = nullptr;
-  int (*readMillijoules)(void *device, unsigned long long *energy) = nullptr;
+  int read(unsigned long long &millijoules) const;
+
+  Nvml nvml;
 };
 
 } // namespace heddle::tuner

@@ -67,6 +67,9 @@ private:
     choice = request.take<DeviceChoice>();
     device.emplace(choice.isEmulator ? runtime::emulatorDriver() : runtime::nvidiaDriver(),
                    choice.ordinal);
+    // Only then are grids that do not loop held to the caller's share of the GPU too.
+    if (choice.smLimit > 0)
+      device = device->partWith(choice.smLimit).value_or(*device);
   }
 
   void load(Packet &request) {
@@ -108,13 +111,8 @@ private:
 
   Packet timeWithEnergy(const std::vector<const runtime::LoadedKernel *> &order,
                         double sliceSeconds) {
-    if (!meter) {
-      char busId[32] = {};
-      runtime::check(device->driver(),
-                     device->driver().cuDeviceGetPCIBusId(busId, sizeof busId, device->handle()),
-                     "finding the GPU's bus");
-      meter.emplace(busId);
-    }
+    if (!meter)
+      meter.emplace(device->busId());
     std::vector<double> seconds, joules;
     for (const runtime::LoadedKernel *kernel : order) {
       blame = Status::KernelFault;
