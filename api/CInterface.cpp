@@ -134,7 +134,9 @@ Options optionsOf(const HeddleOptions *given) {
                   .cache = textOf(settings.cache),
                   .fastAccum = settings.fastAccum != 0,
                   .deterministic = settings.deterministic != 0,
-                  .requireFast = settings.requireFast != 0};
+                  .requireFast = settings.requireFast != 0,
+                  .maxSms = settings.maxSms,
+                  .persist = textOf(settings.persist)};
   ArgumentList fixed(settings.fixed, settings.fixedCount);
   for (const Argument &each : Arguments(fixed)) {
     if (!std::holds_alternative<std::int64_t>(each.value))
@@ -293,6 +295,17 @@ int heddle_buffer_create(int device, size_t bytes, HeddleBuffer **buffer) {
     required(buffer, "buffer") = nullptr;
     *buffer = new HeddleBuffer{Buffer(bytes, deviceOf(device))};
   });
+}
+
+int heddle_buffer_create_compressible(int device, size_t bytes, HeddleBuffer **buffer) {
+  return guarded([&] {
+    required(buffer, "buffer") = nullptr;
+    *buffer = new HeddleBuffer{Buffer::compressible(bytes, deviceOf(device))};
+  });
+}
+
+int heddle_buffer_is_compressible(const HeddleBuffer *buffer) {
+  return buffer && buffer->buffer.isCompressible();
 }
 
 void *heddle_buffer_data(const HeddleBuffer *buffer) {

@@ -1,9 +1,9 @@
 find_path(HEDDLE_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 add_library(Heddle SHARED
-  CInterface.cpp Explanation.cpp Json.cpp Kernel.cpp Tensors.cpp
+  CInterface.cpp Explanation.cpp Json.cpp Kernel.cpp Occupancy.cpp Tensors.cpp
   commands/Case.cpp commands/Compile.cpp commands/Housekeeping.cpp commands/Measure.cpp
-  commands/Run.cpp
+  commands/Probe.cpp commands/Run.cpp
   jit/Aliasing.cpp jit/Binding.cpp jit/Builder.cpp jit/Dispatcher.cpp jit/Enqueue.cpp
   jit/Search.cpp jit/Site.cpp)
 add_library(Heddle::heddle ALIAS Heddle)
@@ -20,7 +20,8 @@ target_include_directories(Heddle PUBLIC
 target_include_directories(Heddle SYSTEM PRIVATE ${HEDDLE_DLPACK_INCLUDE_DIR})
 target_link_libraries(Heddle PRIVATE
   HeddleAssembler HeddleCache HeddleCompiler HeddleEmulator HeddleFrontend HeddleLaunch
-  HeddleManifest HeddleReference HeddleTensorFile HeddleTuner nlohmann_json::nlohmann_json)
+  HeddleManifest HeddleProbe HeddleReference HeddleTensorFile HeddleTuner
+  nlohmann_json::nlohmann_json)
 add_dependencies(Heddle heddle-worker)
 target_link_options(Heddle PRIVATE -Wl,--version-script=${exports} -Wl,--no-undefined)
 

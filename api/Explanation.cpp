@@ -76,7 +76,8 @@ Explanation::Explanation(Builder &builder, const plan::Bindings &example) {
     launches.push_back({compiled.launches.at(launches.size()), launch,
                         launch.clusters.evaluate(values),
                         countInstructions(compiled.ptx, launch.entry),
-                        resources ? std::optional(*resources) : std::nullopt});
+                        resources ? std::optional(*resources) : std::nullopt,
+                        Occupancy::of(launch, resources ? resources->registers : 0, site.target)});
     std::vector<std::string> &notes = launches.back().report.notes;
     if (resources)
       for (const std::string &note : resources->performanceNotes)
@@ -86,7 +87,7 @@ Explanation::Explanation(Builder &builder, const plan::Bindings &example) {
 
 Json Explanation::json() const {
   std::vector<Json> list;
-  for (const auto &[report, plan, clusters, instructions, resources] : launches) {
+  for (const auto &[report, plan, clusters, instructions, resources, occupancy] : launches) {
     auto resource = [&](int compiler::EntryResources::*field) {
       return resources ? Json((*resources).*field) : Json();
     };
@@ -104,6 +105,10 @@ Json Explanation::json() const {
         {"stack_bytes", resource(&compiler::EntryResources::stackBytes)},
         {"spill_store_bytes", resource(&compiler::EntryResources::spillStoreBytes)},
         {"spill_load_bytes", resource(&compiler::EntryResources::spillLoadBytes)},
+        {"occupancy", Json::object({{"blocks_per_sm", occupancy.blocks},
+                                    {"warps_per_sm", occupancy.warps},
+                                    {"most_warps_per_sm", occupancy.mostWarps},
+                                    {"limited_by", Json::arrayOf(occupancy.limits)}})},
         {"instructions", Json::objectOf(instructions)},
         {"operations", report.operations},
         {"bytes", report.bytes},
@@ -127,7 +132,7 @@ std::string Explanation::text() const {
     out << " (assumed: " << commaList(assumed) << ")";
   out << "\nconfiguration: " << origin << "\nworkspace: " << workspaceBytes << " bytes\n";
   int number = 0;
-  for (const auto &[report, plan, clusters, instructions, resources] : launches) {
+  for (const auto &[report, plan, clusters, instructions, resources, occupancy] : launches) {
     out << "\nlaunch " << ++number << ": " << report.form << ", computing "
         << commaList(report.equations) << "\n";
     out << "  entry          " << report.entry << "\n";
@@ -140,6 +145,10 @@ std::string Explanation::text() const {
     if (resources)
       out << "  registers      " << resources->registers << ", with " << resources->spillStoreBytes
           << " bytes spilled\n";
+    out << "  occupancy      " << occupancy.warps << " of an SM's " << occupancy.mostWarps
+        << " warps, in " << occupancy.blocks << (occupancy.blocks == 1 ? " block" : " blocks")
+        << "; limited by " << commaList(occupancy.limits)
+        << (resources ? "" : " (without ptxas, registers are not counted)") << "\n";
     std::string_view label = "  instructions   ";
     for (const auto &[instruction, count] : instructions)
       out << std::exchange(label, "                 ") << count << " x " << instruction << "\n";

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "api/Json.h"
+#include "api/Occupancy.h"
 #include "api/jit/Builder.h"
 
 namespace heddle::api {
@@ -29,6 +30,7 @@ private:
     std::map<std::string, int> instructions;
     /// Absent without `ptxas`.
     std::optional<compiler::EntryResources> resources;
+    Occupancy occupancy;
   };
 
   std::string kernel, arch, configuration, origin;

@@ -70,6 +70,14 @@ Buffer::Buffer(std::size_t bytes, Device kind) {
   state = std::make_shared<State>(State{device, runtime::DeviceBuffer(device, bytes)});
 }
 
+Buffer Buffer::compressible(std::size_t bytes, Device kind) {
+  runtime::Device device = currentDevice(kind);
+  return Buffer(
+      std::make_shared<State>(State{device, runtime::DeviceBuffer::compressible(device, bytes)}));
+}
+
+bool Buffer::isCompressible() const { return state->memory.isCompressible(); }
+
 void *Buffer::data() const { return reinterpret_cast<void *>(state->memory.address()); }
 
 std::size_t Buffer::size() const { return state->memory.size(); }

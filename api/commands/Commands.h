@@ -61,6 +61,17 @@ struct TuneSettings {
 };
 HEDDLE_API Report tune(const std::vector<Job> &jobs, const TuneSettings &settings);
 
+struct ProbeSettings {
+  /// Of these, the architecture, the device and the cache count.
+  Options options;
+  /// None for all.
+  std::vector<std::string> groups;
+  bool isQuick = false, onlyChecks = false;
+  std::string jsonFile, reportFile, ptxFolder;
+  std::function<void(const std::string &)> note;
+};
+HEDDLE_API Report probe(const ProbeSettings &settings);
+
 struct PruneSettings {
   std::optional<std::int64_t> kernelBytes;
   std::optional<double> olderThanDays;

@@ -174,7 +174,7 @@ Report bench(const Job &job, double seconds, Objective objective) {
   gpu.synchronize();
 
   api::Builder &builder = onGpu.kernel->builder;
-  api::Site site = api::Site::on(gpu, job.options.arch);
+  api::Site site = api::Site::on(gpu, job.options);
   compiler::Request request = builder.requestFor(site, binding.call.bindings());
   auto [compiled, origin] = builder.compile(site, request);
   Work work;

@@ -27,6 +27,8 @@ Builder::Builder(frontend::Program checked, Options chosen)
       fixed(options.fixed.begin(), options.fixed.end()), cache(options.cache) {
   if (!options.arch.empty())
     compiler::Target::forArch(options.arch);
+  if (options.maxSms < 0)
+    fail("the most SMs to use must be positive, or 0 for all, but it is ", options.maxSms);
 }
 
 compiler::Request Builder::requestFor(const Site &site, plan::Bindings example) const {

@@ -3,6 +3,19 @@
 #include "runtime/plan/Message.h"
 
 namespace heddle::api {
+namespace {
+
+std::optional<std::size_t> findPersisting(const plan::Signature &signature,
+                                          const std::string &name) {
+  if (name.empty())
+    return std::nullopt;
+  const plan::Parameter *tensor = signature.find(name);
+  if (!tensor || tensor->isScalar())
+    fail("cannot keep '", name, "' in the L2: '", signature.name, "' has no tensor of that name");
+  return tensor - signature.parameters.data();
+}
+
+} // namespace
 
 void Residence::checkAddress(std::uint64_t address, std::string_view name) {
   std::atomic<std::uint64_t> &known = knownAddresses[address % knownAddresses.size()];
@@ -28,7 +41,8 @@ void Residence::checkMemory(const Binding &binding, const Aliasing &aliasing) {
 Dispatcher::Dispatcher(frontend::Program program, Options options)
     : builder(std::move(program), std::move(options)),
       layout(builder.program.signature, builder.fixed),
-      inPlaceInputs(findInPlaceInputs(builder.program)) {}
+      inPlaceInputs(findInPlaceInputs(builder.program)),
+      persisting(findPersisting(builder.program.signature, builder.options.persist)) {}
 
 Residence &Dispatcher::residenceFor(const Binding &binding, CUstream stream) {
   Device kind = builder.options.device;
@@ -59,7 +73,13 @@ Residence &Dispatcher::residenceFor(const Binding &binding, CUstream stream) {
     primaries.add(device);
   if (Residence *known = find(device.contextId()))
     return *known;
-  return residences.add(device, Site::on(device, builder.options.arch));
+  return residences.add(device, Site::on(device, builder.options));
+}
+
+runtime::LoadOptions Dispatcher::loadOptionsFor(const runtime::Call &call) const {
+  return {.smLimit = builder.options.maxSms,
+          .persisting = persisting,
+          .persistingBytes = static_cast<std::size_t>(persisting ? call.bytesOf(*persisting) : 0)};
 }
 
 std::span<const std::int64_t> Dispatcher::sizesOf(const runtime::Call &call) const {
@@ -90,7 +110,8 @@ Selection Dispatcher::select(Residence &residence, const runtime::Call &call) {
     return *justLoaded;
 
   tuner::Binary binary = builder.obtain(residence.site, call.bindings());
-  runtime::LoadedKernel code(residence.device, std::move(binary.plan), binary.image);
+  runtime::LoadedKernel code(residence.device, std::move(binary.plan), binary.image,
+                             loadOptionsFor(call));
   std::optional<runtime::Choice> choice = code.choose(call);
   if (!choice)
     fail(code.whyNot(call));

@@ -62,10 +62,13 @@ public:
                     const std::string &configuration);
 
 private:
+  runtime::LoadOptions loadOptionsFor(const runtime::Call &call) const;
   std::span<const std::int64_t> sizesOf(const runtime::Call &call) const;
   bool isInBucket(const Variant &variant, const runtime::Call &call) const;
   std::optional<Selection> findLoaded(Residence &residence, const runtime::Call &call) const;
 
+  /// The parameter to keep in the L2.
+  const std::optional<std::size_t> persisting;
   /// The first GPU's primary context, and the emulator's, kept for threads that have no context.
   GrowingList<runtime::Device> primaries;
   GrowingList<Residence> residences;

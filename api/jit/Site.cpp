@@ -2,6 +2,7 @@
 
 #include "runtime/emulator/Emulator.h"
 #include "runtime/plan/Message.h"
+#include "tuner/cache/Cache.h"
 
 namespace heddle::api {
 namespace {
@@ -13,6 +14,10 @@ bool canRun(const runtime::DeviceFacts &facts, const compiler::Target &target) {
   if (target.isHopper())
     return facts.arch == target.arch;
   return std::stoi(target.arch.substr(3)) <= facts.major * 10 + facts.minor;
+}
+
+int cappedSms(int smCount, const Options &options) {
+  return options.maxSms > 0 ? std::min(smCount, options.maxSms) : smCount;
 }
 
 } // namespace
@@ -31,14 +36,14 @@ std::optional<compiler::Assembler> Site::findAssembler() const {
   return assembler;
 }
 
-Site Site::on(const runtime::Device &device, const std::string &arch) {
+Site Site::on(const runtime::Device &device, const Options &options) {
   const runtime::DeviceFacts &facts = device.facts();
-  Site site{compiler::Target::forArch(arch.empty() ? facts.arch : arch)};
+  Site site{compiler::Target::forArch(options.arch.empty() ? facts.arch : options.arch)};
   compiler::Target &target = site.target;
   if (!canRun(facts, target))
     fail("code for ", target.arch, " cannot run on ", facts.name, ", which is sm_", facts.major,
          facts.minor);
-  target.smCount = facts.smCount;
+  target.smCount = cappedSms(facts.smCount, options);
   target.sharedBytesPerBlock = std::min(target.sharedBytesPerBlock, facts.sharedBytesPerBlock);
   if (device.driver().isEmulator)
     return site;
@@ -48,6 +53,10 @@ Site Site::on(const runtime::Device &device, const std::string &arch) {
   double busBytes = device.attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8.0;
   if (transfers * busBytes > 0)
     target.memoryBytesPerSecond = transfers * busBytes * memoryEfficiency;
+  // Looking for the kernel warns of a faulty cache, so this need not.
+  tuner::Cache(options.cache, [](const std::string &) {})
+      .findRates(facts.name, facts.smCount)
+      .refine(target);
   site.card = facts.name;
   site.cudaRelease = facts.driverVersion / 1000;
   if (device.takesCubin(target.arch))
@@ -62,8 +71,9 @@ Site Site::assumed(const Options &options) {
   if (options.device == Device::emulator || runtime::hasGpu()) {
     runtime::Device device(driverOf(options.device));
     if (options.arch.empty() || canRun(device.facts(), typical))
-      return on(device, options.arch);
+      return on(device, options);
   }
+  typical.smCount = cappedSms(typical.smCount, options);
   return {typical};
 }
 

@@ -24,8 +24,9 @@ struct Site {
   /// None if the device is to be given PTX.
   std::optional<compiler::Assembler> findAssembler() const;
 
-  /// `arch` may be empty, or older than the device's. Throws `Error` if the device cannot run it.
-  static Site on(const runtime::Device &device, const std::string &arch);
+  /// With the rates that `heddle probe` left in the cache. `options.arch` may be empty, or older
+  /// than the device's. Throws `Error` if the device cannot run it.
+  static Site on(const runtime::Device &device, const Options &options);
 
   /// For work that runs nothing: the device that a run would take if there is one that can run
   /// `options.arch`, and else a typical card.

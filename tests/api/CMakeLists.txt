@@ -2,8 +2,8 @@ if(NOT TARGET Heddle)
   return()
 endif()
 
-heddle_test(KernelTest Fixture.cpp KernelTest.cpp LaunchingTest.cpp TunedTest.cpp
-  USES Heddle HeddleCache HeddleCudaHeader HeddleIo HeddleTarget)
+heddle_test(KernelTest ControlsTest.cpp Fixture.cpp KernelTest.cpp LaunchingTest.cpp TunedTest.cpp
+  USES Heddle HeddleCache HeddleDriver HeddleIo HeddleTarget)
 heddle_pack_test(KernelTest)
 
 add_executable(CInterfaceTest CInterfaceTest.c)

@@ -46,7 +46,7 @@ def heddle(root: Path, folder: Path) -> Tool:
     return Tool(root / "bin/heddle")
 
 
-COMMANDS = ["check", "compile", "run", "tune", "bench", "explain", "configs", "cache", "sparsify"]
+COMMANDS = ["check", "compile", "run", "tune", "bench", "explain", "configs", "cache", "sparsify", "probe"]
 COMMANDS += [f"cache {verb}" for verb in ("list", "export", "import", "prune", "clear")]
 
 

@@ -52,6 +52,7 @@ public:
     addReports();
     addCache();
     addSparsify();
+    addProbe();
   }
 
   Outcome execute(int argc, const char *const *argv) {
@@ -66,7 +67,7 @@ public:
       action = commands::versions;
     if (!action)
       throw UsageError("a command is needed: check, compile, run, tune, bench, explain, configs, "
-                       "cache or sparsify");
+                       "cache, sparsify or probe");
     Report report = action();
     return {wantsJson ? report.json + "\n" : report.text, report.failure};
   }
@@ -111,11 +112,17 @@ private:
                 "Take an input and its sizes from FILE.npy or FILE.safetensors[:NAME]");
   }
 
+  void addArchFlag(CLI::App &command) {
+    addChoice(command, "--arch", job.options.arch, {"sm_90a", "sm_90", "sm_89", "sm_86", "sm_80"},
+              "The architecture (default: the GPU's, else sm_90a)");
+  }
+
   void addCompilerFlags(CLI::App &command) {
     addSourceFlags(command);
     Options &options = job.options;
-    addChoice(command, "--arch", options.arch, {"sm_90a", "sm_90", "sm_89", "sm_86", "sm_80"},
-              "The architecture (default: the GPU's, else sm_90a)");
+    addArchFlag(command);
+    command.add_option("--max-sms", options.maxSms, "Schedule and tune for no more SMs than this")
+        ->check(CLI::Range(1, 1 << 20));
     addText(command, "--config", "TEXT", options.configuration,
             "A line of `heddle configs`, or some of its key=value fields");
     addCacheFlag(command);
@@ -310,14 +317,44 @@ private:
     command.add_flag("--prune", prunes, "Keep the two largest of each four, rather than refuse");
   }
 
+  void addProbe() {
+    CLI::App &command =
+        addCommand(app, "probe", "Measure the GPU, and store its rates for the cost model",
+                   "probe memory wgmma --report probe.html", [this] {
+                     probing.options = job.options;
+                     probing.options.device = device == "emulator" ? Device::emulator
+                                              : device == "gpu"    ? Device::gpu
+                                                                   : Device::automatic;
+                     probing.note = printNote;
+                     return commands::probe(probing);
+                   });
+    command.add_option("groups", probing.groups, "The groups to run (default: all)")
+        ->check(CLI::IsMember({"device", "memory", "transfers", "copies", "cluster", "dpx",
+                               "reduction", "mma", "wgmma"}));
+    CLI::Option *quick =
+        command.add_flag("--quick", probing.isQuick,
+                         "Short runs on a cool card; measures no energy, stores nothing");
+    command
+        .add_flag("--check", probing.onlyChecks, "Only check the kernels' results; needs no GPU")
+        ->excludes(quick);
+    addChoice(command, "--device", device, {"gpu", "emulator"},
+              "Where to run (default: the GPU, else for --check the emulator)");
+    addArchFlag(command);
+    addCacheFlag(command);
+    addText(command, "-o,--output", "FILE.json", probing.jsonFile, "Also write the JSON there");
+    addText(command, "--report", "FILE.html", probing.reportFile, "Write a page with plots");
+    addText(command, "--ptx", "FOLDER", probing.ptxFolder, "Write each kernel's PTX there");
+  }
+
   CLI::App app{"Heddle compiles and tunes kernels for NVIDIA GPUs from index notation.", "heddle"};
   std::function<Report()> action;
 
   Job job;
   commands::RunSettings running;
   commands::TuneSettings tuning;
+  commands::ProbeSettings probing;
   std::vector<std::string> defines, inputs, outputs, files;
-  std::string emit, output, prefix, objective, type, maxSize, age;
+  std::string emit, output, prefix, objective, type, maxSize, age, device;
   std::string budget = "10s", duration = "1s", shard = "0/1";
   bool wantsVersion = false, wantsJson = false, prunes = false;
 };

@@ -54,6 +54,11 @@ struct Options {
   bool deterministic = false;
   /// Makes it an error to fall back on one thread an output.
   bool requireFast = false;
+  /// Schedules, sizes grids and tunes for no more SMs than this. 0 for all that the context has.
+  int maxSms = 0;
+  /// The name of a tensor to keep in the L2 from call to call. A part of the context's L2 is set
+  /// aside for it until the kernel and its plans are gone.
+  std::string persist;
 };
 
 struct Parameter {
@@ -175,6 +180,11 @@ class Buffer {
 public:
   HEDDLE_API explicit Buffer(std::size_t bytes, Device device = Device::gpu);
 
+  /// Memory that the GPU compresses on its way to DRAM, which is faster for data with many equal
+  /// words. Where the GPU does not grant that, it is plain memory.
+  HEDDLE_API static Buffer compressible(std::size_t bytes, Device device = Device::gpu);
+  HEDDLE_API bool isCompressible() const;
+
   template <typename Element>
   explicit Buffer(const std::vector<Element> &values, Device device = Device::gpu)
       : Buffer(values.size() * sizeof(Element), device) {
@@ -195,6 +205,7 @@ public:
 
 private:
   struct State;
+  explicit Buffer(std::shared_ptr<State> state) : state(std::move(state)) {}
   std::shared_ptr<State> state;
 };
 

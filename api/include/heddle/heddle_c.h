@@ -73,6 +73,8 @@ typedef struct HeddleOptions {
   int32_t fastAccum;
   int32_t deterministic;
   int32_t requireFast;
+  const char *persist;
+  int32_t maxSms;
 } HeddleOptions;
 
 typedef struct HeddleTuneOptions {
@@ -132,6 +134,9 @@ void heddle_plan_free(HeddlePlan *plan);
 
 /* Device memory, for programs without the CUDA toolkit. Copies wait for the device. */
 int heddle_buffer_create(int device, size_t bytes, HeddleBuffer **buffer);
+/* In memory that the GPU compresses, if it grants that. */
+int heddle_buffer_create_compressible(int device, size_t bytes, HeddleBuffer **buffer);
+int heddle_buffer_is_compressible(const HeddleBuffer *buffer);
 void *heddle_buffer_data(const HeddleBuffer *buffer);
 int heddle_buffer_write(HeddleBuffer *buffer, const void *from, size_t bytes);
 int heddle_buffer_read(const HeddleBuffer *buffer, void *to, size_t bytes);

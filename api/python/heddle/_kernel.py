@@ -33,6 +33,8 @@ class Options(TypedDict, total=False):
     fast_accum: bool
     deterministic: bool
     require_fast: bool
+    max_sms: int
+    persist: str
 
 
 class TuneResult(TypedDict):
@@ -75,6 +77,9 @@ class Kernel:
             fastAccum=options.get("fast_accum", False),
             deterministic=options.get("deterministic", False),
             requireFast=options.get("require_fast", False),
+            persist=c_string(options.get("persist") or ""),
+            # ctypes would wrap a larger number round.
+            maxSms=max(min(options.get("max_sms") or 0, 2**31 - 1), -(2**31)),
         )
         self._handle = handle_from(make, text, settings)
         # At exit the driver may be gone already, and the process frees everything anyway.

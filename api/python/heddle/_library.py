@@ -26,6 +26,8 @@ class Options(ctypes.Structure):
         ("fastAccum", c_int32),
         ("deterministic", c_int32),
         ("requireFast", c_int32),
+        ("persist", c_char_p),
+        ("maxSms", c_int32),
     ]
 
 

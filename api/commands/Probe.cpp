@@ -1,0 +1,126 @@
+#include "tuner/probe/Probe.h"
+
+#include "api/Json.h"
+#include "api/commands/Commands.h"
+#include "api/jit/Site.h"
+#include "runtime/io/Files.h"
+#include "runtime/plan/Message.h"
+#include "tuner/cache/Cache.h"
+
+#include <filesystem>
+
+namespace heddle::commands {
+namespace {
+
+using api::Json;
+
+constexpr int formatVersion = 1;
+
+Json textOrNull(const std::string &text) { return text.empty() ? Json() : Json(text); }
+
+Json jsonOf(const probe::Group &group) {
+  Json::Members tables;
+  for (const probe::Table &table : group.tables) {
+    std::vector<Json> rows;
+    for (const probe::Row &row : table.rows) {
+      Json::Members cells;
+      for (const probe::Cell &cell : row)
+        cells.emplace_back(table.columns.at(cells.size()).key,
+                           std::visit([](const auto &value) { return Json(value); }, cell));
+      rows.push_back(Json::object(cells));
+    }
+    tables.emplace_back(table.key, Json::object({{"title", table.title},
+                                                 {"method", table.method},
+                                                 {"rows", Json::array(rows)}}));
+  }
+  return Json::object({{"lack", textOrNull(group.lack)},
+                       {"failure", textOrNull(group.failure)},
+                       {"notes", Json::arrayOf(group.notes)},
+                       {"checked", group.checked},
+                       {"tables", Json::object(tables)}});
+}
+
+runtime::Device deviceFor(const ProbeSettings &settings) {
+  Device kind = settings.options.device;
+  if (kind == Device::automatic && settings.onlyChecks && !hasGpu())
+    kind = Device::emulator;
+  try {
+    return runtime::Device(api::driverOf(kind));
+  } catch (const Error &fault) {
+    fail("`heddle probe` measures on a GPU, and there is none: ", fault.what(),
+         "\nWithout one, `heddle probe --check` runs its kernels on the emulator, untimed.");
+  }
+}
+
+/// Says what it did, for the end of the report.
+std::string storeRates(const ProbeSettings &settings, const runtime::Device &device,
+                       const api::Site &site, const tuner::CardRates &rates, bool &isStored) {
+  std::string list;
+  for (const auto &field : tuner::CardRates::fields)
+    if (rates.*field.measured > 0)
+      list += concat("  ", field.name, " = ", rates.*field.measured, "\n");
+  if (list.empty())
+    return "";
+  tuner::Cache cache(settings.options.cache);
+  // A short run, or older instructions, would misjudge the card.
+  isStored = !settings.isQuick && site.target.arch == device.facts().arch &&
+             cache.storeRates(site.card, device.facts().smCount, rates);
+  return concat("\nRates for the cost model and `heddle bench`, ",
+                isStored ? "stored in " + cache.path() : "not stored", "\n", list);
+}
+
+} // namespace
+
+Report probe(const ProbeSettings &settings) {
+  runtime::Device device = deviceFor(settings);
+  api::Site site = api::Site::on(device, settings.options);
+  probe::Effort effort = settings.onlyChecks ? probe::Effort::Check
+                         : settings.isQuick  ? probe::Effort::Quick
+                                             : probe::Effort::Full;
+  probe::Settings how{device, site.target, site.findAssembler(), site.cubinArch, effort};
+  how.onGroup = [&](const std::string &group) { settings.note("probing " + group); };
+  if (!settings.ptxFolder.empty())
+    how.onKernel = [&](const std::string &entry, const std::string &ptx) {
+      // If this fails, writing says why.
+      std::error_code ignored;
+      std::filesystem::create_directories(settings.ptxFolder, ignored);
+      runtime::writeFile(concat(settings.ptxFolder, "/", entry, ".ptx"), ptx);
+    };
+  auto [groups, rates] = probe::probe(how, settings.groups);
+
+  const std::string &card = device.facts().name;
+  bool isStored = false;
+  Report report{concat(card, ", with code for ", site.target.arch, "\n\n", probe::textOf(groups),
+                       storeRates(settings, device, site, rates, isStored))};
+  Json::Members named, measured;
+  for (const probe::Group &group : groups) {
+    named.emplace_back(group.name, jsonOf(group));
+    if (!group.failure.empty() && report.failure.empty())
+      report.failure = concat("the group ", group.name, " failed: ", group.failure);
+  }
+  for (const auto &field : tuner::CardRates::fields)
+    if (rates.*field.measured > 0)
+      measured.emplace_back(field.name, rates.*field.measured);
+  constexpr const char *efforts[] = {"check", "quick", "full"};
+  report.json = Json::object({{"format", "heddle-probe"},
+                              {"version", formatVersion},
+                              {"device", card},
+                              {"arch", site.target.arch},
+                              {"effort", efforts[static_cast<int>(effort)]},
+                              {"groups", Json::object(named)},
+                              {"rates", Json::object(measured)},
+                              {"stored", isStored}})
+                    .str();
+
+  for (const auto &[file, contents] : {std::pair(settings.jsonFile, report.json + "\n"),
+                                       std::pair(settings.reportFile, probe::htmlOf(groups, card))})
+    try {
+      if (!file.empty())
+        runtime::writeFile(file, contents);
+    } catch (const Error &fault) {
+      report.failure = fault.what();
+    }
+  return report;
+}
+
+} // namespace heddle::commands
