@@ -105,6 +105,12 @@ def _layers() -> Iterator[Target]:
         yield Target("fp8-gain", f"FP8 linear layer over bf16, {kind} scale", rows)
 
 
+def _min_plus() -> Iterator[Target]:
+    for kind, floor in (("i32", 0.85), ("u8", 0.75)):
+        row = _shaped(f"dynamic/min-plus-{kind}", "dynamic.min_plus", (4096,) * 3, is_narrow=kind == "u8")
+        yield Target("dynamic", f"Min-plus product, {kind}", [row], floor)
+
+
 def _alignments() -> Iterator[Target]:
     """The targets are 4.5 and 3.5 T cells a second, and the published figure is 5.71."""
     for tag, work, longest, cells in (("equal", "", 512, 4.5), ("mixed", ", mixed lengths", 2048, 3.5)):
@@ -127,6 +133,7 @@ def _scatters() -> Iterator[Target]:
 def _all() -> Iterator[Target]:
     kernels = [*_products(), *_attention(), *_rows(), *_layers()]
     yield from kernels
+    yield from _min_plus()
     yield from _alignments()
     yield from _scatters()
     yield Target("costs", "Cold compile", [Row("costs/compile", "costs.cold_compile")], 0.8)

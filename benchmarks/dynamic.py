@@ -1,4 +1,4 @@
-"""The group dynamic: alignment, in cells a second."""
+"""The group dynamic: alignment in cells a second, and min-plus products in terms a second."""
 
 from typing import Any
 
@@ -53,4 +53,24 @@ def smith_waterman(shape: tuple[int, int, int], *, is_mixed: bool) -> Problem:
         peers=[],
         operations=letters * int(tensors["len"].sum()),
         published=("CUDASW++ 4.0, as published for an H100", 5.71e12),
+    )
+
+
+def min_plus(shape: tuple[int, int, int], is_narrow: bool) -> Problem:
+    m, n, k = shape
+    dtype, high = (torch.uint8, 256) if is_narrow else (torch.int32, 1 << 20)
+    a, b = (torch.randint(high, size, device="cuda", dtype=dtype) for size in ((m, k), (k, n)))
+
+    def expected() -> Any:
+        wide = b.int()
+        return torch.cat([(rows.int()[:, :, None] + wide).amin(1) for rows in a.split(16)]).double()
+
+    return Problem(
+        "min_plus_u8" if is_narrow else "min_plus",
+        {"A": a, "B": b, "C": empty(m, n, dtype=torch.int32)},
+        expected,
+        tolerance=0,
+        peers=[],
+        operations=m * n * k,
+        published=("the DPX ceiling of an H100", 33.4e12 if is_narrow else 16.7e12),
     )

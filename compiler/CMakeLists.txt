@@ -62,6 +62,7 @@ heddle_library(HeddleNvvm
   nvvm/Copies.cpp
   nvvm/Functions.cpp
   nvvm/GlobalMemory.cpp
+  nvvm/HalfArithmetic.cpp
   nvvm/Lanes.cpp
   nvvm/Launch.cpp
   nvvm/LowerToNvvm.cpp

@@ -16,6 +16,10 @@ struct Target {
   double memoryBytesPerSecond = 0;
   /// Dense 16-bit operations on one SM's tensor cores.
   double tensorOperationsPerClock = 0;
+  /// Work off the tensor cores draws less power, and holds a higher clock.
+  double scalarClockHertz = 0;
+  /// Of all SMs together.
+  double l2BytesPerClock = 0;
 
   /// A typical card of that architecture. Throws `Error` for an unknown one.
   static Target forArch(std::string_view arch);

@@ -32,15 +32,19 @@ struct Traits {
 };
 
 using Reads = SmallVector<ReadOp>;
+using Names = DenseSet<StringAttr>;
 
 class Planner {
 public:
-  explicit Planner(Context &context) : context(context), facts(context.facts) {}
+  Planner(Context &context, const Names &stored)
+      : context(context), facts(context.facts), stored(stored) {}
   void run(KernelOp kernel);
 
 private:
   Traits findTraits(EquationOp equation);
   void decide(EquationOp equation);
+  bool tryWriteFromReader(EquationOp equation, EquationOp launch, const Reads &reads);
+  bool isCheaperStored(EquationOp equation, EquationOp launch, const Reads &reads);
   bool isSmall(EquationOp equation, const Reads &reads);
   std::optional<ValueSet> findRepeats(EquationOp equation, ReadOp read, Dependence &dependence);
   bool areColumns(const ValueSet &indices, EquationOp launch);
@@ -53,6 +57,8 @@ private:
 
   Context &context;
   Facts &facts;
+  /// Temporaries that are not to be inlined.
+  const Names &stored;
   DenseMap<Value, Traits> traits;
   DenseMap<Operation *, ValueSet> held;
 };
@@ -277,8 +283,16 @@ bool Planner::tryMerge(ReadOp a, ReadOp b) {
     mapping.map(held[small][0], held[large][0]);
   if (mapping.getValueMap().size() != small.getIndices().size())
     return false;
-  if (hasLoop(small) && (!hasLoop(large) || !llvm::set_is_subset(missing, held[large]) ||
-                         (!productsIn(small).empty() && held[small].empty())))
+  // Elementwise work can join a reduction along its rows, by holding them.
+  bool startsHolding = hasLoop(small) && !hasLoop(large);
+  auto runsAlongRow = [&](ReduceOp loop) {
+    return loop.getIndices().size() == 1 && extentOf(loop.getIndices()[0]) == extentOf(missing[0]);
+  };
+  if (startsHolding ? missing.size() != 1 || missing[0] != large.getIndices().back() ||
+                          !llvm::all_of(small.getOps<ReduceOp>(), runsAlongRow) ||
+                          !canHold(large, missing, small)
+                    : hasLoop(small) && (!llvm::set_is_subset(missing, held[large]) ||
+                                         (!productsIn(small).empty() && held[small].empty())))
     return false;
   if (!llvm::all_of(held[small], [&](Value i) { return held[large].contains(mapping.lookup(i)); }))
     return false;
@@ -303,14 +317,61 @@ bool Planner::tryMerge(ReadOp a, ReadOp b) {
     builder.clone(op, mapping);
   addCovered(large, coveredBy(small));
   held.erase(small);
+  if (startsHolding)
+    held[large].insert_range(missing);
   small.erase();
   simplify(large);
   return true;
 }
 
+/// The first launch that reads a tensor can write it for the others, if it reads all of it.
+bool Planner::tryWriteFromReader(EquationOp equation, EquationOp launch, const Reads &reads) {
+  const ReadOp *whole = llvm::find_if(reads, [&](ReadOp read) {
+    return !read.getGuarded() &&
+           ValueSet(llvm::from_range, read.getSubscripts()).size() == read.getSubscripts().size() &&
+           llvm::all_of(llvm::zip(read.getSubscripts(), equation.getIndices()), [&](auto pair) {
+             auto [subscript, index] = pair;
+             return llvm::is_contained(launch.getIndices(), subscript) &&
+                    extentOf(subscript) == extentOf(index);
+           });
+  });
+  auto isNotEmpty = [&](Value index) {
+    return llvm::is_contained(ReadOp(*whole).getSubscripts(), index) ||
+           facts.holds(less(0, extentOf(index)));
+  };
+  if (whole == reads.end() || !llvm::all_of(launch.getIndices(), isNotEmpty) ||
+      !fits(equation, launch, reads))
+    return false;
+  Builder b = Builder::atEnd(launch.getBody());
+  WriteOp::create(b, ReadOp(*whole), writeOf(equation).getTensor(), ReadOp(*whole).getSubscripts());
+  for (ReadOp read : reads)
+    inlineAt(equation, read);
+  equation.erase();
+  return true;
+}
+
+/// A product would load the wide input of a narrow operand again for each tile of columns.
+bool Planner::isCheaperStored(EquationOp equation, EquationOp launch, const Reads &reads) {
+  constexpr double manyRepeats = 1024, manyPoints = 1 << 20;
+  double points = estimatePoints(equation.getIndices(), facts);
+  auto isWider = [&](ReadOp input) {
+    return storageBits(dtypeOf(input)) > storageBits(dtypeOf(writeOf(equation).getValue())) &&
+           estimateElements(input.getTensor().getType(), facts) >= points;
+  };
+  auto isRepeated = [&](ReadOp read) {
+    auto loop = dyn_cast<ReduceOp>(read->getParentOp());
+    return loop && !productsIn(loop).empty() &&
+           estimatePoints(launch.getIndices(), facts) * estimatePoints(loop.getIndices(), facts) >=
+               manyRepeats * points;
+  };
+  return points >= manyPoints && llvm::any_of(equation.getOps<ReadOp>(), isWider) &&
+         llvm::any_of(reads, isRepeated);
+}
+
 void Planner::decide(EquationOp equation) {
   Value tensor = writeOf(equation).getTensor();
-  if (llvm::any_of(tensor.getUsers(), isSettled))
+  if (llvm::any_of(tensor.getUsers(), isSettled) ||
+      stored.contains(declarationOf(tensor).getNameAttr()))
     return;
   Traits own = traits[tensor];
   bool isOutput = declarationOf(tensor).getRole() == Role::Output;
@@ -323,39 +384,17 @@ void Planner::decide(EquationOp equation) {
          tryMerge(readers[0].second.front(), readers[1].second.front()))
     readers = findReaders(tensor);
 
-  if (own.hasReduction && isOutput) {
-    // The first launch that reads an output can write it too, if it reads all of it.
-    if (readers.empty())
-      return;
-    auto &[launch, reads] = readers.front();
-    const ReadOp *whole = llvm::find_if(reads, [&](ReadOp read) {
-      return !read.getGuarded() &&
-             ValueSet(llvm::from_range, read.getSubscripts()).size() ==
-                 read.getSubscripts().size() &&
-             llvm::all_of(llvm::zip(read.getSubscripts(), equation.getIndices()), [&](auto pair) {
-               auto [subscript, index] = pair;
-               return llvm::is_contained(launch.getIndices(), subscript) &&
-                      extentOf(subscript) == extentOf(index);
-             });
-    });
-    auto isNotEmpty = [&](Value index) {
-      return llvm::is_contained(ReadOp(*whole).getSubscripts(), index) ||
-             facts.holds(less(0, extentOf(index)));
-    };
-    if (whole == reads.end() || !llvm::all_of(launch.getIndices(), isNotEmpty) ||
-        !fits(equation, launch, reads))
-      return;
-    Builder b = Builder::atEnd(launch.getBody());
-    WriteOp::create(b, ReadOp(*whole), tensor, ReadOp(*whole).getSubscripts());
-    for (ReadOp read : reads)
-      inlineAt(equation, read);
-    equation.erase();
+  bool isShared = readers.size() > 1 && !own.expands && !own.isProductSized;
+  if (own.hasReduction && (isOutput || isShared)) {
+    if (!readers.empty() && (isOutput || productsIn(readers[0].first).empty()))
+      tryWriteFromReader(equation, readers[0].first, readers[0].second);
     return;
   }
 
   auto takesIt = [&](auto &reader) {
     return own.hasReduction ? fits(equation, reader.first, reader.second)
-                            : isSmall(equation, reader.second);
+                            : isSmall(equation, reader.second) &&
+                                  !isCheaperStored(equation, reader.first, reader.second);
   };
   if ((own.hasReduction && readers.size() > 1 && !own.expands) || !llvm::all_of(readers, takesIt))
     return;
@@ -405,6 +444,48 @@ void Planner::run(KernelOp kernel) {
       tensor.erase();
 }
 
-void fuseEquations(KernelOp kernel, Context &context) { Planner(context).run(kernel); }
+/// Elementwise work is inlined before it is known whether the reduction behind it can follow. Where
+/// that was stored after all, the work belongs in its launch: this gives the tensors of `original`
+/// to store in its place, each the narrowest in a chain.
+static Names findBetterCuts(KernelOp original, KernelOp planned, const Facts &facts) {
+  Names kept, cuts;
+  for (auto tensor : planned.getOps<TensorOp>())
+    kept.insert(tensor.getNameAttr());
+  auto bitsOf = [](TensorOp tensor) {
+    return storageBits(dtypeOf(tensor.getType().getElementType()));
+  };
+  for (auto equation : original.getOps<EquationOp>()) {
+    TensorOp first = declarationOf(writeOf(equation).getTensor()), best = first;
+    if (!hasLoop(equation) || first.getRole() != Role::Temporary ||
+        !kept.contains(first.getNameAttr()))
+      continue;
+    for (TensorOp tensor = first;;) {
+      auto readers = findReaders(tensor);
+      if (readers.size() != 1 || hasLoop(readers[0].first))
+        break;
+      tensor = declarationOf(writeOf(readers[0].first).getTensor());
+      if (kept.contains(tensor.getNameAttr()) ||
+          estimateElements(tensor.getType(), facts) != estimateElements(first.getType(), facts))
+        break;
+      if (bitsOf(tensor) < bitsOf(best) + !productsIn(equation).empty())
+        best = tensor;
+    }
+    if (best != first)
+      cuts.insert(best.getNameAttr());
+  }
+  return cuts;
+}
+
+void fuseEquations(KernelOp kernel, Context &context) {
+  mlir::OwningOpRef<KernelOp> other = kernel.clone();
+  Planner(context, {}).run(kernel);
+  Names cuts = findBetterCuts(*other, kernel, context.facts);
+  if (cuts.empty())
+    return;
+  Planner(context, cuts).run(*other);
+  if (llvm::range_size(other->getOps<EquationOp>()) <=
+      llvm::range_size(kernel.getOps<EquationOp>()))
+    kernel->getRegion(0).takeBody((*other)->getRegion(0));
+}
 
 } // namespace heddle::compiler

@@ -18,6 +18,8 @@ struct Split {
   int parts = 1;
   /// Parts start on multiples of this, which every step along the index must divide.
   int granule = 1;
+  /// Which of the reduction's indices is cut; null for the last.
+  Value index;
 };
 
 } // namespace
@@ -33,8 +35,7 @@ static Split chooseSplit(EquationOp equation, ReduceOp loop, Context &context) {
   auto orientations = findOrientations(equation, facts);
   if (!orientations.empty()) {
     const Orientation &orientation = orientations.front();
-    if (!orientation.tiledIndices().contains(loop.getIndices().back()))
-      return {};
+
     // The smallest tiles that are still efficient: a chained product must keep its columns whole.
     double tiles = outputs;
     for (Value index : {orientation.rows, orientation.columns})
@@ -48,9 +49,15 @@ static Split chooseSplit(EquationOp equation, ReduceOp loop, Context &context) {
         !orientation.stream && llvm::any_of(orientation.products, [](const Product &product) {
           return !findPlainRead(product, product.a()) || !findPlainRead(product, product.b());
         });
-    return {
-        static_cast<int>(std::min(sms * (computesOperand ? 4 : 1) / tiles, length / shortestPart)),
-        256};
+    double wanted = std::min(sms * (computesOperand ? 4 : 1) / tiles,
+                             estimatePoints(loop.getIndices(), facts) / shortestPart);
+    Split best;
+    for (Value index : llvm::reverse(loop.getIndices())) {
+      int granule = orientation.tiledIndices().contains(index) ? widestStep : 1;
+      if (int parts = std::min(wanted, estimatePoints(index, facts) / granule); parts > best.parts)
+        best = {parts, granule, index};
+    }
+    return best;
   }
 
   Dependence dependence;
@@ -74,7 +81,9 @@ static Split chooseSplit(EquationOp equation, ReduceOp loop, Context &context) {
 
 static void split(EquationOp equation, ReduceOp loop, Split how) {
   Dependence dependence;
-  plan::Expr extent = extentOf(loop.getIndices().back());
+  SmallVector<Value> indices(loop.getIndices());
+  std::stable_partition(indices.begin(), indices.end(), [&](Value i) { return i != how.index; });
+  plan::Expr extent = extentOf(indices.back());
   plan::Expr chunk = max(ceilDiv(extent, how.parts * how.granule), 1) * how.granule;
   Builder::IndexSpec part{"part", extent.constant() ? ceilDiv(extent, chunk) : how.parts};
 
@@ -94,11 +103,11 @@ static void split(EquationOp equation, ReduceOp loop, Split how) {
       llvm::map_to_vector(accumulators, [](AccumulateOp op) -> Value { return op.getNow(); });
   for (Value input : inputsOf(loop))
     rebuild(b, input, equation, mapping);
-  ReduceOp partial = b.reduction(llvm::map_to_vector(loop.getIndices(), Builder::specOf),
-                                 ValueRange(nows).getTypes());
+  ReduceOp partial =
+      b.reduction(llvm::map_to_vector(indices, Builder::specOf), ValueRange(nows).getTypes());
   partial.getPartMutable().assign(first.getIndices().front());
   partial.setChunkAttr(SizeAttr::get(b.getContext(), chunk));
-  mapping.map(loop.getIndices(), partial.getIndices());
+  mapping.map(indices, partial.getIndices());
   for (Operation &op : loop.getBody()->without_terminator())
     b.clone(op, mapping);
   YieldOp::create(b, llvm::map_to_vector(nows, [&](Value now) { return mapping.lookup(now); }));

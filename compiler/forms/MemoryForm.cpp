@@ -227,7 +227,7 @@ MemoryForm::MemoryForm(EquationOp equation, Context &context)
   if (reason)
     report.notes.push_back(*reason);
   report.operations = outputs * operationCount * (swept.empty() ? std::max(longestLoop, 1.0) : 1);
-  report.peakOperations = 2.0 * 128 * target.smCount * target.clockHertz;
+  report.peakOperations = 2.0 * 128 * target.smCount * target.scalarClockHertz;
 }
 
 int64_t MemoryForm::ceiling(Value index) const {

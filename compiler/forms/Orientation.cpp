@@ -39,8 +39,11 @@ static std::optional<Product> orient(AccumulateOp op, Orientation &orientation,
   auto onlyInB = [&](Value index) { return inB(index) && !inA(index); };
   if (!inA(orientation.rows) || inB(orientation.rows))
     return std::nullopt;
-  product.depth =
-      longest(product.loop().getIndices(), facts, [&](Value i) { return inA(i) && inB(i); });
+  // An index that is cut into parts of any length must go one value at a time.
+  ReduceOp loop = product.loop();
+  ValueRange whole =
+      loop.getIndices().drop_back(loop.getPart() && loop.getChunk()->knownDivisor() % widestStep);
+  product.depth = longest(whole, facts, [&](Value i) { return inA(i) && inB(i); });
   if (orientation.columns && onlyInB(orientation.columns)) {
     product.columns = orientation.columns;
   } else if (auto outer = dyn_cast<ReduceOp>(product.loop()->getParentOp())) {

@@ -42,6 +42,8 @@ SmallVector<Orientation, 2> findOrientations(expr::EquationOp equation, const Fa
 
 /// Under `min` or `max`, the reduction's extent is a multiple of this, and no step may overhang it.
 constexpr int longestSemiringStep = 32;
+/// No step along a sum is longer.
+constexpr int widestStep = 256;
 
 /// Whether tensor cores multiply values of this type.
 inline bool usesTensorCores(DType type) { return type != DType::f32 && type != DType::i32; }

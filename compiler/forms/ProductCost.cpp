@@ -23,7 +23,7 @@ double operationsPerClock(DType type, const Target &target) {
 
 double predictProductSeconds(const ProductShape &shape, const Schedule &schedule,
                              const Target &target, double bytes) {
-  constexpr double sharedBytesPerClock = 128, l2BytesPerClock = 5200, smBytesPerClock = 70;
+  constexpr double sharedBytesPerClock = 128, smBytesPerClock = 70;
   constexpr double loadLatency = 1200, launchSeconds = 2e-6;
   const Orientation &orientation = shape.orientation;
   auto width = [&](Value index) -> double { return shape.widthOf(index, schedule); };
@@ -34,7 +34,7 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   double rowLength = 1;
   for (Value index : shape.rowGroup)
     rowLength *= shape.length(index);
-  double rowClusters = std::ceil(rowLength / (schedule.rows() * schedule.cluster[0]));
+  double rowClusters = shape.divideRows(schedule).clusters;
   double columnClusters = std::ceil(count(orientation.columns) / schedule.cluster[1]);
   double tiles = std::max(shape.batches * rowClusters * columnClusters, 1.0) * schedule.blocks();
   // Larger clusters do not fill the groups that SMs come in.
@@ -66,6 +66,13 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   }
   scalar += schedule.rows() *
             (width(outer) * shape.stepOperations + (orientation.stream ? 100 : 0)) / 128;
+  scalar += 2 * shape.columnLoads * schedule.warps * schedule.columns();
+  // A branch for the last step's mask keeps scalar work from being scheduled among the products.
+  if (orientation.stream && std::fmod(shape.length(outer), width(outer)) != 0)
+    scalar *= 1.3;
+  // So close to the limit, a stream's softmax and masks spill.
+  if (orientation.stream && shape.registers(schedule) > (schedule.warps > 8 ? 120 : 184))
+    scalar *= 1.5;
   // One warp to a scheduler cannot hide the latency of its own loads.
   if (schedule.mma != Mma::Wgmma && shape.steps.front().type != DType::f64)
     tensor *= (schedule.mma == Mma::Sync && target.isHopper() ? 1.6 : 1) *
@@ -73,6 +80,9 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   // A longer step than this does not stay in the instruction cache.
   if (schedule.mma == Mma::Fma && unrolled > 2048)
     tensor *= 2;
+  // Beside that many sums, the operands of a long step spill.
+  if (schedule.mma == Mma::Fma && shape.registers(schedule) > 64 && schedule.depth() > 8)
+    tensor *= 1.1;
 
   double fetched = 0, landed = 0, boxRows = 0;
   for (const ProductShape::Staged &staged : shape.staged) {
@@ -89,8 +99,9 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
     boxRows += share / std::gcd<int>(width(staged.indices.back()) * staged.bits / 8, 128) *
                (filled + 4 * (1 - filled));
   }
-  double loading = std::max({fetched * busy / l2BytesPerClock, landed / smBytesPerClock, boxRows}) *
-                   (schedule.copy == Schedule::Copy::Async && target.isHopper() ? 1.5 : 1);
+  double loading =
+      std::max({fetched * busy / target.l2BytesPerClock, landed / smBytesPerClock, boxRows}) *
+      (schedule.copy == Schedule::Copy::Async && target.isHopper() ? 1.5 : 1);
   shared += landed / sharedBytesPerClock;
 
   // A lone warpgroup cannot do its scalar work while another keeps the tensor cores busy.
@@ -132,8 +143,8 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
       orientation.stream ? 0 : perWave / (busy * (schedule.rows() + schedule.columns()));
   double moving = bytes / target.memoryBytesPerSecond;
   // Idle SMs leave their power to the others.
-  double seconds =
-      clocks / target.clockHertz * (1 + 0.1 * rereading) * (0.85 + 0.15 * tiles / (waves * busy));
+  double seconds = clocks / clockFor(shape.steps.front().type, target) * (1 + 0.1 * rereading) *
+                   (0.85 + 0.15 * tiles / (waves * busy));
   return launchSeconds + std::max(seconds, moving) + 0.2 * std::min(seconds, moving);
 }
 

@@ -66,7 +66,7 @@ ProductForm::ProductForm(EquationOp equation, SmallVector<ProductShape, 2> shape
       operations *= estimatePoints(sum->getParentOp()->getOperands(), facts);
     report.operations += operations;
     report.peakOperations = operationsPerClock(step.type, target) * packing *
-                            (step.isSparse ? 2 : 1) * target.smCount * target.clockHertz;
+                            (step.isSparse ? 2 : 1) * target.smCount * clockFor(step.type, target);
     if (step.type == DType::f32 && sum.getCombiner() == Combiner::Sum)
       report.notes = {"an f32 product does not use tensor cores; cast its operands to tf32, f16 or "
                       "bf16 for that"};
@@ -85,12 +85,15 @@ SmallVector<Mma> ProductForm::unitsFor(const ProductShape &shape) const {
 }
 
 /// The registers that a thread may have, less what addresses and the scalar work need.
-static int registerBudget(int warps, Mma unit, const Target &target) {
+static int registerBudget(const ProductShape &shape, const Schedule &s, const Target &target) {
+  int warps = s.warps * shape.teams(s);
+  bool isPlain = shape.steps.size() == 1 && !shape.orientation.stream && !shape.stepOperations &&
+                 storageBits(shape.steps.front().type) <= 16 && !shape.steps.front().isSparse;
   int all = warps <= 4           ? 255
             : !target.isHopper() ? 65536 / (32 * (warps + 4))
             : warps == 8         ? 240
                                  : 160;
-  return all - (unit == Mma::Wgmma ? 32 : 72);
+  return all - (s.mma == Mma::Wgmma ? 32 : isPlain ? 40 : 72);
 }
 
 std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
@@ -129,7 +132,7 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
       if (read && divisor % depth && !llvm::is_contained(read.getSubscripts(), step.product.depth))
         return "the step must divide the sum's extent, since the operands go on past it";
     for (; loop; loop = dyn_cast<ReduceOp>(loop->getParentOp()))
-      if (loop.getPart() &&
+      if (loop.getPart() && shape.orientation.tiledIndices().contains(loop.getIndices().back()) &&
           loop.getChunk()->knownDivisor() % shape.widthOf(loop.getIndices().back(), s))
         return "the step must divide a part of the split reduction";
   }
@@ -143,7 +146,7 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
             *dependence.slope(subscript, index)->constant() * shape.widthOf(index, s) > 256)
           return "a strided tile spans more than the 256 elements of a TMA box";
   }
-  int budget = registerBudget(s.warps * shape.teams(s), s.mma, target);
+  int budget = registerBudget(shape, s, target);
   if (shape.registers(s) > budget)
     return concat("a thread needs ", shape.registers(s),
                   " registers for its tiles, and the limit is ", budget,
@@ -297,29 +300,6 @@ std::vector<Schedule> ProductForm::propose() const {
   return proposed;
 }
 
-/// Divides a tile's rows among the indices of the group, so that as few as can be overhang.
-static SmallVector<int> divideRows(const ProductShape &shape, int rows) {
-  SmallVector<int> best, widths(shape.rowGroup.size());
-  double fewestTiles = std::numeric_limits<double>::infinity();
-  auto search = [&](auto &self, size_t position, int left, double tiles) -> void {
-    if (position == widths.size()) {
-      if (left == 1 && tiles < fewestTiles)
-        std::tie(fewestTiles, best) = std::tie(tiles, widths);
-      return;
-    }
-    // Only the outermost may take a factor of 3, since that is the digit of the warpgroups.
-    for (int width = left; width >= 1; --width)
-      if (left % width == 0 && (llvm::isPowerOf2_32(width) || width == left) &&
-          (width <= 32 || widths.size() == 1 || width == rows)) {
-        widths[position] = width;
-        self(self, position + 1, left / width,
-             tiles * std::ceil(std::max(shape.length(shape.rowGroup[position]), 1.0) / width));
-      }
-  };
-  search(search, 0, rows, 1);
-  return best;
-}
-
 Tiling ProductForm::tile(const Schedule &schedule) const {
   const ProductShape &shape = *shapeFor(schedule);
   const Orientation &orientation = shape.orientation;
@@ -329,14 +309,12 @@ Tiling ProductForm::tile(const Schedule &schedule) const {
   tiling.buffers = use.buffers;
   AxisNames names;
 
-  Value clustered;
-  for (auto [index, width] : llvm::zip(shape.rowGroup, divideRows(shape, schedule.rows())))
+  ProductShape::RowDivision division = shape.divideRows(schedule);
+  Value clustered = division.clustered;
+  for (auto [index, width] : llvm::zip(shape.rowGroup, division.widths))
     if (width > 1) {
       tiling.indices[index] = {names.make(index, width)};
       tiling.rows.insert(tiling.rows.begin(), index);
-      auto tilesAlong = [&](Value i) { return shape.length(i) / tiling.indices[i].axis.size; };
-      if (!clustered || tilesAlong(index) > tilesAlong(clustered))
-        clustered = index;
     }
   tiling.indices[clustered].blocks = schedule.cluster[0];
   for (Value index : orientation.tiledIndices())

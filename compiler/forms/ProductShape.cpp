@@ -81,6 +81,8 @@ static void countWork(ProductShape &shape, EquationOp equation, Dependence &depe
     shape.loadsEachStep |=
         isFull && isa<ReadOp>(op) && op->getParentOp() != equation &&
         llvm::none_of(shape.staged, [&](auto &staged) { return staged.read == op; });
+    if (auto read = dyn_cast<ReadOp>(op); read && !isFull && op->getParentOp() != equation)
+      shape.columnLoads += llvm::is_contained(read.getSubscripts(), orientation.columns);
     if (isFull && op->getParentOp() == equation)
       shape.finalOperations += isa<ReadOp>(op) ? 8 : cost;
     else if (isFull && !isa<ReadOp>(op))
@@ -179,6 +181,34 @@ int ProductShape::widthOf(Value index, const Schedule &schedule) const {
   return schedule.depth();
 }
 
+/// Leaves as few rows as can be overhanging.
+ProductShape::RowDivision ProductShape::divideRows(const Schedule &schedule) const {
+  RowDivision best;
+  SmallVector<int> widths(rowGroup.size());
+  auto consider = [&] {
+    for (auto [clustered, own] : llvm::zip(rowGroup, widths)) {
+      double clusters = 1;
+      for (auto [index, width] : llvm::zip(rowGroup, widths))
+        clusters *= std::ceil(std::max(length(index), 1.0) /
+                              (width * (index == clustered ? schedule.cluster[0] : 1)));
+      if (own > 1 && clusters < best.clusters)
+        best = {widths, clustered, clusters};
+    }
+  };
+  auto search = [&](auto &self, size_t position, int left) -> void {
+    if (position == widths.size())
+      return left == 1 ? consider() : void();
+    // Only the outermost may take a factor of 3, since that is the digit of the warpgroups.
+    for (int width = left; width >= 1; width = llvm::bit_floor<unsigned>(width - 1))
+      if (left % width == 0 && (width <= 32 || width == schedule.rows())) {
+        widths[position] = width;
+        self(self, position + 1, left / width);
+      }
+  };
+  search(search, 0, schedule.rows());
+  return best;
+}
+
 int ProductShape::bytesOf(const Staged &staged, const Schedule &schedule) const {
   int64_t elements = 1;
   for (Value index : staged.indices)
@@ -233,16 +263,30 @@ ProductShape::SharedUse ProductShape::sharedUse(const Schedule &schedule,
   return use;
 }
 
+/// Whether all that happens to a product's result is a multiplication, and then a sum.
+static bool isOnlyScaled(ReduceOp loop) {
+  Operation *user = loop->hasOneUse() ? *loop->user_begin() : nullptr;
+  return user && matchApply(user->getResult(0), Function::Mul) && user->hasOneUse() &&
+         isa<MaskOp>(*user->user_begin());
+}
+
 int ProductShape::registers(const Schedule &schedule) const {
-  int64_t rowsPerThread = schedule.rows() * 4 / (schedule.warps * 8), words = 0, temporary = 0;
+  int64_t rowsPerThread = schedule.rows() * 4 / (schedule.warps * 8), words = 0, part = 0;
   for (const Step &step : steps) {
     int64_t accumulator = rowsPerThread * widthOf(step.product.columns, schedule) / 16 *
                           (step.type == DType::f64 ? 2 : 1);
     words += accumulator;
     // A product inside a reduction that tiles nothing is added to a second accumulator.
-    bool isAddedOn = step.tiling.isPromoted && !isWhole(step.product.depth);
-    if (isAddedOn || (!orientation.stream && isa<ReduceOp>(step.product.loop()->getParentOp())))
-      temporary += accumulator;
+    bool isPromoted = step.tiling.isPromoted && !isWhole(step.product.depth);
+    bool isNested = !orientation.stream && isa<ReduceOp>(step.product.loop()->getParentOp());
+    bool goesInParts = schedule.mma == Schedule::Mma::Wgmma && isFloat(step.type) &&
+                       !step.isSparse && !step.isAInRegisters &&
+                       (isNested ? isWhole(step.product.depth) && isOnlyScaled(step.product.loop())
+                                 : !orientation.stream);
+    if ((isPromoted || isNested) && goesInParts)
+      part = tile::DotOp::partColumns(widthOf(step.product.columns, schedule)) / 2;
+    else
+      words += accumulator * (isPromoted + isNested);
     if (step.isAInRegisters)
       words += rowsPerThread * widthOf(step.product.depth, schedule) * storageBits(step.type) / 512;
   }
@@ -252,7 +296,8 @@ int ProductShape::registers(const Schedule &schedule) const {
              (loadsEachStep ? rowsPerThread * widthOf(orientation.stream, schedule) / 20 : 0);
   else if (llvm::any_of(steps, [](const Step &step) { return step.isAInRegisters; }))
     words += 24;
-  return std::min<int64_t>(words + temporary, 1 << 20);
+  words += columnLoads * schedule.columns() / 4;
+  return std::min<int64_t>(words + part, 1 << 20);
 }
 
 int ProductShape::residents(const Schedule &schedule, const Target &target) const {

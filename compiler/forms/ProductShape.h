@@ -34,6 +34,14 @@ struct ProductShape {
     int bytes = 0, perStage = 0, onceDepth = 1, buffers = 0;
   };
 
+  /// How the indices of the row group share a tile's rows, and how many clusters that takes.
+  struct RowDivision {
+    SmallVector<int> widths;
+    /// The index along which a cluster's blocks lie.
+    Value clustered;
+    double clusters = std::numeric_limits<double>::infinity();
+  };
+
   static std::optional<ProductShape> find(expr::EquationOp equation, const Orientation &orientation,
                                           Context &context);
 
@@ -44,6 +52,7 @@ struct ProductShape {
   int teams(const Schedule &schedule) const {
     return schedule.pingPong && !orientation.stream ? 2 : 1;
   }
+  RowDivision divideRows(const Schedule &schedule) const;
   int bytesOf(const Staged &staged, const Schedule &schedule) const;
   /// The blocks of a cluster that share a copy of this tile.
   int sharers(const Staged &staged, const Schedule &schedule) const;
@@ -70,6 +79,8 @@ struct ProductShape {
   int stepOperations = 0, finalOperations = 0;
   /// Each step loads, or tests, something for each element of its tile.
   bool loadsEachStep = false;
+  /// The vectors along the columns that each step loads, such as scales.
+  int columnLoads = 0;
   /// What a tiled index is divided by in a subscript. A tile within one block needs one element.
   DenseMap<Value, int64_t> blockSizes;
   /// The points of the indices that are not tiled: outside the reductions, and of the innermost.
@@ -80,5 +91,8 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
                              const Target &target, double bytes);
 /// Of one SM, on this type.
 double operationsPerClock(DType type, const Target &target);
+inline double clockFor(DType type, const Target &target) {
+  return usesTensorCores(type) && type != DType::f64 ? target.clockHertz : target.scalarClockHertz;
+}
 
 } // namespace heddle::compiler

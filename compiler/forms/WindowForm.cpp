@@ -82,7 +82,7 @@ WindowForm::WindowForm(EquationOp equation, SmallVector<Slide> slides, Context &
   }
   report.form = "window";
   report.operations = 2 * operations * estimatePoints(equation.getIndices(), facts);
-  report.peakOperations = 2.0 * 128 * target.smCount * target.clockHertz;
+  report.peakOperations = 2.0 * 128 * target.smCount * target.scalarClockHertz;
 }
 
 int WindowForm::runOf(Value index, const Schedule &schedule) const {

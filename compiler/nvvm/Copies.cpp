@@ -244,9 +244,7 @@ void storeByTma(Launch &launch, tile::StoreOp op, Value turn) {
     b.ptxIf(isLeader, "cp.async.bulk.wait_group.read " + std::to_string(buffers - 1) + ";", {});
     launch.synchroniseWarp();
     fillBuffer(launch, op, blocks, row, SharedTile(launch, type, buffer));
-    NVVM::FenceProxyOp::create(
-        b, NVVM::ProxyKind::async_shared,
-        NVVM::SharedSpaceAttr::get(b.getContext(), NVVM::SharedSpace::shared_cta));
+    launch.fenceAsyncProxy();
     launch.synchroniseWarp();
 
     Box box(launch, access, type);

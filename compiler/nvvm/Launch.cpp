@@ -167,6 +167,25 @@ void Launch::storeShared(SharedAddress address, ValueRange elements) {
                         elements.size() * elements.front().getType().getIntOrFloatBitWidth() / 8);
 }
 
+void Launch::fenceAsyncProxy() {
+  NVVM::FenceProxyOp::create(
+      b, NVVM::ProxyKind::async_shared,
+      NVVM::SharedSpaceAttr::get(b.getContext(), NVVM::SharedSpace::shared_cta));
+}
+
+/// The loop is part of the instruction, so that LLVM moves nothing across it into a new block.
+void Launch::waitFor(Value barrier, Value parity, Wait how) {
+  // Hopper's wait suspends the thread by itself.
+  bool suspends = b.target.isHopper();
+  b.ptxIf(nullptr,
+          llvm::Twine("{ .reg .pred done; again: mbarrier.") +
+              (suspends ? "try_wait" : "test_wait") + ".parity" +
+              (how == Wait::ForCluster ? ".acquire.cluster" : "") + ".shared.b64 done, [$0], $1; " +
+              (how == Wait::Patient && !suspends ? "@!done nanosleep.u32 100; " : "") +
+              "@!done bra again; }",
+          {barrier, parity});
+}
+
 void Launch::synchroniseTeam() {
   // Barrier 0 is the whole block's, and those from 2 on hand turns around.
   NVVM::BarrierOp::create(b, Type(), b.i32(1), b.i32(teamThreads()), nullptr, Value());

@@ -54,6 +54,11 @@ public:
   Values loadShared(SharedAddress address, Type element, int count = 1);
   void storeShared(SharedAddress address, ValueRange elements);
   void synchroniseTeam();
+  /// Orders this thread's accesses to shared memory with those of TMA and `wgmma`.
+  void fenceAsyncProxy();
+  /// A patient thread leaves its turns to others; another block's writes need a wider acquire.
+  enum class Wait : std::uint8_t { Eager, Patient, ForCluster };
+  void waitFor(Value barrier, Value parity, Wait how = Wait::Eager);
   void synchroniseWarp() { NVVM::SyncWarpOp::create(b, b.i32(-1)); }
 
   tile::LaunchOp op;

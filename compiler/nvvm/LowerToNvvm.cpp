@@ -134,9 +134,10 @@ void Lowering::lowerOp(Operation *op) {
           [&](expr::ScalarOp scalar) { define({launch.real(scalar.getName(), scalar.getType())}); })
       .Case([&](expr::ApplyOp apply) { lowerApply(apply); })
       .Case([&](expr::CastOp conversion) {
-        define(convertElements(b, launch.valuesOf(conversion.getInput()),
-                               expr::dtypeOf(conversion.getInput()),
-                               expr::dtypeOf(conversion.getType()), conversion.getExact()));
+        if (!tryLowerInPairs(launch, conversion))
+          define(convertElements(b, launch.valuesOf(conversion.getInput()),
+                                 expr::dtypeOf(conversion.getInput()),
+                                 expr::dtypeOf(conversion.getType()), conversion.getExact()));
       })
       .Case([&](tile::IdOp id) { define({identity(id.getWhich())}); })
       .Case([&](tile::IotaOp iota) {
@@ -180,9 +181,7 @@ Values Lowering::lowerBlock(Block &block) {
 void Lowering::run() {
   for (auto op : launch.op.getOps<tile::RolesOp>())
     roles.emplace(launch, op).prepare();
-  if (llvm::any_of(collect<tile::ReduceOp>(launch.op),
-                   [](tile::ReduceOp op) { return op.getCluster(); }))
-    NVVM::ClusterArriveRelaxedOp::create(b, b.getUnitAttr());
+  prepareReductions(launch);
   // The next launch may do its own preparing now, since it waits for this one in the same way.
   if (launch.op.getChained()) {
     NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);

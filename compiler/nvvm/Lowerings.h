@@ -14,7 +14,13 @@ void lower(Launch &launch, tile::FetchOp op);
 void lower(Launch &launch, tile::RenameOp op);
 
 // Reductions.cpp
+/// At the start of the launch.
+void prepareReductions(Launch &launch);
 void lower(Launch &launch, tile::ReduceOp op);
+
+// HalfArithmetic.cpp
+/// False if the conversion's input cannot be computed in 16 bits with the same result.
+bool tryLowerInPairs(Launch &launch, expr::CastOp conversion);
 
 // Copies.cpp
 void copyByTma(Launch &launch, tile::CopyOp op, Value barrier);

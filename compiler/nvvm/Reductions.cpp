@@ -2,6 +2,7 @@
 // through shared memory, and across the cluster through the other blocks' shared memory. Every
 // thread combines the same values in the same order, so all end up with the same bits.
 
+#include "compiler/analysis/Dependence.h"
 #include "compiler/nvvm/Lowerings.h"
 #include "compiler/nvvm/Scalars.h"
 #include "compiler/tiles/Scratch.h"
@@ -116,27 +117,62 @@ void Reducer::acrossWarps(Values &values) {
     launch.synchroniseTeam();
 }
 
+static SmallVector<tile::ReduceOp> clusterReductionsOf(Launch &launch) {
+  return llvm::filter_to_vector(collect<tile::ReduceOp>(launch.op),
+                                [](tile::ReduceOp op) { return op.getCluster(); });
+}
+
+static Value barrierOf(Launch &launch, tile::ReduceOp op) {
+  return launch.sharedAddress(*op.getScratch() + ReduceScratch(op).warpBytes());
+}
+
+void prepareReductions(Launch &launch) {
+  Thread &b = launch.b;
+  SmallVector<tile::ReduceOp> reductions = clusterReductionsOf(launch);
+  if (reductions.empty())
+    return;
+  b.when(b.equal(launch.thread, 0), [&] {
+    for (tile::ReduceOp op : reductions) {
+      Value barrier = barrierOf(launch, op);
+      NVVM::MBarrierInitOp::create(b, launch.pointerTo({barrier}), b.i32(1), Value());
+      b.ptxIf(nullptr, "mbarrier.arrive.expect_tx.shared.b64 _, [$0], $1;",
+              {barrier, b.i32(ReduceScratch(op).blockBytes())});
+    }
+    NVVM::FenceMbarrierInitOp::create(b);
+  });
+  NVVM::ClusterArriveRelaxedOp::create(b, b.getUnitAttr());
+}
+
 /// Each block writes to all the others, and not the other way round, so that none has to stay
-/// until the others have read.
+/// until the others have read. A barrier counts the bytes, which is far cheaper than a fence.
 void Reducer::acrossBlocks(Values &values) {
-  // The launch arrived at the start; no block may be written to before it runs.
-  tile::ReduceOp first;
-  launch.op.walk(
-      [&](tile::ReduceOp other) { first = !first && other.getCluster() ? other : first; });
-  if (op == first)
+  // No block may be written to before its barriers are ready.
+  if (op == clusterReductionsOf(launch).front())
     NVVM::ClusterWaitOp::create(b, b.getUnitAttr());
 
-  SmallVector<SharedAddress> rows = rowsOf(scratch.warpBytes(), scratch.blocks);
+  SmallVector<SharedAddress> rows = rowsOf(scratch.blockOffset(), scratch.blocks);
   Value column = b.mul(Value(NVVM::ClusterId::create(b, b.getI32Type())), scratch.elementBytes);
-  b.when(launch.isFirstAmongCopies(results.ownerBits()), [&] {
-    for (int block : llvm::seq(scratch.blocks))
-      for (auto [value, row] : llvm::zip(values, rows))
-        b.ptxIf(nullptr,
-                "st.shared::cluster.b" + std::to_string(8 * scratch.elementBytes) + " [$0], $1;",
-                {launch.inBlock(b.add(b.add(row.base, column), row.offset), b.i32(block)), value});
-  });
-  NVVM::ClusterArriveOp::create(b, mlir::UnitAttr());
-  NVVM::ClusterWaitOp::create(b, mlir::UnitAttr());
+  Value barrier = barrierOf(launch, op);
+  auto sendTo = [&](Value block) {
+    for (auto [value, row] : llvm::zip(values, rows))
+      b.ptxIf(nullptr,
+              "st.async.shared::cluster.mbarrier::complete_tx::bytes.b" +
+                  std::to_string(8 * scratch.elementBytes) + " [$0], $1, [$2];",
+              {launch.inBlock(b.add(b.add(row.base, column), row.offset), block), value,
+               launch.inBlock(barrier, block)});
+  };
+  // Lanes that hold the same results each take one of the blocks.
+  int senders = llvm::PowerOf2Ceil(scratch.blocks);
+  if (results.ownerBits() % senders)
+    senders = 1;
+  Value first = b.rem(launch.thread, senders);
+  b.when(b.both(launch.isFirstAmongCopies(results.ownerBits() | (senders - 1)),
+                b.below(first, scratch.blocks)),
+         [&] {
+           for (int block = 0; block < scratch.blocks; block += senders)
+             sendTo(b.add(first, block));
+         });
+  launch.waitFor(barrier, b.i32(0), Launch::Wait::ForCluster);
   gather(values, rows, scratch.blocks);
 }
 

@@ -50,7 +50,8 @@ void Roles::setRegisters(bool isProducer) {
   // The producer keeps what its loops need in comfort, unless the consumers' tiles cannot spare it.
   int tiles = 0;
   for (DotOp dot : collect<DotOp>(op))
-    tiles += launch.fragmentOf(dot.getType()).size();
+    tiles += launch.fragmentOf(dot.getType()).size() +
+             (dot.getScale() ? dot.getColumnAxis().size / 2 : 0);
   int producer = !usesTma() ? 56 : groups > 2 ? 32 : tiles > 128 ? 24 : 40;
   int pool = 65536 / (threadsPerGroup * (groups + 1)) / 8 * 8 * (groups + 1);
   NVVM::SetMaxRegisterOp::create(b, isProducer ? producer : (pool - producer) / groups / 8 * 8,
@@ -99,15 +100,6 @@ void Roles::run(function_ref<void(Block &)> lowerBlock) {
       b.ptxIf(nullptr, "prefetch.tensormap [$0];", argument);
 }
 
-/// The loop is part of the instruction, so that LLVM moves nothing across it into a new block.
-void Roles::waitFor(Value barrier, Value parity) {
-  StringRef how = b.target.isHopper() ? "try_wait" : "test_wait";
-  b.ptxIf(nullptr,
-          "{ .reg .pred done; again: mbarrier." + how +
-              ".parity.shared.b64 done, [$0], $1; @!done bra again; }",
-          {barrier, parity});
-}
-
 void Roles::defineTiles(Ring &ring, ValueRange tiles) {
   Value start = b.add(launch.sharedAddress(*ring.op.getScratch()),
                       b.mul(b.get(ring.slot), ring.op.getType().getSlotBytes()));
@@ -126,7 +118,8 @@ void Roles::advance(Ring &ring) {
 void Roles::acquire(AcquireOp acquire) {
   Ring &ring = rings[acquire.getChannel()];
   // A new barrier passes a wait for the parity before its first, so the first round is free.
-  waitFor(barrier(ring, b.get(ring.slot), /*isEmpty=*/true), b.bitXor(b.get(ring.parity), 1));
+  launch.waitFor(barrier(ring, b.get(ring.slot), /*isEmpty=*/true), b.bitXor(b.get(ring.parity), 1),
+                 Launch::Wait::Patient);
   defineTiles(ring, acquire.getTiles());
   int bytes = 0;
   for (SharedType tile : ring.op.getType().getTiles())
@@ -136,13 +129,30 @@ void Roles::acquire(AcquireOp acquire) {
             {barrier(ring, b.get(ring.slot), /*isEmpty=*/false), b.i32(bytes)});
 }
 
+/// Whether lanes may still be loading from a slot at its release. They are not if what they load
+/// goes into a `wgmma` on that slot, which has been awaited.
+static bool isReadByLanes(ChannelOp channel) {
+  return llvm::any_of(channel->getUsers(), [&](Operation *wait) {
+    if (!isa<WaitOp>(wait))
+      return false;
+    DenseSet<Operation *> awaited;
+    for (Operation *user : wait->getUsers())
+      if (auto dot = dyn_cast<DotOp>(user); dot && dot.getUnit() == Unit::Wgmma)
+        awaited.insert_range(coneOf(dot.getResult(), dot->getParentOp()));
+    return !llvm::all_of(wait->getUsers(), [&](Operation *user) { return awaited.contains(user); });
+  });
+}
+
 void Roles::release(Ring &ring) {
   Value slot = b.get(ring.oldest), empty = barrier(ring, slot, /*isEmpty=*/true),
         lane = launch.lane();
   // Lanes that read the slot themselves must all have done so.
-  if (llvm::any_of(collect<DotOp>(op), [](DotOp dot) { return dot.getUnit() != Unit::Wgmma; }) ||
-      !collect<FetchOp>(op).empty())
+  if (isReadByLanes(ring.op)) {
+    // An arrival can overtake loads that are still queued, and TMA would then write under them.
+    if (usesTma())
+      launch.fenceAsyncProxy();
     launch.synchroniseWarp();
+  }
   if (ring.op.getMulticast()) {
     int blocks = launch.op.getBlocks();
     b.ptxIf(b.below(lane, blocks), "mbarrier.arrive.shared::cluster.b64 _, [$0];",
@@ -194,7 +204,7 @@ bool Roles::tryLower(Operation *other) {
       })
       .Case([&](WaitOp wait) {
         Ring &ring = rings[wait.getChannel()];
-        waitFor(barrier(ring, b.get(ring.slot), /*isEmpty=*/false), b.get(ring.parity));
+        launch.waitFor(barrier(ring, b.get(ring.slot), /*isEmpty=*/false), b.get(ring.parity));
         defineTiles(ring, wait.getTiles());
         advance(ring);
       })

@@ -27,7 +27,7 @@ private:
   };
 
   Value barrier(Ring &ring, Value slot, bool isEmpty);
-  void waitFor(Value barrier, Value parity);
+
   void defineTiles(Ring &ring, ValueRange tiles);
   void advance(Ring &ring);
   void acquire(tile::AcquireOp acquire);

@@ -53,14 +53,21 @@ void lower(Launch &launch, tile::FetchOp op) {
              launch.op.getLayout(contiguous).getThreadMask() == 3) {
     // The four lanes of a row share each word, so they all read 16 bytes and take a byte of each.
     shared.from(launch.positionAlong(type.getNames().front()), b.i32(0));
-    Value within = b.mul(launch.positionAlong(contiguous), bits);
-    fragment.forEachRun(contiguous, 1, [&](Offsets at, ArrayRef<int> positions) {
+    Value ownByte = b.bitOr(b.rem(launch.thread, 4), 0x4440);
+    fragment.forEachRun(contiguous, 2, [&](Offsets at, ArrayRef<int> positions) {
       int column = at[contiguous] % 32;
       at[contiguous] -= column;
       Value word = launch.loadShared(shared.at(at), b.getI32Type(), 4)[column / 8];
-      Value top = b.shl(b.shr(word, within), 28 - column % 8 * bits);
-      keep(positions,
-           b.resize(dtype == DType::i4 ? b.make<LLVM::AShrOp>(top, 28) : b.shr(top, 28), 8));
+      // One multiplication puts the two at the feet of a word's halves, where a pair wants them.
+      // LLVM must not see it, or it would take the first from the byte again.
+      Value halves = b.ptx("prmt.b32 $0, $1, 0, $2; mul.lo.u32 $0, $0, 0x1001;",
+                           Thread::Effect::None, b.getI32Type(), {}, {word, ownByte})
+                         .front();
+      for (auto [i, position] : llvm::enumerate(positions)) {
+        Value top = b.shl(halves, 28 - 16 * i);
+        keep(position,
+             b.resize(dtype == DType::i4 ? b.make<LLVM::AShrOp>(top, 28) : b.shr(top, 28), 8));
+      }
     });
   } else {
     shared.fromLayouts();

@@ -28,10 +28,10 @@ SharedTile &SharedTile::fromThread(Value thread, Value moreRows, Value moreBytes
 
 SharedTile &SharedTile::fromLayouts() { return fromThread(launch.thread, b.i32(0), b.i32(0)); }
 
-SharedTile &SharedTile::fromMatrixLanes(ArrayRef<tile::Axis> spread) {
+SharedTile &SharedTile::fromMatrixLanes(ArrayRef<tile::Axis> spread, bool isAcrossFirst) {
   isTransposed = spread.back().name == axes.back().name;
   Value lane = launch.lane(), first = b.rem(b.div(lane, 8), 2), second = b.div(lane, 16);
-  if (isTransposed)
+  if (isTransposed != isAcrossFirst)
     std::swap(first, second);
   return fromThread(b.bitAnd(launch.thread, -tile::lanesPerWarp),
                     b.add(b.rem(lane, 8), b.mul(first, 8)), b.mul(second, 16));

@@ -18,12 +18,13 @@ public:
   SharedTile &fromLayouts();
   /// For `ldmatrix` and `stmatrix`: a warp moves blocks of 16 by 32 bytes, and each lane names one
   /// piece of 16 bytes. `spread` is the axes along which a fragment has 8 lanes, outermost first.
-  SharedTile &fromMatrixLanes(ArrayRef<tile::Axis> spread);
+  /// A block's registers go along those first, or else across them.
+  SharedTile &fromMatrixLanes(ArrayRef<tile::Axis> spread, bool isAcrossFirst = false);
 
   SharedAddress at(int row, int byte);
   SharedAddress at(const Offsets &offsets);
 
-  /// The four registers of the block at `offsets`: first the block's two halves along `spread`.
+  /// The four registers of the block at `offsets`.
   Values loadMatrices(const Offsets &offsets);
   void storeMatrices(const Offsets &offsets, ValueRange registers);
 

@@ -143,18 +143,76 @@ static Values tiedThrough(Thread &b, const llvm::Twine &text, ValueRange values)
   return b.ptx(text, Effect::Ordered, {}, values, {});
 }
 
-void multiplyByWgmma(Launch &launch, tile::DotOp op) {
-  Thread &b = launch.b;
-  Operands operands(launch, op);
-  SmallVector<int> firstRows = operands.sums.firstRows(launch.op);
-  int columns = operands.sums.across.size, steps = operands.a.across.size / operands.depth;
+namespace {
+
+class Wgmma {
+public:
+  Wgmma(Launch &launch, tile::DotOp op);
+  /// Starts the whole product, and gives sums that must be awaited.
+  Values start();
+  /// Gives the addend plus the scaled product.
+  Values addInParts();
+
+private:
+  SmallVector<int> positionsOf(int row, int firstColumn, int columns) const;
+  /// Adds to `sums`, unless they are empty or `adds` is false. `registers` has A, if it is not
+  /// shared, and metadata.
+  Values issue(int step, int row, int firstColumn, int columns, ValueRange sums,
+               ValueRange registers, bool adds = true);
+
+  Launch &launch;
+  Thread &b;
+  tile::DotOp op;
+  Operands operands;
+  SmallVector<int> firstRows;
+  int steps;
+  Descriptors ofB;
+  std::optional<Descriptors> ofA;
+};
+
+} // namespace
+
+Wgmma::Wgmma(Launch &launch, tile::DotOp op)
+    : launch(launch), b(launch.b), op(op), operands(launch, op),
+      firstRows(operands.sums.firstRows(launch.op)), steps(operands.a.across.size / operands.depth),
+      ofB(launch, op.getB(), operands.a.across, b.i32(0)) {
   Value group = b.rem(b.div(launch.warp(), tile::warpsPerGroup),
                       llvm::PowerOf2Ceil(launch.op.getWarps() / tile::warpsPerGroup));
-  Descriptors ofB(launch, op.getB(), operands.a.across, b.i32(0));
-  std::optional<Descriptors> ofA;
   if (isa<tile::SharedType>(op.getA().getType()))
     ofA.emplace(launch, op.getA(), operands.a.across, b.mul(group, 64 * firstRows.size()));
+}
 
+SmallVector<int> Wgmma::positionsOf(int row, int firstColumn, int columns) const {
+  SmallVector<int> positions;
+  for (int column = 0; column < columns; column += 8)
+    positions.append(operands.sums.elementsOf(operands.results, row, firstColumn + column, 2));
+  return positions;
+}
+
+Values Wgmma::issue(int step, int row, int firstColumn, int columns, ValueRange sums,
+                    ValueRange registers, bool adds) {
+  int count = columns / 2;
+  Values inputs =
+      ofA ? Values{ofA->at(row, step * 8 * operands.a.run)} : Values(registers.take_front(4));
+  std::string text = concat(
+      "wgmma.mma_async", operands.isSparse ? ".sp" : "", ".sync.aligned.m64n", columns, "k",
+      operands.depth * packing(op), ".", operands.types(),
+      op.getPacked() == 1U ? ".and.popc " : " ", Thread::operandList(0, count), ", ",
+      ofA ? concat("$", count) : Thread::operandList(count, 4), ", $", count + inputs.size());
+  inputs.push_back(ofB.at(firstColumn, step * operands.depth));
+  if (operands.isSparse) {
+    text += concat(", $", count + inputs.size(), ", ", operands.bits == 16 ? step % 2 : 0);
+    inputs.push_back(registers.back());
+  }
+  Type type = op.getTileType().getElementType();
+  text += concat(", ", adds && !sums.empty(), type.isF32() ? ", 1, 1" : "");
+  if (operands.bits == 16)
+    text += concat(ofA ? concat(", ", ofA->isTransposed) : "", ", ", ofB.isTransposed);
+  return b.ptx(text + ";", Effect::Ordered, SmallVector<Type>(count - sums.size(), type), sums,
+               inputs);
+}
+
+Values Wgmma::start() {
   // Every register that the instructions read must be final before the fence.
   Values fenced,
       sums = op.getAddend() ? launch.valuesOf(op.getAddend()) : Values(operands.results.size());
@@ -165,6 +223,7 @@ void multiplyByWgmma(Launch &launch, tile::DotOp op) {
       if (operands.isSparse)
         fenced.push_back(operands.metadataOf(row, step).first);
     }
+  size_t each = fenced.size() / (steps * firstRows.size());
   bool fencesSums = op.getAddend() && !isa<tile::PendingType>(op.getAddend().getType());
   if (fencesSums)
     fenced.append(sums);
@@ -172,39 +231,43 @@ void multiplyByWgmma(Launch &launch, tile::DotOp op) {
   if (fencesSums)
     sums.assign(fenced.end() - sums.size(), fenced.end());
 
-  const Value *next = fenced.begin();
-  Type sumType = op.getTileType().getElementType();
+  ArrayRef<Value> registers = fenced;
+  int columns = operands.sums.across.size;
   for (int step : llvm::seq(steps))
     for (int row : firstRows) {
-      SmallVector<int> positions;
-      for (int column = 0; column < columns; column += 8)
-        positions.append(operands.sums.elementsOf(operands.results, row, column, 2));
-      int count = positions.size();
-      Values inputs =
-          ofA ? Values{ofA->at(row, step * 8 * operands.a.run)} : Values(next, next + 4);
-      next += ofA ? 0 : 4;
-      std::string text = concat(
-          "wgmma.mma_async", operands.isSparse ? ".sp" : "", ".sync.aligned.m64n", columns, "k",
-          operands.depth * packing(op), ".", operands.types(),
-          op.getPacked() == 1U ? ".and.popc " : " ", Thread::operandList(0, count), ", ",
-          ofA ? concat("$", count) : Thread::operandList(count, 4), ", $", count + inputs.size());
-      inputs.push_back(ofB.at(0, step * operands.depth));
-      if (operands.isSparse) {
-        text += concat(", $", count + inputs.size(), ", ", operands.bits == 16 ? step % 2 : 0);
-        inputs.push_back(*next++);
-      }
-      bool adds = step > 0 || op.getAddend();
-      text += concat(", ", adds, sumType.isF32() ? ", 1, 1" : "");
-      if (operands.bits == 16)
-        text += concat(ofA ? concat(", ", ofA->isTransposed) : "", ", ", ofB.isTransposed);
-      Values updated =
-          adds ? b.ptx(text + ";", Effect::Ordered, {}, pick(sums, positions), inputs)
-               : b.ptx(text + ";", Effect::Ordered, SmallVector<Type>(count, sumType), {}, inputs);
+      SmallVector<int> positions = positionsOf(row, 0, columns);
+      Values updated = issue(step, row, 0, columns,
+                             step > 0 || op.getAddend() ? pick(sums, positions) : Values(),
+                             registers.take_front(each));
+      registers = registers.drop_front(each);
       for (auto [position, value] : llvm::zip(positions, updated))
         sums[position] = value;
     }
   NVVM::WgmmaGroupSyncAlignedOp::create(b);
-  launch.define(op, sums);
+  return sums;
+}
+
+Values Wgmma::addInParts() {
+  Values totals = launch.valuesOf(op.getAddend()),
+         scales = launch.broadcast(op.getScale(), op.getType());
+  int columns = tile::DotOp::partColumns(operands.sums.across.size);
+  // Each part overwrites the one before, or ptxas would give them registers of their own.
+  Values part;
+  for (int row : firstRows)
+    for (int first = 0; first < operands.sums.across.size; first += columns) {
+      part = tiedThrough(b, "wgmma.fence.sync.aligned;", part);
+      for (int step : llvm::seq(steps))
+        part = issue(step, row, first, columns, part, {}, /*adds=*/step > 0);
+      NVVM::WgmmaGroupSyncAlignedOp::create(b);
+      part = tiedThrough(b, "wgmma.wait_group.sync.aligned 0;", part);
+      for (auto [position, value] : llvm::zip(positionsOf(row, first, columns), part))
+        totals[position] = LLVM::FMAOp::create(b, value, scales[position], totals[position]);
+    }
+  return totals;
+}
+
+void multiplyByWgmma(Launch &launch, tile::DotOp op) {
+  launch.define(op, op.getScale() ? Wgmma(launch, op).addInParts() : Wgmma(launch, op).start());
 }
 
 void lower(Launch &launch, tile::LendOp op) {
@@ -226,14 +289,16 @@ void lower(Launch &launch, tile::AwaitOp op) {
 
 //===- mma.sync -------------------------------------------------------------------------------===//
 
-/// Reads the four words of a block of 16 along `blocks.rows` by one instruction's depth.
+/// Reads the four words of a block of 16 along `blocks.rows` by one instruction's depth. An
+/// instruction takes only 8 columns of B, so the two words of each 8 stay together.
 static Values loadBlock(Launch &launch, Value operand, const MatrixBlocks &blocks, int row,
                         int along, bool isB) {
   Thread &b = launch.b;
   auto type = cast<tile::SharedType>(operand.getType());
   SharedTile shared(launch, type, launch.scalarOf(operand));
   if (!type.getElementType().isF64())
-    return shared.fromMatrixLanes(blocks.rows).loadMatrices(blocks.offsetsAt(row, along));
+    return shared.fromMatrixLanes(blocks.rows, /*isAcrossFirst=*/isB)
+        .loadMatrices(blocks.offsetsAt(row, along));
 
   // `ldmatrix` cannot move 64 bits. B has its columns where A has its rows, unlike an accumulator.
   if (isB) {
@@ -247,9 +312,9 @@ static Values loadBlock(Launch &launch, Value operand, const MatrixBlocks &block
     shared.fromLayouts();
   }
   return llvm::map_to_vector(llvm::seq(4), [&](int word) {
+    int down = isB ? word / 2 : word % 2, across = isB ? word % 2 : word / 2;
     return launch
-        .loadShared(shared.at(blocks.offsetsAt(row + word % 2 * 8, along + word / 2 * 4)),
-                    b.getF64Type())
+        .loadShared(shared.at(blocks.offsetsAt(row + down * 8, along + across * 4)), b.getF64Type())
         .front();
   });
 }
@@ -304,12 +369,12 @@ void multiplyByMma(Launch &launch, tile::DotOp op) {
                                            : std::pair(Value(), 0));
     }
     for (int column : ofB.firstRows(launch.op)) {
-      // The words of the two groups of 8 columns alternate.
+
       std::array<Values, 2> halves;
       for (int along = 0; along < operands.depth; along += denseDepth)
         for (auto [i, word] : llvm::enumerate(loadBlock(
                  launch, op.getB(), ofB, column, step * operands.depth + along, /*isB=*/true)))
-          halves[i % 2].push_back(word);
+          halves[i / 2].push_back(word);
       for (int half : {0, 1})
         for (auto [row, a, ownMetadata] : llvm::zip(firstRows, blocksOfA, metadata)) {
           SmallVector<int> positions =

@@ -265,7 +265,7 @@ Value Generator::emitProduct(AccumulateOp product, Value addend) {
       b, tile::tileOf(axesOf(product.getNow()), product.getNow().getType()),
       static_cast<tile::Unit>(schedule.mma), product.getCombiner(), a,
       sharedTiles.lookup(tiled.direct[1 - tiled.sideA]).tile, tiled.isPromoted ? Value() : addend,
-      metadata, skipped, b.getArrayAttr(rows), product.getPackedAttr());
+      metadata, skipped, /*scale=*/Value(), b.getArrayAttr(rows), product.getPackedAttr());
   return tiled.isPromoted && addend ? b.add(addend, result) : result;
 }
 

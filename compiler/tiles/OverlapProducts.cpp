@@ -47,7 +47,7 @@ static void awaitPromptly(Block &block) {
         release->moveBefore(&op);
       running.clear();
     }
-    if (auto dot = dyn_cast<DotOp>(op); dot && !isa<PendingType>(dot.getType()))
+    if (auto dot = dyn_cast<DotOp>(op); dot && !isa<PendingType>(dot.getType()) && !dot.getScale())
       running.push_back(dot);
     else if (isa<ReleaseOp>(op) && !running.empty())
       releases.push_back(&op);
@@ -79,7 +79,7 @@ static void keepInFlight(scf::ForOp loop) {
           releases,
           [](ReleaseOp op) { return op.getChannel().getDefiningOp<ChannelOp>().getDepth() < 3; }) ||
       !llvm::all_of(dots, [&](DotOp dot) {
-        return isa<SharedType>(dot.getA().getType()) && !dot.getMetadata() &&
+        return isa<SharedType>(dot.getA().getType()) && !dot.getMetadata() && !dot.getScale() &&
                carriedBy(dot, loop, dot.getAddend());
       }))
     return;
@@ -280,24 +280,56 @@ static void loadAhead(scf::ForOp loop, LaunchOp launch) {
                               return llvm::is_contained(loop.getRegionIterArgs(), operand);
                             }));
     };
-    if (registers > mostRegisters || !llvm::all_of(coneOf(load.getResult(), loop), isComputed))
+    if (registers > mostRegisters || sizeOf(loop.getStep()) != plan::Expr(1) ||
+        !llvm::all_of(coneOf(load.getResult(), loop), isComputed))
       continue;
-    // The last step loads one that is past the end.
-    load.setInside(SmallVector<bool>(load.getInside().size(), false));
+
     auto loadAt = [&](Builder &&b, bool isFirst) {
       IRMapping mapping;
-      mapping.map(loop.getInductionVar(),
-                  isFirst ? loop.getLowerBound() : b.add(loop.getInductionVar(), loop.getStep()));
+      // The last step loads its own again.
+      mapping.map(loop.getInductionVar(), isFirst ? loop.getLowerBound()
+                                                  : b.min(b.add(loop.getInductionVar(), b.size(1)),
+                                                          b.sub(loop.getUpperBound(), b.size(1))));
       return rebuild(b, load, loop, mapping);
     };
     Value first = loadAt(Builder(loop), true),
           next = loadAt(Builder::atStart(loop.getBody()), false);
+    // The loop may have no step at all.
+    first.getDefiningOp<LoadOp>().setInside(SmallVector<bool>(load.getInside().size(), false));
     mlir::IRRewriter rewriter(loop);
     loop = cast<scf::ForOp>(*loop.replaceWithAdditionalYields(
         rewriter, first, false, [&](auto &, auto, auto) { return SmallVector{next}; }));
     load.getResult().replaceAllUsesWith(loop.getRegionIterArgs().back());
     load.erase();
   }
+}
+
+/// A product that is added to a total at once can be done in parts, which need few registers.
+static void absorbAddition(DotOp dot) {
+  auto takesRegisters = [](DotOp other) { return !isa<SharedType>(other.getA().getType()); };
+  if (dot.getAddend() || dot.getMetadata() || !dot->hasOneUse() ||
+      !dot.getTileType().getElementType().isF32() ||
+      llvm::any_of(dot->getBlock()->getOps<DotOp>(), takesRegisters))
+    return;
+  auto sum = dyn_cast<expr::ApplyOp>(*dot->user_begin());
+  if (!sum || sum->getBlock() != dot->getBlock() || sum.getType() != dot.getType())
+    return;
+  SmallVector<Value> others(sum.getInputs());
+  llvm::erase(others, dot.getResult());
+  bool isScaled = sum.getFunction() == expr::Function::Fma && sum.getInputs().back() != dot;
+  auto between = llvm::make_range(dot->getIterator(), sum->getIterator());
+  if ((!isScaled && sum.getFunction() != expr::Function::Add) ||
+      !isa<BlockArgument>(others.back()) || others.back().getType() != dot.getType() ||
+      llvm::any_of(between, [](Operation &op) { return isa<WaitOp, scf::ForOp>(op); }))
+    return;
+  for (Operation &op : llvm::make_early_inc_range(between))
+    if (isa<ReleaseOp>(op))
+      op.moveAfter(sum);
+  dot->moveBefore(sum);
+  dot.getAddendMutable().assign(others.back());
+  dot.getScaleMutable().assign(isScaled ? others.front() : Builder(dot).constant(1.0, DType::f32));
+  sum.getResult().replaceAllUsesWith(dot);
+  sum.erase();
 }
 
 void overlapProducts(expr::KernelOp kernel, Context &) {
@@ -309,7 +341,9 @@ void overlapProducts(expr::KernelOp kernel, Context &) {
     for (scf::ForOp loop : collect<scf::ForOp>(launch))
       if (!loop.getOps<DotOp>().empty())
         loadAhead(loop, launch);
-    if (launch.getOverlap())
+    if (!launch.getOverlap())
+      llvm::for_each(dots, absorbAddition);
+    else
       Rotation::tryOn(cast<scf::ForOp>(dots.back()->getParentOp()), launch.getAlternate());
     if (launch.getAlternate()) {
       if (collect<TakeTurnOp>(launch).empty()) {

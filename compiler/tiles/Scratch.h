@@ -33,7 +33,8 @@ struct RenameScratch {
   int64_t rows, pitch;
 };
 
-/// For each result, the partial result of each warp along the axis; then those of each block.
+/// For each result, the partial result of each warp along the axis; then a barrier, and those of
+/// each block.
 struct ReduceScratch {
   explicit ReduceScratch(tile::ReduceOp op) : elementBytes(scratchBytesOf(op.getType())) {
     auto launch = op->getParentOfType<tile::LaunchOp>();
@@ -48,7 +49,9 @@ struct ReduceScratch {
   int64_t warpBytes() const {
     return warps > 1 ? llvm::alignTo(results * warps * elementBytes, 16) : 0;
   }
-  int64_t bytes() const { return warpBytes() + (blocks > 1 ? results * blocks * elementBytes : 0); }
+  int64_t blockOffset() const { return warpBytes() + 16; }
+  int64_t blockBytes() const { return results * blocks * elementBytes; }
+  int64_t bytes() const { return blocks > 1 ? blockOffset() + blockBytes() : warpBytes(); }
 
   int elementBytes, warpMask = 0, warps = 1, blocks = 1;
   int64_t results = 1;

@@ -248,6 +248,8 @@ LogicalResult DotOp::verify() {
     return emitOpError("must add to a tile with the result's axes");
   if (isa<PendingType>(getType()) && getUnit() != Unit::Wgmma)
     return emitOpError("can be asynchronous only on wgmma");
+  if (getScale() && (getUnit() != Unit::Wgmma || !getAddend() || isa<PendingType>(getType())))
+    return emitOpError("can have a scale only on wgmma, with an addend, and if not asynchronous");
   return success();
 }
 

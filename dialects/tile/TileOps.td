@@ -149,6 +149,8 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
     `rows` are the axes that only `a` has, outermost first. A `pending` result makes the product
     asynchronous. With `metadata`, `a` holds the kept half of a 2:4 sparse matrix, and its positions
     start `skipped` bytes into each row. The combiner and `packed` are as in `expr.accumulate`.
+    With a `scale`, the product is summed by itself, part by part, and each part is multiplied by the
+    scale and added in full precision. That cannot be asynchronous.
 
     ```mlir
     %c = tile.dot wgmma sum %a, %b into %acc : !tile.regs<m:128, n:256, f32> {rows = ["m"]}
@@ -159,11 +161,13 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
   let arguments = (ins Tile_Unit:$unit, Expr_Combiner:$combiner,
                        AnyTypeOf<[Tile_SharedType, Tile_RegistersType]>:$a, Tile_SharedType:$b,
                        Optional<Tile_Accumulator>:$addend, Optional<Tile_SharedType>:$metadata,
-                       Optional<I32>:$skipped, StrArrayAttr:$rows, OptionalAttr<I32Attr>:$packed);
+                       Optional<I32>:$skipped, Optional<Tile_Value>:$scale, StrArrayAttr:$rows,
+                       OptionalAttr<I32Attr>:$packed);
   let results = (outs Tile_Accumulator:$result);
   let assemblyFormat = [{
     $unit $combiner $a `,` $b (`into` $addend^ `:` type($addend))?
-    (`metadata` $metadata^ `:` type($metadata))? (`from` $skipped^)? attr-dict
+    (`metadata` $metadata^ `:` type($metadata))? (`from` $skipped^)?
+    (`times` $scale^ `:` type($scale))? attr-dict
     `:` type($a) `,` type($b) `->` type($result)
   }];
   let hasVerifier = 1;
@@ -172,6 +176,8 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
     ::llvm::SmallVector<Axis> getRowAxes();
     Axis getColumnAxis();
     Axis getDepthAxis();
+    /// The columns of a part of a scaled product.
+    static int partColumns(int columns) { return columns > 208 && columns % 16 == 0 ? columns / 2 : columns; }
   }];
 }
 
