@@ -51,6 +51,7 @@ heddle_library(HeddlePasses
   tiles/GenerateReductions.cpp
   tiles/Generator.cpp
   tiles/Grid.cpp
+  tiles/LoadAhead.cpp
   tiles/OverlapProducts.cpp
   USES HeddleDialects HeddleTarget)
 heddle_precompile(HeddlePasses Precompiled.h)

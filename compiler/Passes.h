@@ -25,6 +25,7 @@ void allocateWorkspace(expr::KernelOp kernel, Context &context);
 // tiles/
 void buildTiles(expr::KernelOp kernel, Context &context);
 void assignLayouts(expr::KernelOp kernel, Context &context);
+void loadAhead(expr::KernelOp kernel, Context &context);
 void overlapProducts(expr::KernelOp kernel, Context &context);
 void formChannels(expr::KernelOp kernel, Context &context);
 void allocateShared(expr::KernelOp kernel, Context &context);

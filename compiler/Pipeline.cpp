@@ -33,6 +33,7 @@ ArrayRef<Pass> pipeline() {
     {"build-tiles",        buildTiles,        Tile, "Choose a schedule for each launch, and write it on tiles"},
     {"assign-layouts",     assignLayouts,     Tile, "Spread each axis over threads and registers"},
     {"form-channels",      formChannels,      Tile, "Split staged loads into a producer, consumers and rings"},
+    {"load-ahead",         loadAhead,         Tile, "Load the scales of a product before the step that needs them"},
     {"overlap-products",   overlapProducts,   Tile, "Make products asynchronous, and place their waits"},
     {"allocate-shared",    allocateShared,    Tile, "Place rings and scratch space in shared memory"},
 

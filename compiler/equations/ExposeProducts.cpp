@@ -90,6 +90,60 @@ static void splitTerm(AccumulateOp sum) {
   });
 }
 
+static bool isSumOfProducts(Value term, ReduceOp loop, int depth = 0) {
+  constexpr int deepest = 3;
+  if (matchApply(term, Function::Add) || matchApply(term, Function::Sub))
+    return depth < deepest &&
+           llvm::all_of(
+               term.getDefiningOp()->getOperands(),
+               [&](Value part) { return isSumOfProducts(part, loop, depth + 1); });
+  Factors factors;
+  findFactors(term, loop, factors);
+  Dependence dependence;
+  return findSides(factors.varying, loop, dependence).has_value();
+}
+
+/// Gives each product of a term such as `a * b - c * d` a sum of its own.
+static void distribute(ReduceOp loop) {
+  auto sums = llvm::to_vector(loop.getOps<AccumulateOp>());
+  if (sums.size() != 1 || sums[0].getCombiner() != Combiner::Sum || sums[0].isProduct())
+    return;
+  Masked term = peelMasks(sums[0].getTerms().front(), 0);
+  auto op = term.value.getDefiningOp<ApplyOp>();
+  if (!op || (op.getFunction() != Function::Add && op.getFunction() != Function::Sub) ||
+      !isSumOfProducts(op, loop))
+    return;
+  auto keep = [&](Value part) {
+    Builder b(sums[0]);
+    sums[0].getTermsMutable().assign(b.mask(part, 0.0, conjunctionOf(b, term.conditions)));
+  };
+  keep(op.getInputs()[0]);
+  auto first = cast<ReduceOp>(Builder(loop).clone(*loop));
+  keep(op.getInputs()[1]);
+  changeResult(sums[0], [&](Builder &b, Value second) {
+    return b.apply(op.getFunction(), {first.getResult(0), second});
+  });
+  distribute(first);
+  distribute(loop);
+}
+
+/// Whether it is made from an exponential, as a softmax's weights are, with no product in between.
+static bool isWeight(Value value, int depth = 0) {
+  constexpr int deepest = 2;
+  auto launch = value.getParentRegion()->getParentOfType<EquationOp>();
+  auto isReduced = [](Value input) { return bool(input.getDefiningOp<ReduceOp>()); };
+  auto writesWeight = [&](Operation *user) {
+    auto write = dyn_cast<WriteOp>(user);
+    return write && isWeight(write.getValue(), depth + 1);
+  };
+  return llvm::any_of(coneOf(value, launch, isReduced), [&](Operation *op) {
+    if (auto read = dyn_cast<ReadOp>(op))
+      return depth < deepest && llvm::any_of(read.getTensor().getUsers(), writesWeight);
+    return matchApply(op->getResult(0), Function::Exp) ||
+           matchApply(op->getResult(0), Function::Exp2);
+  });
+}
+
 /// The types in which the target multiplies values of the types `a` and `b` into `sum`.
 static std::array<DType, 2> operandTypes(DType a, DType b, DType sum, const Target &target) {
   using enum DType;
@@ -120,6 +174,11 @@ static void narrowOperands(AccumulateOp product, const Target &target) {
   }
   auto types = operandTypes(dtypeOf(sides[0].value), dtypeOf(sides[1].value),
                             dtypeOf(product.getNow()), target);
+  // Tensor cores take such weights in pieces, which is slower than rounding them but as exact.
+  for (int side : {0, 1})
+    if (dtypeOf(sides[side].value) == DType::f32 && dtypeOf(sides[1 - side].value) == DType::bf16 &&
+        types[side] == DType::f32 && isWeight(sides[side].value))
+      types[1 - side] = DType::bf16;
   Builder b(product);
   for (auto [term, side, type] : llvm::zip(product.getTermsMutable(), sides, types))
     term.set(b.mask(b.convert(side.value, type), 0.0, conjunctionOf(b, side.conditions)));
@@ -127,6 +186,7 @@ static void narrowOperands(AccumulateOp product, const Target &target) {
 
 void exposeProducts(KernelOp kernel, Context &context) {
   for (auto equation : kernel.getOps<EquationOp>()) {
+    llvm::for_each(collect<ReduceOp>(equation), distribute);
     for (AccumulateOp sum : collect<AccumulateOp>(equation)) {
       if (sum.getCombiner() != Combiner::Sum || dtypeOf(sum.getNow()) == DType::i64)
         continue;

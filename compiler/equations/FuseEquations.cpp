@@ -47,7 +47,7 @@ private:
   bool isCheaperStored(EquationOp equation, EquationOp launch, const Reads &reads);
   bool isSmall(EquationOp equation, const Reads &reads);
   std::optional<ValueSet> findRepeats(EquationOp equation, ReadOp read, Dependence &dependence);
-  bool areColumns(const ValueSet &indices, EquationOp launch);
+  bool areColumns(const ValueSet &indices);
   bool canHold(EquationOp launch, const ValueSet &indices, EquationOp producer);
   bool fits(EquationOp equation, EquationOp launch, const Reads &reads);
   bool canLead(EquationOp equation, EquationOp launch);
@@ -73,7 +73,8 @@ static bool isSettled(Operation *op) { return !isa<KernelOp>(launchOf(op)->getPa
 
 /// Only a 16-bit operand can come straight from another product's registers.
 static bool canBeChained(AccumulateOp product) {
-  return storageBits(dtypeOf(product.getTerms().front())) == 16;
+  return llvm::any_of(product.getTerms(),
+                      [](Value term) { return storageBits(dtypeOf(term)) == 16; });
 }
 
 /// The reads of a tensor, by launch, in the order of the launches.
@@ -157,10 +158,9 @@ std::optional<ValueSet> Planner::findRepeats(EquationOp equation, ReadOp read,
   return repeats;
 }
 
-bool Planner::areColumns(const ValueSet &indices, EquationOp launch) {
+bool Planner::areColumns(const ValueSet &indices) {
   constexpr double widestProduct = 256;
-  return indices.size() == 1 && indices.front() == launch.getIndices().back() &&
-         estimatePoints(indices.front(), facts) <= widestProduct;
+  return indices.size() == 1 && estimatePoints(indices.front(), facts) <= widestProduct;
 }
 
 bool Planner::canHold(EquationOp launch, const ValueSet &indices, EquationOp producer) {
@@ -175,7 +175,7 @@ bool Planner::canHold(EquationOp launch, const ValueSet &indices, EquationOp pro
   bool followsProduct = traits[writeOf(producer).getTensor()].hasProduct;
 
   if (SmallVector<AccumulateOp> products = productsIn(launch); !products.empty())
-    return followsProduct && areColumns(indices, launch) && llvm::all_of(products, canBeChained);
+    return followsProduct && areColumns(indices) && llvm::all_of(products, canBeChained);
   // A row of its own must not keep the launch from taking in a product.
   auto isProductSized = [&](ReadOp read) { return traits.lookup(read.getTensor()).isProductSized; };
   if (!productsIn(producer).empty() ||
@@ -198,7 +198,7 @@ bool Planner::canLead(EquationOp equation, EquationOp launch) {
     return llvm::all_of(equation.getOps<ReduceOp>(),
                         [&](ReduceOp own) { return own.getExtents() == other.getExtents(); });
   };
-  return traits[writeOf(equation).getTensor()].followsProduct && areColumns(held[launch], launch) &&
+  return traits[writeOf(equation).getTensor()].followsProduct && areColumns(held[launch]) &&
          llvm::all_of(others, isAlike) && llvm::all_of(productsIn(equation), canBeChained);
 }
 
@@ -219,6 +219,7 @@ bool Planner::fits(EquationOp equation, EquationOp launch, const Reads &reads) {
   Dependence dependence;
   ValueSet repeated;
   size_t inLoops = 0;
+  double pointsRead = 0;
   for (ReadOp read : reads) {
     std::optional<ValueSet> repeats = findRepeats(equation, read, dependence);
     if (!repeats || !canHold(launch, *repeats, equation) ||
@@ -226,14 +227,17 @@ bool Planner::fits(EquationOp equation, EquationOp launch, const Reads &reads) {
       return false;
     repeated.insert_range(*repeats);
     inLoops += isa<ReduceOp>(read->getParentOp());
+    pointsRead += estimatePoints(dependence.of(read).getArrayRef(), facts);
   }
   bool isProduct = !productsIn(equation).empty(), launchHasProduct = !productsIn(launch).empty();
   bool isNarrow = storageBits(dtypeOf(writeOf(equation).getValue())) < 32;
   if (isProduct || (own.isProductSized && isNarrow)) {
     // A product is either the whole launch's, or each step's of the reductions that read it.
     bool isStepwise = inLoops == reads.size();
+    bool isReadTwice =
+        reads.size() > 1 && (inLoops || pointsRead > estimatePoints(equation.getIndices(), facts));
     if (isStepwise ? isProduct && !launchHasProduct && !held[launch].empty()
-                   : reads.size() > 1 || !canLead(equation, launch))
+                   : isReadTwice || !canLead(equation, launch))
       return false;
     if (isProduct && !keepsProductForm(equation, launch))
       return false;

@@ -34,6 +34,8 @@ constexpr int metadataColumns = 128;
 struct ProductTiling {
   /// Which term gives the rows.
   int sideA = 0;
+  /// That term is cut into this many of the other's type.
+  int pieces = 1;
   /// For each term, the read whose shared tile is the operand itself, if there is one.
   std::array<expr::ReadOp, 2> direct;
   /// The tensor cores' sum is added to the real one after each step, as FP8 needs.

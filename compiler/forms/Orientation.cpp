@@ -37,7 +37,8 @@ static std::optional<Product> orient(AccumulateOp op, Orientation &orientation,
   auto inA = [&](Value index) { return dependence.uses(product.a(), index); };
   auto inB = [&](Value index) { return dependence.uses(product.b(), index); };
   auto onlyInB = [&](Value index) { return inB(index) && !inA(index); };
-  if (!inA(orientation.rows) || inB(orientation.rows))
+  if (!inA(orientation.rows) || inB(orientation.rows) ||
+      storageBits(dtypeOf(product.a())) < storageBits(product.type()))
     return std::nullopt;
   // An index that is cut into parts of any length must go one value at a time.
   ReduceOp loop = product.loop();
@@ -92,9 +93,9 @@ static bool fitsRegisters(EquationOp equation, const Orientation &orientation,
 }
 
 static bool haveOneLayout(const Orientation &orientation) {
-  DType first = dtypeOf(orientation.products.front().a());
+  DType first = orientation.products.front().type();
   return llvm::all_of(orientation.products, [&](const Product &product) {
-    DType type = dtypeOf(product.a());
+    DType type = product.type();
     // An accumulator has the layout of an A operand only if that has 16 bits.
     if (orientation.isStream(product.depth) && storageBits(type) != 16)
       return false;
@@ -116,7 +117,7 @@ static std::optional<Orientation> orient(EquationOp equation, Value rows, Value 
   for (const Product &x : orientation.products)
     for (const Product &y : orientation.products)
       if (x.loop() == y.loop() &&
-          (x.depth != y.depth || storageBits(dtypeOf(x.a())) != storageBits(dtypeOf(y.a()))))
+          (x.depth != y.depth || storageBits(x.type()) != storageBits(y.type())))
         return std::nullopt;
   auto hasColumns = [&](const Product &product) { return product.columns == columns; };
   auto tilesStreamLoopOtherwise = [&](const Product &product) {
@@ -210,7 +211,7 @@ std::optional<SmallVector<Value>> findBox(ReadOp read, const ValueSet &tiled,
 
 ReadOp findPlainRead(const Product &product, Value term) {
   auto mask = term.getDefiningOp<MaskOp>();
-  if (!mask || mask.getWhere())
+  if (!mask || mask.getWhere() || (term == product.a() && product.pieces() > 1))
     return nullptr;
   Value value = mask.getValue();
   // The tensor cores drop the low bits themselves.
@@ -247,7 +248,7 @@ std::optional<Operand> findOperand(const Product &product, bool isA, const Value
       return std::nullopt;
     return Operand{read, {{read, *box}}};
   }
-  if (!isA || !usesTensorCores(dtypeOf(term)))
+  if (!isA || !usesTensorCores(product.type()))
     return std::nullopt;
 
   auto isResult = [](Value value) { return isa_and_present<ReduceOp>(value.getDefiningOp()); };

@@ -13,6 +13,10 @@ struct Product {
 
   Value a() const { return expr::AccumulateOp(op).getTerms()[sideA]; }
   Value b() const { return expr::AccumulateOp(op).getTerms()[1 - sideA]; }
+  /// What the hardware multiplies.
+  DType type() const { return expr::dtypeOf(b()); }
+  /// An `f32` A meets a `bf16` B as the three `bf16` numbers that it is the sum of.
+  int pieces() const { return expr::dtypeOf(a()) == DType::f32 && type() == DType::bf16 ? 3 : 1; }
   expr::ReduceOp loop() const { return cast<expr::ReduceOp>(op->getParentOp()); }
 };
 

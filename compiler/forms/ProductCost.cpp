@@ -55,8 +55,8 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
     const Product &product = step.product;
     double depth = width(product.depth) * (product.depth == outer ? 1 : count(product.depth));
     double columns = width(product.columns), bytesDeep = depth * storageBits(step.type) / 8;
-    tensor += 2 * schedule.rows() * columns * depth / operationsPerClock(step.type, target) /
-              (step.isSparse ? 2 : 1);
+    tensor += 2 * step.tiling.pieces * schedule.rows() * columns * depth /
+              operationsPerClock(step.type, target) / (step.isSparse ? 2 : 1);
     double rowsSharingB = schedule.mma == Mma::Wgmma ? 64 : 2.0 * schedule.rows() / schedule.warps;
     shared += schedule.rows() * bytesDeep * (columns / rowsSharingB + !step.isAInRegisters) /
               sharedBytesPerClock;
@@ -110,6 +110,9 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   double exposed = groups < 2 ? 2 : 0.6 - 0.15 * schedule.pingPong - 0.1 * (groups > 2);
   double computing = std::max(tensor, shared) + scalar * exposed * (schedule.overlap ? 0.6 : 1) +
                      (orientation.stream || scalar > 0 ? 200.0 : 30.0) / groups;
+  // An operand is computed in a chain of waits, which only other warpgroups can fill.
+  if (!orientation.stream && shape.steps.front().isAInRegisters)
+    computing = std::max(computing, scalar * (0.5 + 2 / groups));
   // A plain product holds one slot for the step that runs and one for the step before.
   double slotsAhead =
       std::max(schedule.stages - (orientation.stream || scalar > 0 ? 0.5 : 1.5), 0.4) * together;

@@ -122,7 +122,7 @@ std::optional<ProductShape> ProductShape::find(EquationOp equation, const Orient
   ValueSet tiled = orientation.tiledIndices();
   Facts &facts = context.facts;
   for (const Product &product : orientation.products) {
-    Step step{product, {product.sideA}, dtypeOf(product.a())};
+    Step step{product, {product.sideA, product.pieces()}, product.type()};
     for (bool isA : {true, false}) {
       std::optional<Operand> operand = findOperand(product, isA, tiled, dependence, context);
       if (!operand)
@@ -288,7 +288,8 @@ int ProductShape::registers(const Schedule &schedule) const {
     else
       words += accumulator * (isPromoted + isNested);
     if (step.isAInRegisters)
-      words += rowsPerThread * widthOf(step.product.depth, schedule) * storageBits(step.type) / 512;
+      words += rowsPerThread * widthOf(step.product.depth, schedule) * storageBits(step.type) /
+               512 * step.tiling.pieces;
   }
   // A stream keeps a maximum, a sum and their shifts for each row, and may load beside its scores.
   if (orientation.stream)
@@ -296,6 +297,8 @@ int ProductShape::registers(const Schedule &schedule) const {
              (loadsEachStep ? rowsPerThread * widthOf(orientation.stream, schedule) / 20 : 0);
   else if (llvm::any_of(steps, [](const Step &step) { return step.isAInRegisters; }))
     words += 24;
+  // An epilogue that loads holds two slices of that, and their addresses.
+  words += orientation.stream || finalOperations < 16 ? 0 : 16;
   words += columnLoads * schedule.columns() / 4;
   return std::min<int64_t>(words + part, 1 << 20);
 }

@@ -263,7 +263,8 @@ Values Wgmma::addInParts() {
       for (auto [position, value] : llvm::zip(positionsOf(row, first, columns), part))
         totals[position] = LLVM::FMAOp::create(b, value, scales[position], totals[position]);
     }
-  return totals;
+  // Or LLVM would sink the additions past a later branch, and keep all parts until then.
+  return tiedThrough(b, "", totals);
 }
 
 void multiplyByWgmma(Launch &launch, tile::DotOp op) {

@@ -261,11 +261,17 @@ Value Generator::emitProduct(AccumulateOp product, Value addend) {
   }
   auto rows = llvm::map_to_vector(
       tiling.rows, [&](Value i) -> Attribute { return tiling.indices[i].axis.name; });
-  Value result = tile::DotOp::create(
-      b, tile::tileOf(axesOf(product.getNow()), product.getNow().getType()),
-      static_cast<tile::Unit>(schedule.mma), product.getCombiner(), a,
-      sharedTiles.lookup(tiled.direct[1 - tiled.sideA]).tile, tiled.isPromoted ? Value() : addend,
-      metadata, skipped, /*scale=*/Value(), b.getArrayAttr(rows), product.getPackedAttr());
+  Value other = sharedTiles.lookup(tiled.direct[1 - tiled.sideA]).tile;
+  Value result = tiled.isPromoted ? Value() : addend;
+  for (int left = tiled.pieces; left > 0; --left) {
+    Value piece = tiled.pieces > 1 ? b.convert(a, dtypeOf(other)) : a;
+    if (left > 1)
+      a = b.sub(a, b.convert(piece, dtypeOf(a)));
+    result = tile::DotOp::create(
+        b, tile::tileOf(axesOf(product.getNow()), product.getNow().getType()),
+        static_cast<tile::Unit>(schedule.mma), product.getCombiner(), piece, other, result,
+        metadata, skipped, /*scale=*/Value(), b.getArrayAttr(rows), product.getPackedAttr());
+  }
   return tiled.isPromoted && addend ? b.add(addend, result) : result;
 }
 

@@ -267,43 +267,6 @@ static void openAndCloseTurns(LaunchOp launch, Block &consumer) {
   when(b, isGroup(0), [&] { TakeTurnOp::create(b); });
 }
 
-/// A few scales that a step loads would keep its product waiting, so they are loaded a step early.
-static void loadAhead(scf::ForOp loop, LaunchOp launch) {
-  constexpr size_t mostRegisters = 4;
-  for (LoadOp load : llvm::to_vector(loop.getOps<LoadOp>())) {
-    size_t registers = 1;
-    for (Axis axis : axesOf(load.getType()))
-      registers *= launch.getLayout(axis.name).getRegisterOffsets().size();
-    auto isComputed = [&](Operation *op) {
-      return op == load || (isa<expr::ApplyOp, expr::CastOp, IotaOp>(op) &&
-                            llvm::none_of(op->getOperands(), [&](Value operand) {
-                              return llvm::is_contained(loop.getRegionIterArgs(), operand);
-                            }));
-    };
-    if (registers > mostRegisters || sizeOf(loop.getStep()) != plan::Expr(1) ||
-        !llvm::all_of(coneOf(load.getResult(), loop), isComputed))
-      continue;
-
-    auto loadAt = [&](Builder &&b, bool isFirst) {
-      IRMapping mapping;
-      // The last step loads its own again.
-      mapping.map(loop.getInductionVar(), isFirst ? loop.getLowerBound()
-                                                  : b.min(b.add(loop.getInductionVar(), b.size(1)),
-                                                          b.sub(loop.getUpperBound(), b.size(1))));
-      return rebuild(b, load, loop, mapping);
-    };
-    Value first = loadAt(Builder(loop), true),
-          next = loadAt(Builder::atStart(loop.getBody()), false);
-    // The loop may have no step at all.
-    first.getDefiningOp<LoadOp>().setInside(SmallVector<bool>(load.getInside().size(), false));
-    mlir::IRRewriter rewriter(loop);
-    loop = cast<scf::ForOp>(*loop.replaceWithAdditionalYields(
-        rewriter, first, false, [&](auto &, auto, auto) { return SmallVector{next}; }));
-    load.getResult().replaceAllUsesWith(loop.getRegionIterArgs().back());
-    load.erase();
-  }
-}
-
 /// A product that is added to a total at once can be done in parts, which need few registers.
 static void absorbAddition(DotOp dot) {
   auto takesRegisters = [](DotOp other) { return !isa<SharedType>(other.getA().getType()); };
@@ -338,9 +301,7 @@ void overlapProducts(expr::KernelOp kernel, Context &) {
     if (dots.empty() || dots.front().getUnit() != Unit::Wgmma)
       continue;
     Block &consumer = dots.front()->getParentOfType<RolesOp>().getConsumer().front();
-    for (scf::ForOp loop : collect<scf::ForOp>(launch))
-      if (!loop.getOps<DotOp>().empty())
-        loadAhead(loop, launch);
+
     if (!launch.getOverlap())
       llvm::for_each(dots, absorbAddition);
     else
