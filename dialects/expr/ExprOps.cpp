@@ -200,6 +200,14 @@ static LogicalResult verifyIndices(Loop op) {
 LogicalResult EquationOp::verify() {
   if (getBody()->getOps<WriteOp>().empty())
     return emitOpError("writes nothing");
+  // Only the first equation is sure to have the recurrence's rank.
+  if (auto cycle = dyn_cast<RecurrenceOp>((*this)->getParentOp());
+      cycle && !(*this)->getPrevNode()) {
+    if (cycle.getSweeps().empty() || cycle.getSweeps().size() != cycle.getDescending().size())
+      return emitOpError("is in a recurrence that needs a direction for each sweep");
+    if (llvm::any_of(cycle.getSweeps(), [&](size_t d) { return d >= getIndices().size(); }))
+      return emitOpError("lacks a dimension that its recurrence sweeps");
+  }
   return verifyIndices(*this);
 }
 

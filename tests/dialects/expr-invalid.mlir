@@ -106,3 +106,29 @@ expr.kernel "f" {
   %now, %before = expr.accumulate max %x : f32 over %k rescale %x -> f32
   expr.yield %now : f32
 }
+
+// -----
+
+expr.kernel "f" {
+  %y = expr.tensor output "y" : <["4"], ["1"], f32>
+  expr.recurrence sweeps [0] descending [] {
+    // expected-error @+1 {{is in a recurrence that needs a direction for each sweep}}
+    expr.equation (%i < "4") {
+      %0 = expr.constant 1.0 : f32
+      expr.write %0 to %y[%i : i32] : <["4"], ["1"], f32>
+    }
+  }
+}
+
+// -----
+
+expr.kernel "f" {
+  %y = expr.tensor output "y" : <["4"], ["1"], f32>
+  expr.recurrence sweeps [1] descending [false] {
+    // expected-error @+1 {{lacks a dimension that its recurrence sweeps}}
+    expr.equation (%i < "4") {
+      %0 = expr.constant 1.0 : f32
+      expr.write %0 to %y[%i : i32] : <["4"], ["1"], f32>
+    }
+  }
+}
