@@ -152,6 +152,46 @@ static void fuseReaders(const Cycle &cycle) {
     }
 }
 
+static ReadOp readBehind(Value value) {
+  while (auto conversion = value.getDefiningOp<CastOp>())
+    value = conversion.getInput();
+  return value.getDefiningOp<ReadOp>();
+}
+
+/// Whether it is read from a table at places that the data names.
+static bool isLookup(Value value) {
+  ReadOp read = readBehind(value);
+  return read && read.getSubscripts().size() > 1 && llvm::all_of(read.getSubscripts(), readBehind);
+}
+
+/// Where cells already share `H - open`, it serves for `H + score` too, as `(H - open) + (score +
+/// open)`. The second sum goes into the table for free, and lanes need not keep `H` as well.
+static void shiftLookups(const Cycle &cycle) {
+  using enum Function;
+  auto sumAfter = [](ReadOp read) {
+    auto op = read->hasOneUse() ? dyn_cast<ApplyOp>(*read->user_begin()) : nullptr;
+    bool isSum = op && llvm::is_contained({Add, Sub}, op.getFunction());
+    return isSum && op.getType().isInteger(32) ? op : nullptr;
+  };
+  for (ReadOp read : cycle.reads) {
+    ApplyOp sum = sumAfter(read);
+    int side = sum && sum.getInputs()[0] == read;
+    if (!sum || sum.getFunction() != Add || !isLookup(sum.getInputs()[side]))
+      continue;
+    SmallVector<std::pair<Function, plan::Expr>> shifts;
+    for (ReadOp other : cycle.reads)
+      if (ApplyOp op = sumAfter(other); op && other.getTensor() == read.getTensor())
+        if (std::optional<plan::Expr> size = sizeOf(op.getInputs()[1]))
+          shifts.emplace_back(op.getFunction(), *size);
+    if (shifts.size() < 2 || !llvm::all_equal(shifts))
+      continue;
+    Builder b(sum);
+    auto [shift, size] = shifts.front();
+    sum->setOperands({b.apply(shift, {read, b.size(size)}),
+                      b.apply(shift == Add ? Sub : Add, {sum.getInputs()[side], b.size(size)})});
+  }
+}
+
 static void shorten(Value tensor, int dimension, int64_t size) {
   TensorType type = tensorTypeOf(tensor);
   auto shape = llvm::map_to_vector(type.getShape(), [](SizeAttr each) { return each.getValue(); });
@@ -195,6 +235,7 @@ void planRecurrences(KernelOp kernel, Context &) {
     bool isWavefront = cycle.isWavefront();
     if (isWavefront) {
       recurrence->setAttr("wavefront", mlir::UnitAttr::get(kernel.getContext()));
+      shiftLookups(cycle);
       fuseReaders(cycle);
     }
     for (int member : llvm::seq<int>(cycle.members.size())) {

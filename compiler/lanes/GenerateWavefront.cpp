@@ -37,6 +37,7 @@ private:
   void fillProfile(Value pass);
   void sortByLength(Value first);
   Scalars edgeSubscripts(int column, Value row);
+  Scalars lettersAt(const Job &job, Value row);
   void check(ValueRange values, llvm::MutableArrayRef<Value> totals);
   Scalars buildStep(const Job &job, Window &window, Value step, bool isEdge, ValueRange carried);
   Scalars buildPass(const Job &job, ValueRange totals);
@@ -162,6 +163,17 @@ Scalars WavefrontGenerator::edgeSubscripts(int column, Value row) {
   return {b.add(group, b.size(blocks * groups * column)), row};
 }
 
+Scalars WavefrontGenerator::lettersAt(const Job &job, Value row) {
+  if (!job.usesProfile)
+    return {};
+  const Wavefront::Profile &table = *wavefront.profile;
+  return llvm::map_to_vector(job.problems, [&](const Problem &problem) {
+    Value letter = pointAt(b, wavefront, problem.batch, row, {})[table.letter];
+    return b.select(b.isInRange(letter, table.letters),
+                    b.convert(letter, DType::i32, /*isExact=*/true), b.size(table.letters));
+  });
+}
+
 /// The last two totals of a checked job are the highest and the lowest value seen.
 void WavefrontGenerator::check(ValueRange values, llvm::MutableArrayRef<Value> totals) {
   for (auto [how, seen] : llvm::zip(std::array{Combiner::Max, Combiner::Min}, totals.take_back(2)))
@@ -169,7 +181,8 @@ void WavefrontGenerator::check(ValueRange values, llvm::MutableArrayRef<Value> t
       seen = Halves(b, 2).combine(how, seen, value);
 }
 
-/// `carried` is the window, then the totals.
+/// `carried` is the window, then the letters of a profile, which are read a step ahead to hide the
+/// wait for them, then the totals.
 Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step, bool isEdge,
                                       ValueRange carried) {
   window.restore(carried);
@@ -182,7 +195,9 @@ Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step
     }
   Value row = b.sub(step, lane);
   return b.update(b.apply(Function::Below, {row, job.rows}), carried, [&] {
-    Scalars totals(carried.drop_front(window.carried().size()));
+    Scalars ahead = lettersAt(job, b.min(b.add(row, b.size(1)), b.size(wavefront.rows() - 1)));
+    ValueRange rest = carried.drop_front(window.carried().size());
+    Scalars letters(rest.take_front(ahead.size())), totals(rest.drop_front(ahead.size()));
     window.advance();
     Value isFirst = b.equal(lane, b.size(0));
     for (auto [cell, value] : llvm::zip(crossing, entering)) {
@@ -199,7 +214,7 @@ Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step
 
     Value firstColumn = b.add(b.mul(job.pass, shape.span), b.mul(lane, shape.strip));
     Strip strip(wavefront, shape, job.halves, job.problems, window,
-                {row, firstColumn, lane, isEdge, job.usesProfile ? profile : nullptr});
+                {row, firstColumn, lane, isEdge, job.usesProfile ? profile : nullptr, letters});
     strip.compute();
     for (auto [reader, total] : llvm::zip(wavefront.readers, totals))
       total = strip.accumulate(reader, total);
@@ -208,6 +223,7 @@ Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step
               b.both(b.equal(lane, b.size(shape.lanes - 1)),
                      b.less(job.pass, b.sub(job.passes, b.size(1)))));
     Scalars next = window.carried();
+    next.append(ahead);
     next.append(totals);
     return next;
   });
@@ -220,6 +236,9 @@ Scalars WavefrontGenerator::buildPass(const Job &job, ValueRange totals) {
   }
   Window window(wavefront, job.halves, shape.strip);
   Scalars carried = window.carried();
+  if (job.usesProfile)
+    carried.append(b.update(b.less(b.size(0), job.rows), Scalars(job.problems.size(), b.size(0)),
+                            [&] { return lettersAt(job, b.size(0)); }));
   llvm::append_range(carried, totals);
   auto loop = [&](Value begin, Value end, int stride, ValueRange initial,
                   function_ref<Scalars(Value, ValueRange)> body) {

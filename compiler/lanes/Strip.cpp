@@ -120,7 +120,7 @@ void Window::restore(ValueRange values) {
 //===- Strips ---------------------------------------------------------------------------------===//
 
 Strip::Strip(Wavefront &wavefront, const WavefrontShape &shape, Halves halves,
-             ArrayRef<Problem> problems, Window &window, Place place)
+             ArrayRef<Problem> problems, Window &window, const Place &place)
     : wavefront(wavefront), shape(shape), halves(halves), b(halves.b), problems(problems),
       window(window), place(place), points(problems.size()), profileWords(problems.size()) {
   for (int p : llvm::seq<int>(problems.size()))
@@ -132,15 +132,11 @@ Strip::Strip(Wavefront &wavefront, const WavefrontShape &shape, Halves halves,
     return;
   const Wavefront::Profile &profile = *wavefront.profile;
   int width = entriesPerVector(shape);
-  for (auto [p, words] : llvm::enumerate(profileWords)) {
-    Value letter = points[p][0][profile.letter];
-    letter = b.select(b.isInRange(letter, profile.letters),
-                      b.convert(letter, DType::i32, /*isExact=*/true), b.size(profile.letters));
+  for (auto [letter, words] : llvm::zip(place.letters, profileWords))
     for (int k = 0; k < shape.strip; k += width)
       words.append(
           b.get(b.add(place.profile, profileOffset(b, shape, letter, place.lane, b.size(k))),
                 dtypeOf(profile.value), width * shape.entryBytes / 4));
-  }
 }
 
 Value Strip::profileWord(int problem, int k) {

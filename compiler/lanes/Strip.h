@@ -75,10 +75,12 @@ public:
     bool isEdge = false;
     /// The profile's offset in shared memory, if it may be used.
     Value profile;
+    /// With a profile, each problem's letter in this row.
+    Scalars letters;
   };
 
   Strip(Wavefront &wavefront, const WavefrontShape &shape, Halves halves,
-        ArrayRef<Problem> problems, Window &window, Place place);
+        ArrayRef<Problem> problems, Window &window, const Place &place);
 
   void compute();
   /// A reader's accumulator after this row.
