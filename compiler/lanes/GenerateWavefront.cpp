@@ -32,12 +32,13 @@ private:
   plan::Expr countBlocks(const Target &target) const;
   void declareEdges();
   Value lengthOf(const Problem &problem, int dimension);
+  Value atMostLast(Value number, const plan::Expr &count);
   Problem problemAt(Value number);
   Value longestInWarp(Value length);
   void fillProfile(Value pass);
   void sortByLength(Value first);
   Scalars edgeSubscripts(int column, Value row);
-  Scalars lettersAt(const Job &job, Value row);
+  Scalars entriesAt(const Job &job, Value row);
   void check(ValueRange values, llvm::MutableArrayRef<Value> totals);
   Scalars buildStep(const Job &job, Window &window, Value step, bool isEdge, ValueRange carried);
   Scalars buildPass(const Job &job, ValueRange totals);
@@ -105,8 +106,13 @@ Value WavefrontGenerator::lengthOf(const Problem &problem, int dimension) {
   return b.select(problem.isValid, length ? length : b.size(extent), b.size(0));
 }
 
+/// The number is never negative, but saying so spares each address a sign extension.
+Value WavefrontGenerator::atMostLast(Value number, const plan::Expr &count) {
+  return b.max(b.min(number, b.size(count - 1)), b.size(0));
+}
+
 Problem WavefrontGenerator::problemAt(Value number) {
-  Problem problem{b.digitsOf(b.min(number, b.size(problemCount - 1)), wavefront.batchExtents),
+  Problem problem{b.digitsOf(atMostLast(number, problemCount), wavefront.batchExtents),
                   b.less(number, b.size(problemCount))};
   problem.rows = lengthOf(problem, wavefront.rowDimension);
   return problem;
@@ -163,14 +169,15 @@ Scalars WavefrontGenerator::edgeSubscripts(int column, Value row) {
   return {b.add(group, b.size(blocks * groups * column)), row};
 }
 
-Scalars WavefrontGenerator::lettersAt(const Job &job, Value row) {
+Scalars WavefrontGenerator::entriesAt(const Job &job, Value row) {
   if (!job.usesProfile)
     return {};
   const Wavefront::Profile &table = *wavefront.profile;
   return llvm::map_to_vector(job.problems, [&](const Problem &problem) {
     Value letter = pointAt(b, wavefront, problem.batch, row, {})[table.letter];
-    return b.select(b.isInRange(letter, table.letters),
-                    b.convert(letter, DType::i32, /*isExact=*/true), b.size(table.letters));
+    letter = b.select(b.isInRange(letter, table.letters),
+                      b.convert(letter, DType::i32, /*isExact=*/true), b.size(table.letters));
+    return b.add(profile, profileOffset(b, shape, letter, lane, b.size(0)));
   });
 }
 
@@ -181,8 +188,8 @@ void WavefrontGenerator::check(ValueRange values, llvm::MutableArrayRef<Value> t
       seen = Halves(b, 2).combine(how, seen, value);
 }
 
-/// `carried` is the window, then the letters of a profile, which are read a step ahead to hide the
-/// wait for them, then the totals.
+/// `carried` is the window, then the places in the profile, whose letters are read a step ahead to
+/// hide the wait for them, then the totals.
 Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step, bool isEdge,
                                       ValueRange carried) {
   window.restore(carried);
@@ -194,10 +201,12 @@ Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step
       entering.push_back(b.shuffle(Partner::Before, window.at(member, 0, shape.strip + k), 1));
     }
   Value row = b.sub(step, lane);
+  Value firstColumn = b.add(b.mul(job.pass, shape.span), b.mul(lane, shape.strip));
+  Value edgeColumn = isEdge ? b.shuffle(Partner::Across, firstColumn, 0) : nullptr;
   return b.update(b.apply(Function::Below, {row, job.rows}), carried, [&] {
-    Scalars ahead = lettersAt(job, b.min(b.add(row, b.size(1)), b.size(wavefront.rows() - 1)));
+    Scalars ahead = entriesAt(job, atMostLast(b.add(row, b.size(1)), wavefront.rows()));
     ValueRange rest = carried.drop_front(window.carried().size());
-    Scalars letters(rest.take_front(ahead.size())), totals(rest.drop_front(ahead.size()));
+    Scalars entries(rest.take_front(ahead.size())), totals(rest.drop_front(ahead.size()));
     window.advance();
     Value isFirst = b.equal(lane, b.size(0));
     for (auto [cell, value] : llvm::zip(crossing, entering)) {
@@ -212,9 +221,8 @@ Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step
     if (job.isChecked)
       check(entering, totals);
 
-    Value firstColumn = b.add(b.mul(job.pass, shape.span), b.mul(lane, shape.strip));
     Strip strip(wavefront, shape, job.halves, job.problems, window,
-                {row, firstColumn, lane, isEdge, job.usesProfile ? profile : nullptr, letters});
+                {row, firstColumn, edgeColumn, entries});
     strip.compute();
     for (auto [reader, total] : llvm::zip(wavefront.readers, totals))
       total = strip.accumulate(reader, total);
@@ -238,7 +246,7 @@ Scalars WavefrontGenerator::buildPass(const Job &job, ValueRange totals) {
   Scalars carried = window.carried();
   if (job.usesProfile)
     carried.append(b.update(b.less(b.size(0), job.rows), Scalars(job.problems.size(), b.size(0)),
-                            [&] { return lettersAt(job, b.size(0)); }));
+                            [&] { return entriesAt(job, b.size(0)); }));
   llvm::append_range(carried, totals);
   auto loop = [&](Value begin, Value end, int stride, ValueRange initial,
                   function_ref<Scalars(Value, ValueRange)> body) {
@@ -339,14 +347,15 @@ void WavefrontGenerator::buildRound(Value first, Value round) {
   Value group = b.quotient(b.thread(), b.size(shape.lanes));
   group = b.select(b.equal(b.remainder(round, b.size(2)), b.size(0)), group,
                    b.sub(b.size(groups - 1), group));
-  Scalars numbers = llvm::map_to_vector(llvm::seq(shape.perGroup), [&](int which) {
-    Value n = b.add(b.mul(b.add(b.mul(round, groups), group), shape.perGroup), b.size(which));
+  auto numberOf = [&](Value which) {
+    Value n = b.add(b.mul(b.add(b.mul(round, groups), group), shape.perGroup), which);
     return b.add(first, sorts ? b.get(b.add(order, b.mul(n, 4)), DType::i32)[0] : n);
-  });
+  };
+  Scalars numbers = llvm::map_to_vector(llvm::seq(shape.perGroup),
+                                        [&](int which) { return numberOf(b.size(which)); });
   if (Value hasFailed = solve(numbers))
-    b.forEach(b.size(0), b.select(hasFailed, b.size(2), b.size(0)), b.size(1), [&](Value which) {
-      solve(b.select(b.equal(which, b.size(0)), numbers[0], numbers[1]));
-    });
+    b.forEach(b.size(0), b.select(hasFailed, b.size(2), b.size(0)), b.size(1),
+              [&](Value which) { solve(numberOf(which)); });
 }
 
 void WavefrontGenerator::run() {
@@ -361,14 +370,19 @@ void WavefrontGenerator::run() {
     declareEdges();
   else if (profile)
     fillProfile(b.size(0));
-  b.forEach(b.identity(tile::Identity::Cluster), b.size(ceilDiv(problemCount, shape.perBlock)),
-            b.identity(tile::Identity::Clusters), [&](Value share) {
-              Value first = b.mul(share, shape.perBlock);
-              if (sorts)
-                sortByLength(first);
-              b.forEach(b.size(0), b.size(schedule.group), b.size(1),
-                        [&](Value round) { buildRound(first, round); });
-            });
+  auto buildShare = [&](Value share) {
+    Value first = b.mul(share, shape.perBlock);
+    if (sorts)
+      sortByLength(first);
+    b.forEach(b.size(0), b.size(schedule.group), b.size(1),
+              [&](Value round) { buildRound(first, round); });
+  };
+  Value block = b.identity(tile::Identity::Cluster);
+  if (isOnePass)
+    buildShare(block);
+  else
+    b.forEach(block, b.size(ceilDiv(problemCount, shape.perBlock)),
+              b.identity(tile::Identity::Clusters), buildShare);
   b.finish();
 }
 

@@ -119,24 +119,30 @@ void Window::restore(ValueRange values) {
 
 //===- Strips ---------------------------------------------------------------------------------===//
 
+static ApplyOp matchExtreme(Value value) {
+  ApplyOp op = matchApply(value, Function::Max);
+  return op ? op : matchApply(value, Function::Min);
+}
+
 Strip::Strip(Wavefront &wavefront, const WavefrontShape &shape, Halves halves,
              ArrayRef<Problem> problems, Window &window, const Place &place)
     : wavefront(wavefront), shape(shape), halves(halves), b(halves.b), problems(problems),
       window(window), place(place), points(problems.size()), profileWords(problems.size()) {
+  Value first = place.edgeColumn ? place.edgeColumn : place.firstColumn;
   for (int p : llvm::seq<int>(problems.size()))
     for (int k : llvm::seq(shape.strip))
       points[p].push_back(
-          pointAt(b, wavefront, problems[p].batch, place.row, b.add(place.firstColumn, b.size(k)),
+          pointAt(b, wavefront, problems[p].batch, place.row, b.add(first, b.size(k)),
                   [this, p, k](Point &, Value value) { return provide(value, p, k); }));
-  if (!place.profile)
-    return;
-  const Wavefront::Profile &profile = *wavefront.profile;
   int width = entriesPerVector(shape);
-  for (auto [letter, words] : llvm::zip(place.letters, profileWords))
+  for (auto [first, words] : llvm::zip(place.entries, profileWords))
     for (int k = 0; k < shape.strip; k += width)
-      words.append(
-          b.get(b.add(place.profile, profileOffset(b, shape, letter, place.lane, b.size(k))),
-                dtypeOf(profile.value), width * shape.entryBytes / 4));
+      words.append(b.get(b.add(first, profileOffset(b, shape, b.size(0), b.size(0), b.size(k))),
+                         dtypeOf(wavefront.profile->value), width * shape.entryBytes / 4));
+}
+
+bool Strip::isTabulated(Value value) const {
+  return !place.entries.empty() && value == wavefront.profile->value;
 }
 
 Value Strip::profileWord(int problem, int k) {
@@ -147,28 +153,37 @@ Value Strip::profileWord(int problem, int k) {
 Value Strip::provide(Value value, int problem, int k) {
   if (auto tap = wavefront.taps.find(value); tap != wavefront.taps.end())
     return window.at(tap->second.state, tap->second.up, k - tap->second.left);
-  if (place.profile && value == wavefront.profile->value)
+  if (isTabulated(value))
     return shape.entryBytes == 2 ? halves.half(profileWord(problem, k), k % 2)
                                  : profileWord(problem, k);
   if (auto check = wavefront.matchRangeCheck(value)) {
     auto [d, back] = *check;
-    int64_t behind = d == wavefront.columnDimension                 ? k
-                     : d == wavefront.rowDimension && !place.isEdge ? wavefront.edgeRows
-                                                                    : 0;
+    int64_t behind = d == wavefront.columnDimension                     ? k
+                     : d == wavefront.rowDimension && !place.edgeColumn ? wavefront.edgeRows
+                                                                        : 0;
     return back <= behind ? b.truth() : nullptr;
   }
   if (k > 0 && !wavefront.varies(value, Wavefront::Column))
     return points[problem][0][value];
-  auto op = value.getDefiningOp<ApplyOp>();
-  bool isExtreme = op && llvm::is_contained({Function::Min, Function::Max}, op.getFunction());
-  return isExtreme && wavefront.varies(value, Wavefront::Members) ? extremeAt(op, k) : nullptr;
+  if (place.edgeColumn && value.getDefiningOp<ReadOp>() && !wavefront.varies(value, Wavefront::Row))
+    return pointAt(b, wavefront, problems[problem].batch, {},
+                   b.add(place.firstColumn, b.size(k)))[value];
+  ApplyOp op = matchExtreme(value);
+  return op && wavefront.varies(value, Wavefront::Members) ? extremeAt(op, k) : nullptr;
 }
 
-Value Strip::extremeAt(ApplyOp op, int k) {
+Value Strip::extremeAt(ApplyOp op, int k, bool isEarlyPart) {
   Combiner how = op.getFunction() == Function::Max ? Combiner::Max : Combiner::Min;
-  Value result;
-  for (Value operand : wavefront.operandsOf(op))
+  auto [result, taken] = earlyParts.lookup({op, k});
+  Scalars operands = wavefront.operandsOf(op);
+  for (Value operand : llvm::drop_begin(operands, taken)) {
+    if (isEarlyPart && wavefront.isLate(operand))
+      break;
     result = result ? halves.combine(how, result, valueAt(operand, k)) : valueAt(operand, k);
+    ++taken;
+  }
+  if (isEarlyPart)
+    earlyParts[{op, k}] = {result, taken};
   return result;
 }
 
@@ -186,7 +201,7 @@ Value Strip::valueAt(Value value, int k) {
 }
 
 Value Strip::pairAt(Value value, int k) {
-  if (place.profile && value == wavefront.profile->value)
+  if (isTabulated(value))
     return lane::PermuteOp::create(b, b.getI32Type(), profileWord(0, k), profileWord(1, k),
                                    k % 2 ? highHalves : lowHalves);
   if (isConstant(value, 0))
@@ -214,8 +229,22 @@ Value Strip::isColumnInside(int k) {
   return b.less(b.add(place.firstColumn, b.size(k)), b.size(wavefront.columns()));
 }
 
+/// What a cell takes from the rows above, computed before the cell to its left replaces any of
+/// that. Each state can then stay in its register, where it would else be moved at every step.
+void Strip::computeEarlyParts(int k) {
+  for (int member : llvm::seq<int>(wavefront.cycle.members.size())) {
+    Value value = wavefront.valueOf(member);
+    if (!wavefront.isLate(value))
+      window.at(member, 0, k) = valueAt(value, k);
+    else if (ApplyOp op = matchExtreme(value))
+      extremeAt(op, k, /*isEarlyPart=*/true);
+  }
+}
+
 void Strip::compute() {
   for (int k : llvm::seq(shape.strip)) {
+    if (k + 1 < shape.strip)
+      computeEarlyParts(k + 1);
     for (int member : llvm::seq<int>(wavefront.cycle.members.size()))
       window.at(member, 0, k) = valueAt(wavefront.valueOf(member), k);
     window.derive(k);

@@ -70,13 +70,12 @@ private:
 class Strip {
 public:
   struct Place {
-    Value row, firstColumn, lane;
-    /// The row may be one of the first, whose reads leave the matrix.
-    bool isEdge = false;
-    /// The profile's offset in shared memory, if it may be used.
-    Value profile;
-    /// With a profile, each problem's letter in this row.
-    Scalars letters;
+    Value row, firstColumn;
+    /// Set if the row may be one of the first, whose reads leave the matrix. It is `firstColumn`
+    /// after a shuffle, so that no compiler hoists the fallbacks of all columns into registers.
+    Value edgeColumn;
+    /// Where each problem's entries of the profile start in shared memory, if it may be used.
+    Scalars entries;
   };
 
   Strip(Wavefront &wavefront, const WavefrontShape &shape, Halves halves,
@@ -90,7 +89,9 @@ private:
   Value provide(Value value, int problem, int k);
   Value valueAt(Value value, int k);
   Value pairAt(Value value, int k);
-  Value extremeAt(expr::ApplyOp op, int k);
+  Value extremeAt(expr::ApplyOp op, int k, bool isEarlyPart = false);
+  void computeEarlyParts(int k);
+  bool isTabulated(Value value) const;
   Scalars forEachProblem(Value value, int k);
   Value profileWord(int problem, int k);
   Value isColumnInside(int k);
@@ -106,6 +107,8 @@ private:
   std::vector<std::vector<Point>> points;
   std::vector<Scalars> profileWords;
   DenseMap<std::pair<Value, int>, Value> pairs;
+  /// A maximum or minimum at a column over its first operands, and how many those are.
+  DenseMap<std::pair<Value, int>, std::pair<Value, int>> earlyParts;
 };
 
 } // namespace heddle::compiler

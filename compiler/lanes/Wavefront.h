@@ -59,6 +59,8 @@ public:
   Wavefront(expr::RecurrenceOp op, Context &context);
 
   bool varies(Value value, int with);
+  /// Whether a value waits for a cell to its left in the same row.
+  bool isLate(Value value);
   /// The operands of nested maxima or minima, with those last that wait for the cell to the left.
   Scalars operandsOf(expr::ApplyOp extreme);
   /// If a value checks that a subscript is in range: its dimension, and how far it steps back.
@@ -94,7 +96,6 @@ private:
   std::optional<Profile> findProfile(Facts &facts);
   void findTaps();
   void shareBetweenCells();
-  bool isLate(Value value);
   void findPacking(Facts &facts);
 
   DenseMap<Value, int> variations;

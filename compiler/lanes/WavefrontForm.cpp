@@ -104,7 +104,7 @@ std::optional<std::string> WavefrontForm::reject(const Schedule &schedule) const
   if (shape.profileBytes(*wavefront) + 8 * shape.perBlock + 64 > context.target.sharedBytesPerBlock)
     return "the table of a pass does not fit shared memory; lower tile or group";
   // Where the block's size caps the registers, the estimate is too rough to go near the cap.
-  if (shape.strip > 4 && registersOf(schedule) > std::min(0.75 * 65536 / shape.threads, 255.0))
+  if (shape.strip > 4 && registersOf(schedule) > std::min(0.7 * 65536 / shape.threads, 255.0))
     return "the strips do not fit the registers; lower tile or warps";
   return std::nullopt;
 }
