@@ -149,27 +149,42 @@ void copyAsync(Launch &launch, tile::CopyOp op) {
   Value first = b.add(subscriptOf(contiguous), b.div(b.mul(ownByte, 8), bits));
   Value length = launch.integer(tensor.getSize(contiguous), 32);
   Value policy = launch.cachePolicyFor(access.tensor);
-  for (int row = 0; row < type.getRows(); row += rowStep) {
-    Value isInside, number = b.add(ownRow, row);
-    Value hasRow = row + rowStep > type.getRows() ? b.below(number, type.getRows()) : nullptr;
-    Value start = launch.integer(expr::addressOf(access.tensor), 64);
-    Value address = b.add(start, b.make<LLVM::AShrOp>(b.mul(wide(first), bits), 3));
-    Values subscripts = llvm::map_to_vector(llvm::seq(tensor.getRank()), subscriptOf);
-    for (tile::Axis axis :
-         llvm::reverse(SmallVector<tile::Axis>(llvm::drop_end(tile::axesOf(type))))) {
+  auto strideOf = [&](int d) { return launch.integer(floorDiv(tensor.getStrideBits(d), 8), 64); };
+
+  // A row's number is the thread's part plus a constant with no bit in common, and so is its
+  // address.
+  SmallVector<tile::Axis> rows(llvm::drop_end(tile::axesOf(type)));
+  auto distancesAt = [&](Value number) {
+    Values distances(tensor.getRank(), b.i32(0));
+    for (tile::Axis axis : llvm::reverse(rows)) {
       int d = *access.dimensionOf(axis.name);
-      bool isOutermost = axis.name == type.getNames().front();
-      subscripts[d] = b.add(subscripts[d], b.mul(isOutermost ? number : b.rem(number, axis.size),
-                                                 access.subscripts[d].step));
+      distances[d] = b.mul(axis == rows.front() ? number : b.rem(number, axis.size),
+                           access.subscripts[d].step);
       number = b.div(number, axis.size);
     }
-    for (auto [d, subscript] : llvm::enumerate(subscripts)) {
-      if (static_cast<int>(d) == contiguous)
-        continue;
-      address = b.add(address, b.mul(wide(subscript),
-                                     launch.integer(floorDiv(tensor.getStrideBits(d), 8), 64)));
+    return distances;
+  };
+  auto others =
+      llvm::filter_to_vector(llvm::seq(tensor.getRank()), [&](int d) { return d != contiguous; });
+  Values subscripts = distancesAt(ownRow);
+  Value start = b.add(launch.integer(expr::addressOf(access.tensor), 64),
+                      b.make<LLVM::AShrOp>(b.mul(wide(first), bits), 3));
+  for (int d : others) {
+    subscripts[d] = b.add(subscripts[d], subscriptOf(d));
+    start = b.add(start, b.mul(wide(subscripts[d]), strideOf(d)));
+  }
+  // Or LLVM would keep a pointer for each row, and advance them all at each step.
+  start = b.ptx("", Thread::Effect::None, {}, start, {}).front();
+
+  for (int row = 0; row < type.getRows(); row += rowStep) {
+    Value hasRow = row + rowStep > type.getRows() ? b.below(ownRow, type.getRows() - row) : nullptr;
+    Value isInside, address = start;
+    Values distances = distancesAt(b.i32(row));
+    for (int d : others) {
+      address = b.add(address, b.mul(wide(distances[d]), strideOf(d)));
       if (!access.subscripts[d].isInside)
-        isInside = b.both(isInside, b.below(subscript, launch.integer(tensor.getSize(d), 32)));
+        isInside = b.both(isInside, b.below(b.add(subscripts[d], distances[d]),
+                                            launch.integer(tensor.getSize(d), 32)));
     }
     for (int byte = 0; byte < type.getRowBytes(); byte += 16 * lanes) {
       // What is not read is filled with zeros.

@@ -181,7 +181,7 @@ void Launch::waitFor(Value barrier, Value parity, Wait how) {
           llvm::Twine("{ .reg .pred done; again: mbarrier.") +
               (suspends ? "try_wait" : "test_wait") + ".parity" +
               (how == Wait::ForCluster ? ".acquire.cluster" : "") + ".shared.b64 done, [$0], $1; " +
-              (how == Wait::Patient && !suspends ? "@!done nanosleep.u32 100; " : "") +
+              (how == Wait::Patient && !suspends ? "@!done nanosleep.u32 200; " : "") +
               "@!done bra again; }",
           {barrier, parity});
 }
