@@ -10,6 +10,7 @@ heddle_library(HeddlePasses
   analysis/Alignment.cpp
   analysis/Cycle.cpp
   analysis/Dependence.cpp
+  analysis/Fingerprint.cpp
   analysis/Windows.cpp
   equations/AllocateWorkspace.cpp
   equations/CheapenArithmetic.cpp

@@ -1,7 +1,9 @@
 #include "compiler/Compiler.h"
 
 #include "compiler/Backend.h"
+#include "compiler/Passes.h"
 #include "compiler/Pipeline.h"
+#include "compiler/analysis/Fingerprint.h"
 #include "compiler/equations/Import.h"
 #include "compiler/forms/Form.h"
 #include "runtime/plan/Message.h"
@@ -26,6 +28,8 @@ public:
 
   const Request &request;
   plan::Bindings example;
+  /// If set, the other launches are dropped once the program has been planned.
+  std::optional<size_t> onlyLaunch;
 
 private:
   MLIRContext mlir{MLIRContext::Threading::DISABLED};
@@ -63,6 +67,10 @@ expr::KernelOp Session::lower(Context &context, Level level) {
   expr::KernelOp kernel = importProgram(request.program, request.fixed, module(), context);
   for (const Pass &pass :
        pipeline().take_while([&](const Pass &pass) { return pass.level <= level; })) {
+    if (onlyLaunch && pass.run == buildTiles)
+      for (auto [number, launch] : llvm::enumerate(launchesOf(kernel)))
+        if (number != *onlyLaunch)
+          launch->erase();
     pass.run(kernel, context);
     // A fault of ours must end as a message and not as a wrong number. The last level is large,
     // and LLVM checks it anyway.
@@ -92,9 +100,10 @@ static auto onLargeStack(Work work) {
   return std::move(*result);
 }
 
-Compiled compile(const Request &request) {
+static Compiled compileSome(const Request &request, std::optional<size_t> onlyLaunch) {
   return onLargeStack([&] {
     Session session(request);
+    session.onlyLaunch = onlyLaunch;
     Compiled compiled{.plan = {request.program.signature, request.target.arch, request.fixed},
                       .example = session.example};
     Context context = session.makeContext(/*isFallback=*/false);
@@ -110,6 +119,23 @@ Compiled compile(const Request &request) {
     }
     compiled.ptx = runBackend(session.module(), request.target, Output::Ptx);
     return compiled;
+  });
+}
+
+Compiled compile(const Request &request) { return compileSome(request, std::nullopt); }
+
+Compiled compileLaunch(const Request &request, size_t launch) {
+  return compileSome(request, launch);
+}
+
+std::vector<Fingerprint> fingerprintLaunches(const Request &request) {
+  return onLargeStack([&] {
+    Session session(request);
+    Context context = session.makeContext(/*isFallback=*/false);
+    std::vector<Fingerprint> fingerprints;
+    for (Operation *launch : launchesOf(session.lower(context, Level::Expr)))
+      fingerprints.push_back(fingerprintOf(launch, context.facts));
+    return fingerprints;
   });
 }
 

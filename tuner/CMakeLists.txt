@@ -22,6 +22,7 @@ heddle_library(HeddleSearch
   report/Plot.cpp
   report/Report.cpp
   search/Builder.cpp
+  search/Joiner.cpp
   search/Recording.cpp
   search/Search.cpp
   search/Strategy.cpp

@@ -4,6 +4,7 @@
 #include "runtime/plan/Message.h"
 #include "tuner/measure/Race.h"
 #include "tuner/measure/WorkerMeasurer.h"
+#include "tuner/search/Joiner.h"
 #include "tuner/search/Search.h"
 
 #include <mutex>
@@ -25,12 +26,13 @@ struct Compilation {
                 call.request.example,
                 call.request.withFallback} {}
 
-  Binary build(const std::string &configuration) {
+  Binary build(std::size_t launch, const std::string &fields) {
     compiler::Request configured = request;
-    configured.configuration = configuration;
-    compiler::Compiled compiled = compiler::compile(configured);
-    if (std::lock_guard lock(mutex); launches.empty())
-      launches = compiled.launches;
+    configured.configuration = fields;
+    compiler::Compiled compiled = compiler::compileLaunch(configured, launch);
+    std::unique_lock lock(mutex);
+    launches.try_emplace(launch, compiled.launches.at(0));
+    lock.unlock();
     return {std::move(compiled.plan),
             assembler ? assembler->assemble(compiled.ptx, cubinArch, assemblerTimeout).cubin
                       : compiled.ptx,
@@ -42,8 +44,22 @@ struct Compilation {
   std::string cubinArch;
   compiler::Request request;
   std::mutex mutex;
-  std::vector<compiler::LaunchReport> launches;
+  std::map<std::size_t, compiler::LaunchReport> launches;
 };
+
+Compile compilerFor(const std::shared_ptr<Compilation> &compilation, std::size_t launches) {
+  auto build = std::bind_front(&Compilation::build, compilation);
+  if (launches == 1)
+    return std::bind_front(build, 0);
+  return joinLaunches(launches, build);
+}
+
+/// None where the caller has pinned fields, since others could not use that result.
+std::vector<CaseKey> launchKeysOf(const compiler::Request &request, std::string_view card) {
+  if (!request.configuration.empty())
+    return {};
+  return launchCasesOf(caseOf(request, card), compiler::fingerprintLaunches(request));
+}
 
 void noteWork(TuneResult &result, const std::vector<compiler::LaunchReport> &launches) {
   double computeSeconds = 0;
@@ -83,9 +99,9 @@ TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
   requireClock(call);
   double start = steadySeconds();
   auto compilation = std::make_shared<Compilation>(call);
-  std::unique_ptr<Builder> builder = makeThreadedBuilder(
-      [compilation](const std::string &configuration) { return compilation->build(configuration); },
-      options.jobs);
+  Space space = compiler::listCandidates(call.request);
+  std::unique_ptr<Builder> builder =
+      makeThreadedBuilder(compilerFor(compilation, space.size()), options.jobs);
 
   // The reference works while the first kernels compile.
   double referenceSeconds =
@@ -93,12 +109,13 @@ TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
   std::unique_ptr<WorkerMeasurer> measurer;
   TuneResult result = search({.key = caseOf(call.request, call.card),
                               .compilerBuild = std::string(compiler::buildId()),
-                              .space = compiler::listCandidates(call.request),
+                              .space = space,
                               .builder = *builder,
                               .startMeasurer = [&]() -> Measurer & {
                                 return *(measurer = startMeasurer(call, referenceSeconds));
                               },
-                              .start = start},
+                              .start = start,
+                              .launchKeys = launchKeysOf(call.request, call.card)},
                              cache, options);
 
   if (measurer)
@@ -106,17 +123,28 @@ TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
       result.notes.push_back(concat("the reference evaluator gave no answer for ", output,
                                     " in time, so candidates were checked only against the "
                                     "default configuration"));
-  std::unique_lock lock(compilation->mutex);
-  if (compilation->launches.empty() && result.ending == TuneResult::Ending::CacheHit) {
-    compiler::Request best = call.request;
-    best.configuration = result.best.configuration;
+  if (result.ending != TuneResult::Ending::CacheHit) {
+    std::vector<compiler::LaunchReport> launches;
+    std::lock_guard lock(compilation->mutex);
+    for (const auto &[number, launch] : compilation->launches)
+      launches.push_back(launch);
+    noteWork(result, launches);
+  } else if (result.key.sizes == caseOf(call.request, call.card).sizes) {
     // The work is that of this call, so it says nothing of a time taken at other sizes.
-    if (result.key.sizes == caseOf(call.request, call.card).sizes)
-      compilation->launches = compiler::compile(best).launches;
+    noteWork(result, compiler::compile(call.request).launches);
   }
-  noteWork(result, compilation->launches);
   result.peakBytes = call.request.target.memoryBytesPerSecond;
   return result;
+}
+
+std::vector<std::string> findSharedFields(const compiler::Request &request, std::string_view card,
+                                          Cache &cache) {
+  if (!cache.hasTunedLaunches())
+    return {};
+  std::vector<std::string> fields;
+  for (const CaseKey &key : launchKeysOf(request, card))
+    fields.push_back(cache.findTuned(key).value_or(Tuned()).configuration);
+  return fields;
 }
 
 Timing bench(const Call &call, const Binary &binary, double seconds, Objective objective) {

@@ -65,10 +65,12 @@ Report listCache(const std::string &path) {
                                   {"measurements", measurements},
                                   {"results", Json::array(winners)}}));
   }
-  out << cache.path() << ": " << cases.size() << " tuned cases, and " << listing.kernels
-      << " compiled kernels in " << listing.kernelBytes << " bytes\n";
+  out << cache.path() << ": " << cases.size() << " tuned cases, " << listing.launches
+      << " tuned launches, and " << listing.kernels << " compiled kernels in "
+      << listing.kernelBytes << " bytes\n";
   return {out.str(), Json::object({{"path", cache.path()},
                                    {"cases", Json::array(cases)},
+                                   {"launches", listing.launches},
                                    {"kernels", listing.kernels},
                                    {"kernel_bytes", listing.kernelBytes}})
                          .str()};

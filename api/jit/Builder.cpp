@@ -4,12 +4,37 @@
 #include "runtime/io/Files.h"
 #include "runtime/plan/Message.h"
 #include "tuner/Fields.h"
+#include "tuner/Tuner.h"
 
 namespace heddle::api {
 namespace {
 
 std::string textOf(const tuner::CaseKey &key) {
   return concat(key.bucket, "|", key.layout, "|", key.arch, "|", key.card, "|", key.smCount);
+}
+
+/// A stored configuration is only advice. A fault that is not its own comes again without it.
+bool succeeds(compiler::Request request, const std::string &configuration,
+              const std::function<void(const compiler::Request &)> &use) {
+  request.configuration = configuration;
+  try {
+    use(request);
+    return true;
+  } catch (const Error &) {
+    return false;
+  }
+}
+
+/// Leaves out the launches whose fields the compiler refuses.
+std::string legalPartOf(std::vector<std::string> fields, const compiler::Request &request) {
+  for (std::size_t launch = 0; launch < fields.size(); ++launch) {
+    std::vector<std::string> alone(fields.size());
+    alone[launch] = fields[launch];
+    if (!fields[launch].empty() &&
+        !succeeds(request, tuner::joinByLaunch(alone), compiler::listCandidates))
+      fields[launch].clear();
+  }
+  return tuner::joinByLaunch(fields);
 }
 
 } // namespace
@@ -56,16 +81,14 @@ std::optional<std::string> Builder::findTuned(const tuner::CaseKey &key) {
 std::string_view
 Builder::withBestConfiguration(const Site &site, const compiler::Request &request,
                                const std::function<void(const compiler::Request &)> &use) {
-  if (std::optional<std::string> configuration = findTuned(tuner::caseOf(request, site.card))) {
-    compiler::Request tuned = request;
-    tuned.configuration = *configuration;
-    try {
-      use(tuned);
-      return "tuned";
-    } catch (const Error &) { // NOLINT(bugprone-empty-catch)
-      // It was only advice. A fault that is not its own comes again below.
-    }
-  }
+  auto serves = [&](const std::string &configuration) {
+    return !configuration.empty() && succeeds(request, configuration, use);
+  };
+  if (serves(findTuned(tuner::caseOf(request, site.card)).value_or("")))
+    return "tuned";
+  std::vector<std::string> shared = tuner::findSharedFields(request, site.card, cache);
+  if (serves(tuner::joinByLaunch(shared)) || serves(legalPartOf(shared, request)))
+    return "shared";
   use(request);
   return options.configuration.empty() ? "default" : "pinned";
 }

@@ -19,7 +19,7 @@ tuner::Toolchain toolchainOf(const std::optional<compiler::Assembler> &assembler
 
 struct Build {
   compiler::Compiled compiled;
-  /// Where its configuration came from: "pinned", "tuned" or "default".
+  /// Where its configuration came from: "pinned", "tuned", "shared" or "default".
   std::string_view origin;
 };
 
@@ -38,8 +38,9 @@ public:
   /// With the pinned configuration, and not the tuned one.
   compiler::Request requestFor(const Site &site, plan::Bindings example) const;
 
-  /// Calls `use` on the request with the case's tuned configuration. If there is none, or it is no
-  /// longer legal, calls it on the request as it is. Returns the configuration's origin.
+  /// Calls `use` on the request with the case's tuned configuration. If there is none, or it is not
+  /// legal, takes what equal launches of any program were tuned to, and failing that the request as
+  /// it is. Returns the configuration's origin.
   std::string_view withBestConfiguration(const Site &site, const compiler::Request &request,
                                          const std::function<void(const compiler::Request &)> &use);
 

@@ -240,12 +240,24 @@ def test_a_tuning_result_serves_every_command(heddle: Tool) -> None:
 
     heddle("cache export all.json")
     heddle("cache clear")
-    assert heddle.json("cache import all.json")["results"] == 1
+    assert heddle.json("cache import all.json")["results"] == 2, "the program's and its launch's"
     near = "product.hd -D M=500 -D N=512 -D K=512"
     for report in (heddle.json(f"explain {near}"), heddle.json(f"bench {near} --time 200ms")):
         assert (report["configuration"], report["configuration_origin"]) == (tuned["configuration"], "tuned")
     assert tuned["configuration"] in heddle(f"compile {near} --emit header").stdout
     assert "verified" in heddle(f"run {near} --verify").stdout
+
+
+@needs_gpu
+def test_a_launch_tuned_in_one_program_serves_another(heddle: Tool) -> None:
+    Path("normed.hd").write_text("""kernel normed(x: bf16[M, K], W: bf16[N, K]) -> (y: bf16[M, N]) {
+      h[m, k] = bf16(x[m, k] * rsqrt(mean[c](x[m, c] ** 2) + 1))  y[m, n] = sum[k](h[m, k] * W[n, k]) }""")
+    (tuned,) = heddle.json(f"tune normed.hd {SIZES} --budget 4s")["cases"]
+    assert tuned["stored"] and tuned["failed"] == 0
+    assert "verified" in heddle(f"run normed.hd {SIZES} --verify").stdout
+    report = heddle.json(f"explain product.hd {SIZES}")
+    assert report["configuration_origin"] == "shared"
+    assert all(f"2.{field}" in tuned["configuration"].split() for field in report["configuration"].split())
 
 
 @needs_gpu

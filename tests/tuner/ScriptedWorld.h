@@ -42,6 +42,8 @@ public:
     double seconds = 0;
     for (std::size_t launch = 0; launch < space.size(); ++launch) {
       std::string p = space.size() > 1 ? concat(launch + 1, '.') : "";
+      if (!fields.contains(p + "tile"))
+        continue;
       auto octaves = [&](const char *key, double from) {
         return std::abs(std::log2(numbersOf(fields.at(p + key)).back() / from));
       };
@@ -76,8 +78,14 @@ public:
     rest(std::max(done.key() - clock, 0.0));
     if (fateOf(done.mapped()) == Outcome::CompileError)
       return Built{done.mapped(), Outcome::CompileError, "it does not fit"};
-    return Built{done.mapped(), Outcome::Ok, "",
-                 std::make_shared<Binary>(Binary{.configuration = done.mapped()}), compileSeconds};
+    auto binary = std::make_shared<Binary>(Binary{.configuration = done.mapped()});
+    for (std::size_t launch = 0; space.size() > 1 && launch < space.size(); ++launch) {
+      std::vector<std::string> alone(space.size());
+      alone[launch] = splitByLaunch(done.mapped(), space.size())[launch];
+      binary->pieces.push_back(std::make_shared<Binary>(
+          Binary{.configuration = joinByLaunch(alone), .launch = static_cast<int>(launch)}));
+    }
+    return Built{done.mapped(), Outcome::Ok, "", binary, compileSeconds};
   }
   std::vector<std::string> dropWaiting() override { return {}; }
 
@@ -105,6 +113,8 @@ public:
       heat = 1 - (1 - heat) * std::exp(-sliceSeconds / 0.3);
       double seconds = trueSeconds(configuration) * (1 + 0.15 * heat) *
                        (1 + noise * std::normal_distribution()(random));
+      if (contender->launch >= 0 && piecesIdleAlone)
+        seconds = 1e-6;
       double watts = configuration.find("group=4") != std::string::npos ? 600 : 700;
       costs.push_back({seconds, objective == Objective::Energy ? watts * seconds : 0});
       whileWaiting();
@@ -117,6 +127,7 @@ public:
   std::size_t cores = 8;
   std::function<Outcome(const std::string &)> fateOf = [](auto &) { return Outcome::Ok; };
   std::string failsInFinals;
+  bool piecesIdleAlone = false;
 
   std::vector<std::string> submitted, checked;
   std::map<std::string, double> timedSeconds;

@@ -169,7 +169,6 @@ TEST_F(SearchTest, TheWinnerOfTheNearestSizeIsTriedFirst) {
 
 TEST_F(SearchTest, EachLaunchIsTunedByItselfAndTheWinnersJoined) {
   ScriptedWorld three(3);
-  three.noise = 0.003;
   TuneResult result = run(three);
   EXPECT_EQ(result.best.candidatesLegal, 3 * 360);
   EXPECT_LT(three.trueSeconds(result.best.configuration), 3 * 17e-6 * 1.03);
@@ -178,6 +177,31 @@ TEST_F(SearchTest, EachLaunchIsTunedByItselfAndTheWinnersJoined) {
 
   Recording recording = parseRecording(recordingOf(run(three, {.isExhaustive = true})));
   EXPECT_EQ(configurationOf(recording.space, Choice(3)), result.defaultConfiguration);
+}
+
+TEST_F(SearchTest, LaunchesThatDoNothingAloneAreTimedInTheirProgram) {
+  ScriptedWorld three(3);
+  three.noise = 0.003;
+  three.piecesIdleAlone = true;
+  EXPECT_LT(three.trueSeconds(run(three).best.configuration), 3 * 17e-6 * 1.03);
+}
+
+TEST_F(SearchTest, ALaunchsWinnerIsTriedFirstInOtherPrograms) {
+  CaseKey shared = world.setup().key, other = shared;
+  shared.program = "launch one";
+  other.program = "launch two";
+  SearchSetup first = world.setup();
+  first.launchKeys = {shared};
+  search(first, cache, {});
+  EXPECT_EQ(cache.findTuned(shared).value().configuration, ScriptedWorld::fastest);
+
+  ScriptedWorld two(2);
+  SearchSetup second = two.setup();
+  second.key.program = "another program";
+  second.launchKeys = {other, shared};
+  std::string best = search(second, cache, {.budgetSeconds = 2}).best.configuration;
+  EXPECT_EQ(splitByLaunch(two.submitted.at(1), 2)[1], ScriptedWorld::fastest);
+  EXPECT_EQ(cache.findTuned(other).value().configuration, splitByLaunch(best, 2)[0]);
 }
 
 TEST_F(SearchTest, EnergyHasAWinnerOfItsOwn) {

@@ -279,7 +279,7 @@ TEST_P(WorkerTest, ReplaysGoRoundTwiceTheL2AndFillTheirSlices) {
   Snapshot snapshot(program.signature, bindings, {{"gain", 3}});
   Stage stage(scripted, snapshot.workload(), data.bytes());
   Binary binary = binaryWith("none");
-  runtime::LoadedKernel kernel(scripted, binary.plan, binary.image);
+  Sequence kernel{{std::make_shared<runtime::LoadedKernel>(scripted, binary.plan, binary.image)}};
   stage.reserveWorkspace(kernel);
   Stopwatch stopwatch(scripted, stage);
   stopwatch.time({&kernel}, 0);

@@ -211,6 +211,13 @@ std::vector<Tuned> Cache::findNearest(const CaseKey &key, std::size_t limit) {
   });
 }
 
+bool Cache::hasTunedLaunches() {
+  return state->tryRead([](Database &database) {
+    return database.integer("SELECT 1 FROM programs WHERE text GLOB ?", concat(launchMark, '*')) >
+           0;
+  });
+}
+
 bool Cache::storeTuned(const CaseKey &key, const Tuned &tuned) {
   return state->tryWrite([&](Database &database) {
     replaceResult(database, insertCase(database, key), {tuned, std::time(nullptr)});
@@ -299,6 +306,10 @@ CacheListing Cache::list() {
     CacheListing listing{.kernels = database.integer("SELECT count(*) FROM kernels"),
                          .kernelBytes = database.integer("SELECT sum(bytes) FROM kernels")};
     for (const CaseRow &row : selectCases(database)) {
+      if (row.key.program.starts_with(launchMark)) {
+        ++listing.launches;
+        continue;
+      }
       CacheEntry &entry = listing.entries.emplace_back(CacheEntry{row.key});
       for (const ResultRow &result : selectResults(database, row.id))
         entry.results.push_back(result.tuned);

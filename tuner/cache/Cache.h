@@ -35,8 +35,9 @@ struct CacheEntry {
 };
 
 struct CacheListing {
+  /// The cases of whole programs. Those of single launches are only counted.
   std::vector<CacheEntry> entries;
-  std::int64_t kernels = 0, kernelBytes = 0;
+  std::int64_t launches = 0, kernels = 0, kernelBytes = 0;
 };
 
 /// The rows that an operation wrote or removed.
@@ -78,6 +79,8 @@ public:
   std::optional<Tuned> findTuned(const CaseKey &key, Objective objective);
   /// Results for the same program at other sizes, layouts or cards, the nearest first.
   std::vector<Tuned> findNearest(const CaseKey &key, std::size_t limit);
+  /// Whether any launch has a result, and so whether fingerprints are worth taking.
+  bool hasTunedLaunches();
   /// Returns whether it reached the file.
   bool storeTuned(const CaseKey &key, const Tuned &tuned);
 

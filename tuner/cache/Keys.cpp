@@ -112,6 +112,24 @@ CaseKey caseOf(const compiler::Request &request, std::string_view card) {
           .sizes = joinWords(sizes)};
 }
 
+std::vector<CaseKey> launchCasesOf(const CaseKey &program,
+                                   const std::vector<compiler::Fingerprint> &launches) {
+  std::vector<CaseKey> keys;
+  for (const compiler::Fingerprint &launch : launches) {
+    std::vector<std::string> buckets, sizes;
+    for (std::int64_t extent : launch.extents) {
+      buckets.push_back(concat('i', buckets.size(), '=', bucketOf(extent)));
+      sizes.push_back(concat('i', sizes.size(), '=', extent));
+    }
+    CaseKey &key = keys.emplace_back(program);
+    key.program = concat(launchMark, launch.structure);
+    key.bucket = joinWords(buckets);
+    key.layout = "";
+    key.sizes = joinWords(sizes);
+  }
+  return keys;
+}
+
 std::string kernelKeyOf(const compiler::Request &request, const Toolchain &toolchain) {
   const compiler::Target &target = request.target;
   CaseKey key = caseOf(request, "");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Compiler.h"
+#include "compiler/Launches.h"
 
 /// What the cache files things under.
 ///
@@ -19,7 +19,7 @@ std::string_view nameOf(Objective objective);
 std::int64_t bucketOf(std::int64_t size);
 
 struct CaseKey {
-  /// The program's normal form.
+  /// The program's normal form, or `launchMark` and the fingerprint of one launch.
   std::string program;
   /// Each size's bucket, as in "M=1024 N=4096". A size that is not known is written "M=?".
   std::string bucket;
@@ -39,6 +39,12 @@ struct CaseKey {
 /// Sizes come from `request.fixed` and `request.example` alike. `request.configuration` must be the
 /// caller's own, not yet the tuned one.
 CaseKey caseOf(const compiler::Request &request, std::string_view card);
+
+constexpr std::string_view launchMark = "launch ";
+
+/// The cases of a program's launches, which equal launches of other programs share.
+std::vector<CaseKey> launchCasesOf(const CaseKey &program,
+                                   const std::vector<compiler::Fingerprint> &launches);
 
 /// What turns a request into bytes.
 struct Toolchain {

@@ -10,6 +10,8 @@ namespace {
 constexpr double glanceSeconds = 0.0005, lookSeconds = 0.002;
 /// A candidate this far behind the best after a glance is dropped.
 constexpr double hopeless = 1.15;
+/// Alone, a launch may be somewhat faster, since its operands stay in the L2.
+constexpr double leastOfWhole = 0.7;
 
 constexpr double heatSeconds = 0.75, heatShare = 0.3;
 /// Long slices give the power controller time to settle on each contender's own clock.
@@ -62,6 +64,20 @@ Screening screen(Measurer &measurer, const Contender &candidate, const Contender
   if (costs[1].seconds < costs[0].seconds * bestRelative * hopeless)
     costs = mirroredRound(measurer, {baseline, candidate}, lookSeconds, Objective::Time);
   return {costs[1].seconds, costs[1].seconds / costs[0].seconds};
+}
+
+std::vector<double> sharesOfPieces(Measurer &measurer, const Contender &program, double seconds) {
+  if (program->pieces.empty())
+    return {};
+  std::vector<double> shares;
+  for (const Cost &cost : measurer.time(program->pieces, lookSeconds, Objective::Time))
+    shares.push_back(cost.seconds);
+  double total = std::reduce(shares.begin(), shares.end());
+  if (total < seconds * leastOfWhole)
+    return {};
+  for (double &share : shares)
+    share /= total;
+  return shares;
 }
 
 std::size_t raceCapacity(double seconds, double callSeconds, Objective objective) {

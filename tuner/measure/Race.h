@@ -20,6 +20,10 @@ struct Screening {
 Screening screen(Measurer &measurer, const Contender &candidate, const Contender &baseline,
                  double bestRelative);
 
+/// Each piece's part of a program's time. There are none if the pieces, run alone, take a time
+/// unlike the program's, as happens when one does its work only on what another has just left.
+std::vector<double> sharesOfPieces(Measurer &measurer, const Contender &program, double seconds);
+
 /// How many contenders, with calls of that length, can be raced soundly in `seconds`.
 std::size_t raceCapacity(double seconds, double callSeconds, Objective objective);
 

@@ -72,7 +72,7 @@ Packet WorkerMeasurer::ask(const Packet &request, double timeoutSeconds, const C
   }
 }
 
-int WorkerMeasurer::load(const Contender &contender) {
+int WorkerMeasurer::load(const Contender &contender, const Contender &suspect) {
   std::vector<int> unused;
   for (const auto &[id, kernel] : session->kernels) {
     if (kernel.lock() == contender)
@@ -82,9 +82,14 @@ int WorkerMeasurer::load(const Contender &contender) {
   }
   for (int id : unused)
     session->kernels.erase(id);
+  std::vector<int> pieces;
+  for (const Contender &piece : contender->pieces)
+    pieces.push_back(load(piece, suspect));
   int id = nextId++;
-  ask(Packet::of(Command::Load, id, plan::writeManifest(contender->plan), contender->image, unused),
-      longTimeout, contender);
+  ask(pieces.empty() ? Packet::of(Command::Load, unused, id, contender->launch,
+                                  plan::writeManifest(contender->plan), contender->image)
+                     : Packet::of(Command::Join, unused, id, pieces),
+      longTimeout, suspect);
   session->kernels[id] = contender;
   return id;
 }
@@ -149,8 +154,8 @@ std::vector<Cost> WorkerMeasurer::timeOnce(const std::vector<Contender> &order, 
 std::vector<Cost> WorkerMeasurer::time(const std::vector<Contender> &order, double sliceSeconds,
                                        Objective objective) {
   std::set<Contender> suspects(order.begin(), order.end());
-  if (suspects.size() > 1)
-    suspects.erase(baseline);
+  if (suspects.size() > 1 && baseline)
+    std::erase_if(suspects, [&](const Contender &each) { return baseline->includes(each); });
   if (suspects.size() == 1)
     return timeOnce(order, sliceSeconds, objective, *suspects.begin());
 

@@ -36,7 +36,8 @@ private:
   /// Leaves a worker that has the tensors and no request open.
   void prepare();
   void settleOpenRequests();
-  int load(const Contender &contender);
+  int load(const Contender &contender) { return load(contender, contender); }
+  int load(const Contender &contender, const Contender &suspect);
   void adopt(const Contender &contender);
   /// A lost worker is a `Rejection` of `suspect`.
   Packet ask(const Packet &request, double timeoutSeconds, const Contender &suspect);

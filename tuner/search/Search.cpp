@@ -135,6 +135,7 @@ private:
           // The first slice wakes the card.
           baselineSeconds =
               measurer->time({built.binary, built.binary}, 0.01, Objective::Time).back().seconds;
+          shares = sharesOfPieces(*measurer, built.binary, baselineSeconds);
         })) {
       record(measurement);
       return measurement.message;
@@ -147,6 +148,12 @@ private:
       measurement.relative = 1;
       record(measurement);
     }
+    if (!shares.empty()) {
+      std::vector<std::pair<std::string, Trial>> begun = trials;
+      startStrategy();
+      for (const auto &[name, trial] : begun)
+        strategy->suggest(strategy->choiceOf(trial));
+    }
     adoptBestMeasured();
     return "";
   }
@@ -155,14 +162,22 @@ private:
     for (const std::string &dropped : setup.builder.dropWaiting())
       compiling.erase(dropped);
     trials.clear();
-    strategy.emplace(space, baselineChoice);
+    strategy.emplace(space, baselineChoice, shares);
     for (const Measurement &earlier : result.measurements)
       if (auto named = trialNamed.find({earlier.launch, earlier.configuration});
           named != trialNamed.end())
         strategy->report(named->second, relativeOf(earlier));
-    if (!options.ignoresCache)
-      for (const Tuned &neighbour : cache.findNearest(setup.key, neighbourLimit))
-        strategy->suggest(nearestChoice(space, neighbour.configuration));
+    if (options.ignoresCache)
+      return;
+    for (const Tuned &neighbour : cache.findNearest(setup.key, neighbourLimit))
+      strategy->suggest(nearestChoice(space, neighbour.configuration));
+    for (std::size_t launch = 0; launch < setup.launchKeys.size(); ++launch)
+      for (const Tuned &neighbour : cache.findNearest(setup.launchKeys[launch], neighbourLimit)) {
+        std::vector<std::string> fields(space.size());
+        fields[launch] = neighbour.configuration;
+        strategy->suggest(
+            strategy->choiceOf({launch, nearestChoice(space, joinByLaunch(fields))[launch]}));
+      }
   }
 
   void explore() {
@@ -207,8 +222,7 @@ private:
   void screenTrial(Trial trial, const Built &built) {
     Measurement measurement = blank(trial);
     attempt(built, measurement, [&] {
-      Screening screening =
-          screen(*measurer, built.binary, baseline, strategy->bestMeasured().second);
+      Screening screening = screenBesideBaseline(built.binary, trial.launch);
       measurement.seconds = screening.seconds;
       measurement.relative = screening.relative;
       checked[built.configuration] = built.binary;
@@ -221,6 +235,16 @@ private:
                   [&](const auto &kept) { return !std::ranges::count(wanted, kept.first); });
   }
 
+  /// A launch that is timed alone shows a gain that the other launches' noise would drown.
+  Screening screenBesideBaseline(const Contender &candidate, std::size_t launch) {
+    if (shares.empty())
+      return screen(*measurer, candidate, baseline, strategy->bestMeasured().second);
+    double share = shares[launch], best = 1 + (strategy->bestRelative(launch) - 1) / share;
+    Screening alone = screen(*measurer, candidate->pieces[launch], baseline->pieces[launch], best);
+    double relative = 1 + share * (alone.relative - 1);
+    return {baselineSeconds * relative, relative};
+  }
+
   /// Checks a kernel and then runs `action`. Notes a failure in `measurement`.
   bool attempt(const Built &built, Measurement &measurement, const std::function<void()> &action) {
     measurement.outcome = built.outcome;
@@ -231,7 +255,7 @@ private:
         action();
       }
     } catch (const Rejection &rejection) {
-      if (rejection.culprit != built.binary)
+      if (baseline && baseline->includes(rejection.culprit))
         failUnsteadyBaseline(rejection);
       measurement.outcome = rejection.outcome;
       measurement.message = rejection.message;
@@ -337,6 +361,19 @@ private:
     best.defaultJoules = timings.back().joules;
     best.budgetSeconds = std::max(options.isExhaustive ? elapsed() : options.budgetSeconds,
                                   previous ? previous->budgetSeconds : 0);
+    shareWinners();
+  }
+
+  /// Files each launch's schedule where equal launches of other programs, and of other sizes that
+  /// are cut into other launches, will find it. The times are the whole program's.
+  void shareWinners() {
+    std::vector<std::string> fields = splitByLaunch(result.best.configuration, space.size());
+    for (std::size_t launch = 0; launch < setup.launchKeys.size(); ++launch) {
+      Tuned tuned = result.best;
+      tuned.configuration = fields[launch];
+      tuned.sizes = setup.launchKeys[launch].sizes;
+      cache.storeTuned(setup.launchKeys[launch], tuned);
+    }
   }
 
   void adoptBestMeasured() {
@@ -473,6 +510,8 @@ private:
   Choice baselineChoice;
   Contender baseline;
   double baselineSeconds = 0, compileSeconds = 0;
+  /// Each launch's part of the baseline's time, if launches are timed alone.
+  std::vector<double> shares;
   std::optional<Strategy> strategy;
 
   /// A trial's configuration moves from `compiling` to `compiled`, and if it does well, `checked`.

@@ -19,6 +19,8 @@ struct SearchSetup {
   std::function<double()> now = steadySeconds;
   /// When the budget began to run.
   double start = now();
+  /// One for each launch, or none if its results are not to be shared with other programs.
+  std::vector<CaseKey> launchKeys;
 };
 
 /// A search has three steps:

@@ -9,7 +9,7 @@
 namespace heddle::tuner {
 namespace {
 
-/// The relative error of a quick measurement of the whole program.
+/// The relative error of a quick measurement.
 constexpr double measurementNoise = 0.015;
 /// Log costs further than this behind the best all mean "bad". Taken at face value, one kernel
 /// that spills would condemn every field that it has.
@@ -60,7 +60,8 @@ double Strategy::Launch::expectedSaving(std::size_t candidate) const {
   return share * std::exp(best - origin) * open * improvement / (1 + near - z);
 }
 
-Strategy::Strategy(const Space &space, const Choice &baseline) : baseline(baseline) {
+Strategy::Strategy(const Space &space, const Choice &baseline, const std::vector<double> &shares)
+    : baseline(baseline) {
   auto predicted = [&](std::size_t launch) {
     return std::max(space[launch][baseline[launch]].predictedSeconds, 1e-9);
   };
@@ -68,8 +69,8 @@ Strategy::Strategy(const Space &space, const Choice &baseline) : baseline(baseli
   for (std::size_t launch = 0; launch < space.size(); ++launch)
     total += predicted(launch);
   for (std::size_t launch = 0; launch < space.size(); ++launch) {
-    double share = std::max(predicted(launch) / total, 0.02);
-    Surrogate surrogate(space[launch], measurementNoise / share);
+    double share = shares.empty() ? std::max(predicted(launch) / total, 0.02) : shares[launch];
+    Surrogate surrogate(space[launch], measurementNoise / (shares.empty() ? share : 1));
     double origin = surrogate.mean(baseline[launch]);
     launches.push_back({.surrogate = std::move(surrogate),
                         .share = share,

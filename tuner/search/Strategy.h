@@ -27,8 +27,9 @@ struct Trial {
 
 class Strategy {
 public:
-  /// The baseline counts as measured.
-  Strategy(const Space &space, const Choice &baseline);
+  /// The baseline counts as measured. Where launches are timed alone, `shares` has each one's part
+  /// of the baseline's time.
+  Strategy(const Space &space, const Choice &baseline, const std::vector<double> &shares = {});
 
   /// Has these schedules tried before any of its own choosing.
   void suggest(const Choice &choice);
@@ -42,6 +43,8 @@ public:
   Choice choiceOf(Trial trial) const;
   /// The best that one trial measured, and its relative time.
   std::pair<Choice, double> bestMeasured() const;
+  /// The same among the trials of one launch.
+  double bestRelative(std::size_t launch) const { return launches[launch].ranking.begin()->first; }
   /// The best of each launch together, then the runners-up worth timing again; not the baseline.
   std::vector<Choice> finalists(std::size_t limit) const;
 
@@ -49,7 +52,7 @@ private:
   enum class Status : std::uint8_t { Untried, Pending, Reported };
   struct Launch {
     Surrogate surrogate;
-    /// Its predicted part of the baseline's time.
+    /// Its part of the baseline's time.
     double share;
     std::vector<Status> status;
     std::vector<std::size_t> pending;

@@ -42,6 +42,9 @@ public:
     case Command::Load:
       load(request);
       break;
+    case Command::Join:
+      join(request);
+      break;
     case Command::Adopt:
       blame = Status::KernelFault;
       stage->adopt(kernels.at(request.take<int>()));
@@ -72,31 +75,42 @@ private:
       device = device->partWith(choice.smLimit).value_or(*device);
   }
 
-  void load(Packet &request) {
-    auto id = request.take<int>();
-    plan::Plan plan = plan::readManifest(request.take<std::string>());
-    auto image = request.take<std::string>();
+  /// Unloads what the request lists, and returns the place for the new kernel.
+  Sequence &makeRoom(Packet &request) {
     for (int unused : request.take<std::vector<int>>())
       if (auto node = kernels.extract(unused); node && stopwatch)
         stopwatch->forget(node.mapped());
+    return kernels[request.take<int>()];
+  }
 
+  void load(Packet &request) {
+    Sequence &loaded = makeRoom(request);
+    loaded.launch = request.take<int>();
+    plan::Plan plan = plan::readManifest(request.take<std::string>());
+    auto image = request.take<std::string>();
     blame = Status::KernelFault;
-    auto loaded = kernels.try_emplace(id, *device, std::move(plan), image,
-                                      runtime::LoadOptions{.smLimit = choice.smLimit});
-    if (stage->reserveWorkspace(loaded.first->second) && stopwatch)
+    loaded.kernels = {std::make_shared<runtime::LoadedKernel>(
+        *device, std::move(plan), image, runtime::LoadOptions{.smLimit = choice.smLimit})};
+    if (stage->reserveWorkspace(loaded) && stopwatch)
       for (const auto &[other, kernel] : kernels)
         stopwatch->forget(kernel);
   }
 
+  void join(Packet &request) {
+    Sequence &joined = makeRoom(request);
+    for (int piece : request.take<std::vector<int>>())
+      joined.kernels.push_back(kernels.at(piece).kernels.at(0));
+  }
+
   Packet check(Packet &request) {
     blame = Status::KernelFault;
-    const runtime::LoadedKernel &kernel = kernels.at(request.take<int>());
+    const Sequence &kernel = kernels.at(request.take<int>());
     std::vector<Finding> findings = stage->check(kernel, request.take<std::vector<Probe>>());
     return Packet::of(Status::Done, findings, stage->isWorkspaceGuardWhole());
   }
 
   Packet time(Packet &request) {
-    std::vector<const runtime::LoadedKernel *> order;
+    std::vector<const Sequence *> order;
     for (int id : request.take<std::vector<int>>())
       order.push_back(&kernels.at(id));
     auto sliceSeconds = request.take<double>();
@@ -109,12 +123,11 @@ private:
                       std::vector<double>(order.size()));
   }
 
-  Packet timeWithEnergy(const std::vector<const runtime::LoadedKernel *> &order,
-                        double sliceSeconds) {
+  Packet timeWithEnergy(const std::vector<const Sequence *> &order, double sliceSeconds) {
     if (!meter)
       meter.emplace(device->busId());
     std::vector<double> seconds, joules;
-    for (const runtime::LoadedKernel *kernel : order) {
+    for (const Sequence *kernel : order) {
       blame = Status::KernelFault;
       std::optional<double> watts = meter->wattsDuring(
           [&] { seconds.push_back(stopwatch->time({kernel}, sliceSeconds)[0]); });
@@ -131,7 +144,7 @@ private:
   std::optional<Stage> stage;
   std::optional<Stopwatch> stopwatch;
   std::optional<EnergyMeter> meter;
-  std::map<int, runtime::LoadedKernel> kernels;
+  std::map<int, Sequence> kernels;
 };
 
 } // namespace

@@ -17,8 +17,10 @@ enum class Command : std::uint8_t {
   Open,
   /// `Workload`.
   Place,
-  /// Id, manifest, image, ids to unload.
+  /// Ids to unload, its own id, `Binary::launch`, manifest, image.
   Load,
+  /// Ids to unload, its own id, the ids of its pieces.
+  Join,
   /// Id. Runs it, and keeps its outputs for later runs to be compared with.
   Adopt,
   /// Id, a `Probe` for each output. Answers with a `Finding` for each, and if the workspace's

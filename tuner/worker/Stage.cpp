@@ -78,8 +78,15 @@ std::pair<runtime::Call, runtime::Choice> Stage::bind(const runtime::LoadedKerne
   return {std::move(call), *choice};
 }
 
-bool Stage::reserveWorkspace(const runtime::LoadedKernel &kernel) {
-  std::size_t needed = bind(kernel, 0).second.workspaceBytes + guardBytes;
+std::int64_t Stage::workspaceBytesOf(const Sequence &sequence) const {
+  std::int64_t bytes = 0;
+  for (const auto &kernel : sequence.kernels)
+    bytes = std::max(bytes, bind(*kernel, 0).second.workspaceBytes);
+  return bytes;
+}
+
+bool Stage::reserveWorkspace(const Sequence &sequence) {
+  std::size_t needed = workspaceBytesOf(sequence) + guardBytes;
   if (needed <= workspace.size())
     return false;
   workspace = runtime::DeviceBuffer(device, 0);
@@ -87,12 +94,14 @@ bool Stage::reserveWorkspace(const runtime::LoadedKernel &kernel) {
   return true;
 }
 
-void Stage::launch(const runtime::LoadedKernel &kernel, std::size_t set, CUstream stream) const {
-  auto [call, choice] = bind(kernel, set);
-  kernel.launch(call, choice, workspace.address(), stream);
+void Stage::launch(const Sequence &sequence, std::size_t set, CUstream stream) const {
+  for (const auto &kernel : sequence.kernels) {
+    auto [call, choice] = bind(*kernel, set);
+    kernel->launch(call, choice, workspace.address(), stream);
+  }
 }
 
-void Stage::runPoisoned(const runtime::LoadedKernel &kernel, bool isAdopting) {
+void Stage::runPoisoned(const Sequence &sequence, bool isAdopting) {
   runtime::Device::Scope scope(device);
   const runtime::Driver &driver = device.driver();
   auto poison = [&](CUdeviceptr address, std::uint8_t value, std::size_t bytes) {
@@ -102,14 +111,14 @@ void Stage::runPoisoned(const runtime::LoadedKernel &kernel, bool isAdopting) {
     if (slot.placement.isOutput)
       poison(slot.sets.address(), isAdopting ? adoptedPoison : checkedPoison(slot.placement.type),
              slot.pitch);
-  workspaceUsed = bind(kernel, 0).second.workspaceBytes;
+  workspaceUsed = workspaceBytesOf(sequence);
   poison(workspace.address(), filler, workspaceUsed + guardBytes);
-  launch(kernel, 0, nullptr);
+  launch(sequence, 0, nullptr);
   device.synchronize();
 }
 
-void Stage::adopt(const runtime::LoadedKernel &kernel) {
-  runPoisoned(kernel, true);
+void Stage::adopt(const Sequence &sequence) {
+  runPoisoned(sequence, true);
   runtime::Device::Scope scope(device);
   const runtime::Driver &driver = device.driver();
   for (const Slot &slot : slots)
@@ -122,9 +131,8 @@ void Stage::adopt(const runtime::LoadedKernel &kernel) {
     comparer.emplace(device);
 }
 
-std::vector<Finding> Stage::check(const runtime::LoadedKernel &kernel,
-                                  const std::vector<Probe> &probes) {
-  runPoisoned(kernel, false);
+std::vector<Finding> Stage::check(const Sequence &sequence, const std::vector<Probe> &probes) {
+  runPoisoned(sequence, false);
   std::vector<Finding> findings;
   for (const Slot &slot : slots) {
     if (!slot.placement.isOutput)

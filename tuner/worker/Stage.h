@@ -5,6 +5,13 @@
 
 namespace heddle::tuner {
 
+/// What one call runs: a whole program, one of its launches, or its launches compiled apart.
+struct Sequence {
+  std::vector<std::shared_ptr<const runtime::LoadedKernel>> kernels;
+  /// Which launch it is, or -1 for a program.
+  int launch = -1;
+};
+
 /// The worker's copies of a call's tensors, each with the caller's strides and alignment and with a
 /// guard on both sides. There are enough sets of them to overflow the L2 twice.
 class Stage {
@@ -14,14 +21,14 @@ public:
   std::size_t sets() const { return setCount; }
   void restoreInputs();
   /// Moves the workspace if it must grow, and then returns true.
-  bool reserveWorkspace(const runtime::LoadedKernel &kernel);
+  bool reserveWorkspace(const Sequence &sequence);
 
   /// Enqueues a call on one set. The workspace must have been reserved.
-  void launch(const runtime::LoadedKernel &kernel, std::size_t set, CUstream stream) const;
+  void launch(const Sequence &sequence, std::size_t set, CUstream stream) const;
 
-  /// Both run the kernel on poisoned outputs and a poisoned workspace, and wait.
-  void adopt(const runtime::LoadedKernel &kernel);
-  std::vector<Finding> check(const runtime::LoadedKernel &kernel, const std::vector<Probe> &probes);
+  /// Both run the sequence on poisoned outputs and a poisoned workspace, and wait.
+  void adopt(const Sequence &sequence);
+  std::vector<Finding> check(const Sequence &sequence, const std::vector<Probe> &probes);
   /// After either of those.
   bool isWorkspaceGuardWhole() const;
 
@@ -37,7 +44,8 @@ private:
 
   std::pair<runtime::Call, runtime::Choice> bind(const runtime::LoadedKernel &kernel,
                                                  std::size_t set) const;
-  void runPoisoned(const runtime::LoadedKernel &kernel, bool isAdopting);
+  std::int64_t workspaceBytesOf(const Sequence &sequence) const;
+  void runPoisoned(const Sequence &sequence, bool isAdopting);
 
   runtime::Device device;
   Workload workload;

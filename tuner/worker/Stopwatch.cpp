@@ -43,9 +43,10 @@ void Stopwatch::enqueue(const Replay &replay) const {
   check(driver.cuGraphLaunch(replay.graph, stream));
 }
 
-Stopwatch::Replay &Stopwatch::replayOf(const runtime::LoadedKernel &kernel) {
+Stopwatch::Replay &Stopwatch::replayOf(const Sequence &kernel) {
   if (auto found = replays.find(&kernel); found != replays.end())
     return found->second;
+  std::size_t &callsInGraph = callsOfLaunch[kernel.launch];
   if (callsInGraph == 0) {
     stage.launch(kernel, 0, stream);
     mark(0);
@@ -73,11 +74,11 @@ Stopwatch::Replay &Stopwatch::replayOf(const runtime::LoadedKernel &kernel) {
   return replays[&kernel] = replay;
 }
 
-std::vector<double> Stopwatch::time(const std::vector<const runtime::LoadedKernel *> &order,
+std::vector<double> Stopwatch::time(const std::vector<const Sequence *> &order,
                                     double sliceSeconds) {
   std::vector<double> counts;
   counts.reserve(order.size());
-  for (const runtime::LoadedKernel *kernel : order)
+  for (const Sequence *kernel : order)
     counts.push_back(std::max(std::round(sliceSeconds / replayOf(*kernel).seconds), 1.0));
 
   // With the device already busy, the first slice does not wait for the host.
@@ -94,12 +95,12 @@ std::vector<double> Stopwatch::time(const std::vector<const runtime::LoadedKerne
   for (std::size_t slice = 0; slice < order.size(); ++slice) {
     Replay &replay = replayOf(*order[slice]);
     replay.seconds = secondsAfter(slice) / counts[slice];
-    seconds.push_back(replay.seconds / static_cast<double>(callsInGraph));
+    seconds.push_back(replay.seconds / static_cast<double>(callsOfLaunch[order[slice]->launch]));
   }
   return seconds;
 }
 
-void Stopwatch::forget(const runtime::LoadedKernel &kernel) {
+void Stopwatch::forget(const Sequence &kernel) {
   if (auto node = replays.extract(&kernel))
     check(driver.cuGraphExecDestroy(node.mapped().graph));
 }

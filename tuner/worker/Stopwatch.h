@@ -12,11 +12,10 @@ public:
   Stopwatch(const runtime::Device &device, const Stage &stage);
 
   /// Runs each for about `sliceSeconds` with no pause between, and returns the seconds of a call.
-  std::vector<double> time(const std::vector<const runtime::LoadedKernel *> &order,
-                           double sliceSeconds);
+  std::vector<double> time(const std::vector<const Sequence *> &order, double sliceSeconds);
 
   /// Before a kernel is unloaded, and for all when the workspace has moved.
-  void forget(const runtime::LoadedKernel &kernel);
+  void forget(const Sequence &kernel);
 
 private:
   struct Replay {
@@ -24,7 +23,7 @@ private:
     double seconds = 0;
   };
 
-  Replay &replayOf(const runtime::LoadedKernel &kernel);
+  Replay &replayOf(const Sequence &kernel);
   void mark(std::size_t event);
   /// Waits for the later event.
   double secondsAfter(std::size_t event) const;
@@ -36,9 +35,10 @@ private:
   const Stage &stage;
   CUstream stream = nullptr;
   std::vector<CUevent> events;
-  std::map<const runtime::LoadedKernel *, Replay> replays;
-  /// The same for all graphs, so that the gap between two replays costs every kernel alike.
-  std::size_t callsInGraph = 0;
+  std::map<const Sequence *, Replay> replays;
+  /// By `Sequence::launch`. Rivals make as many calls in a graph, so that the gap between two
+  /// replays costs them alike.
+  std::map<int, std::size_t> callsOfLaunch;
 };
 
 } // namespace heddle::tuner

@@ -1,0 +1,127 @@
+// Launches one at a time: compiled apart, and sharing their results. The results are planted, so
+// this needs no GPU.
+
+#include "compiler/frontend/Frontend.h"
+#include "heddle/heddle.h"
+#include "runtime/driver/Device.h"
+#include "runtime/emulator/Emulator.h"
+#include "tests/tuner/Scratch.h"
+#include "tuner/Fields.h"
+#include "tuner/cache/Cache.h"
+#include "tuner/measure/WorkerMeasurer.h"
+#include "tuner/search/Joiner.h"
+
+#include <atomic>
+
+namespace heddle::tuner {
+namespace {
+
+constexpr std::string_view product =
+    "kernel product(A: bf16[I, L], B: bf16[J, L]) -> (C: bf16[I, J]) {"
+    "  C[i, j] = sum[l](A[i, l] * B[j, l]) }";
+constexpr std::string_view layer = "kernel layer(x: bf16[M, K], W: bf16[N, K]) -> (y: bf16[M, N]) {"
+                                   "  h[m, k] = bf16(x[m, k] * rsqrt(mean[c](x[m, c] ** 2) + 1))"
+                                   "  y[m, n] = sum[k](h[m, k] * W[n, k]) }";
+const plan::Bindings productSizes{{"I", 2048}, {"J", 4096}, {"L", 1024}};
+
+struct Subject {
+  Subject(std::string_view source, const plan::Bindings &fixed, const plan::Bindings &example = {})
+      : program(frontend::parseProgram(source, "", "")),
+        request{program, compiler::Target::forArch("sm_90a"), {}, fixed, example} {}
+
+  std::vector<CaseKey> launchKeys() const {
+    return launchCasesOf(caseOf(request, "Some GPU"), compiler::fingerprintLaunches(request));
+  }
+  std::string lastLaunch() const {
+    return launchKeys().back().program + launchKeys().back().bucket;
+  }
+
+  frontend::Program program;
+  compiler::Request request;
+};
+
+std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
+  return std::string(text).replace(text.find(from), from.size(), to);
+}
+
+TEST(Launches, AFingerprintIgnoresNamesNeighboursAndWhatIsCompiledIn) {
+  std::string plain = Subject(product, productSizes).lastLaunch();
+  EXPECT_EQ(Subject(product, {}, productSizes).lastLaunch(), plain);
+  EXPECT_EQ(Subject(layer, {}, {{"M", 2000}, {"N", 4096}, {"K", 1024}}).lastLaunch(), plain);
+
+  for (auto [from, to] : {std::pair("C: bf16", "C: f32"),
+                          {"= sum[l](A[i, l] * B[j, l])", "= tanh(sum[l](A[i, l] * B[j, l]))"},
+                          {"sum[l]", "sum[l where l <= i]"}})
+    EXPECT_NE(Subject(replaced(product, from, to), productSizes).lastLaunch(), plain) << to;
+  plan::Bindings columnMajor{{plan::strideOf("B", 0).str(), 1},
+                             {plan::strideOf("B", 1).str(), 4096}};
+  EXPECT_NE(Subject(product, productSizes, columnMajor).lastLaunch(), plain);
+  EXPECT_NE(Subject(product, {{"I", 4096}, {"J", 4096}, {"L", 1024}}).lastLaunch(), plain);
+}
+
+TEST(Launches, AResultServesEqualLaunchesOfOtherPrograms) {
+  Scratch scratch;
+  Cache cache(scratch / "cache.sqlite");
+  auto explain = [&] {
+    return Kernel::fromSource(layer, {.arch = "sm_90a", .cache = cache.path()})
+        .explain({{"M", 2048}, {"N", 4096}, {"K", 1024}});
+  };
+  Subject tuned(product, productSizes), own(layer, {{"M", 2048}, {"N", 4096}, {"K", 1024}});
+  std::string fields = compiler::listCandidates(tuned.request).at(0).at(5).configuration;
+  std::string asSecond = joinByLaunch({"", fields});
+  EXPECT_FALSE(has(explain(), asSecond));
+  cache.storeTuned(tuned.launchKeys().at(0), {.configuration = fields});
+  EXPECT_TRUE(has(explain(), asSecond) && has(explain(), "\"shared\""));
+  EXPECT_TRUE(cache.list().entries.empty() && cache.list().launches == 1);
+
+  // Neither a result for sizes that were cut into more launches, nor one that is no longer legal,
+  // takes it away.
+  cache.storeTuned(caseOf(own.request, "Some GPU"), {.configuration = "3.stages=2"});
+  cache.storeTuned(own.launchKeys().at(0), {.configuration = "forgotten=7"});
+  EXPECT_TRUE(has(explain(), asSecond));
+}
+
+TEST(Launches, PiecesAreCompiledOnceAndTogetherGiveTheRightResult) {
+  runtime::Device device(runtime::emulatorDriver());
+  runtime::Device::Scope scope(device);
+  runtime::DeviceBuffer x(device, runtime::HostTensor::random(DType::bf16, {70, 64}, 1).bytes());
+  runtime::DeviceBuffer w(device, runtime::HostTensor::random(DType::bf16, {72, 64}, 2).bytes());
+  plan::Bindings call{{"M", 70}, {"N", 72}, {"K", 64}};
+  call[plan::addressOf("x").str()] = static_cast<std::int64_t>(x.address());
+  call[plan::addressOf("W").str()] = static_cast<std::int64_t>(w.address());
+  Subject subject(layer, {}, call);
+  subject.request.options.requireFast = true;
+  call = compiler::compile(subject.request).example;
+
+  std::atomic<int> compiles = 0;
+  Compile build = joinLaunches(2, [&](std::size_t launch, const std::string &fields) {
+    ++compiles;
+    compiler::Request request = subject.request;
+    request.configuration = fields;
+    compiler::Compiled compiled = compiler::compileLaunch(request, launch);
+    return Binary{compiled.plan, compiled.ptx, compiled.configuration};
+  });
+  WorkerMeasurer measurer(subject.program, call, {}, device.driver(),
+                          {.device = {true}, .referenceSeconds = 60, .patienceSeconds = 60});
+  auto verdictOn = [&](const Binary &binary) -> std::string {
+    try {
+      measurer.check(std::make_shared<Binary>(binary));
+      return "ok";
+    } catch (const Rejection &rejection) {
+      return rejection.message;
+    }
+  };
+  EXPECT_EQ(verdictOn(build("1.chain=1 2.stages=2")), "ok");
+  EXPECT_EQ(verdictOn(build("1.chain=1 2.stages=3")), "ok");
+  EXPECT_EQ(verdictOn(build("1.chain=0 2.stages=2")), "ok");
+  Binary joined = build("1.chain=0 2.stages=3");
+  EXPECT_EQ(compiles, 4);
+  EXPECT_EQ(verdictOn(joined), "ok");
+  joined.pieces.erase(joined.pieces.begin());
+  EXPECT_NE(verdictOn(joined), "ok");
+  EXPECT_TRUE(has(errorOf([&] { build("3.stages=2"); }), "none of the 2 launches"));
+  EXPECT_TRUE(has(errorOf([&] { build("2.warps=5"); }), "warps"));
+}
+
+} // namespace
+} // namespace heddle::tuner

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "tuner/search/Builder.h"
+
+namespace heddle::tuner {
+
+/// Compiles one launch, under fields that have no number before them.
+using CompileLaunch = std::function<Binary(std::size_t launch, const std::string &fields)>;
+
+/// Builds a program of several launches from pieces, each compiled once and then shared. So a
+/// candidate that changes one launch costs the compile of one launch, and joined winners cost none.
+Compile joinLaunches(std::size_t launches, CompileLaunch compileLaunch);
+
+} // namespace heddle::tuner
