@@ -1,0 +1,103 @@
+#include "tests/fuzz/Readers.h"
+
+#include "compiler/Schedule.h"
+#include "compiler/frontend/Frontend.h"
+#include "runtime/io/Files.h"
+#include "runtime/tensor/TensorFile.h"
+#include "tests/runtime/ScratchFolder.h"
+#include "tuner/Fields.h"
+#include "tuner/cache/Exchange.h"
+
+#include <fstream>
+#include <stdexcept>
+
+namespace heddle::fuzz {
+namespace {
+
+using Seeds = std::vector<std::string>;
+
+std::string scratchFile(std::string_view name) {
+  static ScratchFolder folder;
+  return folder / name;
+}
+
+Seeds samplePrograms() {
+  Seeds seeds;
+  for (const auto &file : std::filesystem::directory_iterator("samples"))
+    if (file.path().extension() == ".hd")
+      seeds.push_back(runtime::readFile(file.path()));
+  return seeds;
+}
+
+void readProgram(std::string_view text) {
+  for (const frontend::Program &program : frontend::parsePrograms(text, "input.hd"))
+    frontend::normalForm(program);
+}
+
+Seeds tensorFiles(std::string_view name) {
+  std::string path = scratchFile(name);
+  Seeds seeds;
+  auto keep = [&] {
+    seeds.push_back(runtime::readFile(path));
+    std::filesystem::remove(path);
+  };
+  for (DType type : {DType::f32, DType::bf16, DType::i64, DType::u8}) {
+    runtime::writeTensor(path, runtime::HostTensor::random(type, {2, 3}, 1), "x");
+    keep();
+  }
+  runtime::writeSparseTensor(path, runtime::HostTensor(DType::f16, {2, 8}), "x");
+  keep();
+  return seeds;
+}
+
+void readTensorFile(std::string_view bytes) {
+  std::string path = scratchFile("input");
+  // Truncating a file makes some file systems write it out, which is far slower.
+  std::filesystem::remove(path);
+  std::ofstream(path, std::ios::binary) << bytes;
+  runtime::readTensor(path);
+}
+
+Seeds configurations() {
+  return {"tile=128x256x64 warps=8 stages=4 cluster=2x1 group=8 mma=wgmma copy=tma evict=first",
+          "1.tile=4x1024 1.chain=1 2.swap=0 2.pingpong=1 2.overlap=0 2.persistent=1"};
+}
+
+void readConfiguration(std::string_view text) {
+  for (const auto &[key, value] : tuner::parseFields(text))
+    tuner::numbersOf(value);
+  compiler::Configuration configuration(text);
+  for (const compiler::Configuration::Field &field : configuration.fields()) {
+    compiler::Schedule schedule;
+    schedule.set(field.key, field.value);
+    if (schedule.get(field.key) != field.value)
+      throw std::logic_error("a field does not come back as it was");
+  }
+  if (!configuration.fields().empty() && configuration.fields()[0].launch > 0)
+    tuner::splitByLaunch(text, 2);
+}
+
+Seeds cacheExports() {
+  tuner::CaseRecord record{.key = {.program = "kernel", .bucket = "M=8"}};
+  record.results.push_back({{.configuration = "stages=2", .seconds = 1, .defaultSeconds = 2}});
+  record.measurements.emplace_back();
+  return {tuner::formatExport({record})};
+}
+
+void readCacheExport(std::string_view text) {
+  std::string once = tuner::formatExport(tuner::parseExport(text, "input.json"));
+  if (tuner::formatExport(tuner::parseExport(once, "input.json")) != once)
+    throw std::logic_error("an export does not come back as it was");
+}
+
+} // namespace
+
+std::vector<Reader> readers() {
+  return {{"program", samplePrograms, readProgram},
+          {"npy", [] { return tensorFiles("seed.npy"); }, readTensorFile},
+          {"safetensors", [] { return tensorFiles("seed.safetensors"); }, readTensorFile},
+          {"configuration", configurations, readConfiguration},
+          {"export", cacheExports, readCacheExport}};
+}
+
+} // namespace heddle::fuzz
