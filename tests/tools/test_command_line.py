@@ -248,23 +248,61 @@ def test_a_tuning_result_serves_every_command(heddle: Tool) -> None:
     assert "verified" in heddle(f"run {near} --verify").stdout
 
 
-@needs_gpu
-def test_a_launch_tuned_in_one_program_serves_another(heddle: Tool) -> None:
-    Path("normed.hd").write_text("""kernel normed(x: bf16[M, K], W: bf16[N, K]) -> (y: bf16[M, N]) {
-      h[m, k] = bf16(x[m, k] * rsqrt(mean[c](x[m, c] ** 2) + 1))  y[m, n] = sum[k](h[m, k] * W[n, k]) }""")
-    (tuned,) = heddle.json(f"tune normed.hd {SIZES} --budget 4s")["cases"]
-    assert tuned["stored"] and tuned["failed"] == 0
-    assert "verified" in heddle(f"run normed.hd {SIZES} --verify").stdout
-    report = heddle.json(f"explain product.hd {SIZES}")
-    assert report["configuration_origin"] == "shared"
-    assert all(f"2.{field}" in tuned["configuration"].split() for field in report["configuration"].split())
-
-
-@needs_gpu
-def test_an_interrupted_search_keeps_its_best(heddle: Tool) -> None:
-    command = [str(heddle.path), *shlex.split(f"tune product.hd {SIZES} --budget 60s --json")]
+@pytest.mark.parametrize("device", ["pretend_gpu", pytest.param("gpu", marks=needs_gpu)])
+def test_an_interrupted_search_keeps_its_best(heddle: Tool, device: str, request: pytest.FixtureRequest) -> None:
+    if device != "gpu":
+        request.getfixturevalue(device)
+    command = [
+        str(heddle.path),
+        *shlex.split("tune product.hd -D M=128 -D N=128 -D K=128 --budget 60s --jobs 1 --json"),
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as search:
         assert search.stderr and any("best" in line for line in search.stderr)
         search.send_signal(signal.SIGINT)
         (case,) = json.loads(search.communicate()[0])["cases"]
     assert search.returncode == 0 and case["ending"] == "interrupted" and case["stored"]
+
+
+@pytest.fixture
+def pretend_gpu(root: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """The emulator as the driver, with a clock by which blocks of fewer threads are faster."""
+    driver = root / "tests/tools/driver"
+    if not driver.exists():
+        pytest.skip("this is not a build tree")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))
+    monkeypatch.setenv("HEDDLE_PTXAS", "none")
+
+
+@pytest.mark.usefixtures("pretend_gpu")
+def test_shards_of_a_sweep_are_searched_and_joined(heddle: Tool) -> None:
+    sweep = "tune axpy.hd -D a=2 -D N=500,2000,8000 --exhaustive"
+    first = heddle.json(f"{sweep} --shard 0/2 --cache 0.sqlite --report r.html")["cases"]
+    (second,) = heddle.json(f"{sweep} --shard 1/2 --cache 1.sqlite --record r.txt")["cases"]
+    assert [case["sizes"]["N"] for case in [*first, second]] == [500, 8000, 2000]
+    assert second["measured"] == second["legal"] and second["failed"] == 0
+    assert second["seconds"] < second["default_seconds"]
+    assert Path("r.html").read_text().count("<h1>axpy") == 2
+    assert len(Path("r.txt").read_text().splitlines()) == 2 + second["legal"]
+
+    heddle("cache import 0.sqlite 1.sqlite")
+    assert heddle(sweep).stdout.count("cache hit") == 3
+    report = heddle.json("bench axpy.hd -D a=2 -D N=1990 --time 10ms")
+    assert (report["configuration"], report["configuration_origin"]) == (second["configuration"], "tuned")
+    assert "verified" in heddle("run axpy.hd -D a=2 -D N=1990 --device gpu --verify").stdout
+
+
+@pytest.mark.usefixtures("pretend_gpu")
+def test_each_launch_of_a_search_serves_other_programs(heddle: Tool) -> None:
+    turn, total = "y[j, i] = x[i, j]", "total = sum[i, j](x[i, j] ** 2)"
+    Path("two.hd").write_text(f"kernel two(x: f32[M, N]) -> (y: f32[N, M], total: f32) {{ {turn} {total} }}")
+    Path("one.hd").write_text(f"kernel one(x: f32[M, N]) -> (y: f32[N, M]) {{ {turn} }}")
+    search = heddle("tune two.hd -D M=16 -D N=32 --exhaustive --json")
+    assert "measured, best" in search.stderr and "\r" not in search.stderr
+    fields = json.loads(search.stdout)["cases"][0]["configuration"].split()
+    listed = heddle("configs two.hd -D M=16 -D N=32").stdout
+    for launch in "12":
+        fewest = min(map(int, re.findall(rf"{launch}\.warps=(\d+)", listed)))
+        assert f"{launch}.warps={fewest}" in fields
+    report = heddle.json("explain one.hd -D M=16 -D N=32")
+    assert report["configuration_origin"] == "shared"
+    assert all(f"1.{field}" in fields for field in report["configuration"].split())

@@ -261,6 +261,16 @@ TEST(Device, SaysWhatWasFoundAndWhatIsNeeded) {
   EXPECT_REFUSED(loadDriver(OLD_DRIVER), "supports CUDA 11.8, and 12.0 or later is needed");
   EXPECT_REFUSED(Device(recordingDriver(), 1), "no GPU number 1");
   EXPECT_REFUSED(Device(recordingDriver()).checkReachable(4096, "X"), "'X' is not in the GPU");
+  Driver twoGpus = recordingDriver();
+  twoGpus.cuPointerGetAttributes = [](unsigned count, CUpointer_attribute *which, void **answers,
+                                      CUdeviceptr) {
+    for (unsigned i = 0; i < count; ++i)
+      *static_cast<int *>(answers[i]) = which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+                                            ? int{CU_MEMORYTYPE_DEVICE}
+                                            : int{which[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    return CUDA_SUCCESS;
+  };
+  EXPECT_REFUSED(Device(twoGpus).checkReachable(4096, "X"), "'X' is on GPU 1, but");
   EXPECT_TRUE(Device(recordingDriver()).takesCubin("sm_90a"));
   EXPECT_FALSE(Device(recordingDriver()).takesCubin("sm_80"));
   recording().major = 7;
