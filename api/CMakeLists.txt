@@ -1,7 +1,7 @@
 find_path(HEDDLE_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 add_library(Heddle SHARED
-  CInterface.cpp Explanation.cpp Json.cpp Kernel.cpp Occupancy.cpp Tensors.cpp
+  CInterface.cpp Exit.cpp Explanation.cpp Json.cpp Kernel.cpp Occupancy.cpp Tensors.cpp
   commands/Case.cpp commands/Compile.cpp commands/Housekeeping.cpp commands/Measure.cpp
   commands/Probe.cpp commands/Run.cpp
   jit/Aliasing.cpp jit/Binding.cpp jit/Builder.cpp jit/Dispatcher.cpp jit/Enqueue.cpp
@@ -23,7 +23,8 @@ target_link_libraries(Heddle PRIVATE
   HeddleManifest HeddleProbe HeddleReference HeddleTensorFile HeddleTuner
   nlohmann_json::nlohmann_json)
 add_dependencies(Heddle heddle-worker)
-target_link_options(Heddle PRIVATE -Wl,--version-script=${exports} -Wl,--no-undefined)
+target_link_options(Heddle PRIVATE -Wl,--version-script=${exports} -Wl,--no-undefined
+  -Wl,--wrap=__cxa_atexit -Wl,-z,nodelete)
 
 # The Python package, importable from the build tree with PYTHONPATH=build/python.
 file(GLOB modules CONFIGURE_DEPENDS python/heddle/*.py python/heddle/py.typed)

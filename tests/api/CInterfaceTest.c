@@ -19,7 +19,29 @@ static int failsWith(int status, const char *part) {
   return status != 0 && strstr(heddle_last_error(), part) != NULL;
 }
 
+static int compilesAProduct(void) {
+  const char *source = "kernel f(A: f16[64, 64]) -> (C: f32[64, 64]) {"
+                       "  C[m, n] = sum[k](A[m, k] * A[n, k]) }";
+  HeddleOptions options = {.size = sizeof options, .cache = ":none:"};
+  HeddleKernel *kernel = NULL;
+  char *json = NULL;
+  int compiles = heddle_kernel_from_source(source, &options, &kernel) == 0 &&
+                 heddle_kernel_explain(kernel, NULL, 0, &json) == 0 && strstr(json, "mma");
+  heddle_text_free(json);
+  heddle_kernel_free(kernel);
+  return compiles;
+}
+
+/* It runs after any destructor that the library registers, as another thread's compile may. */
+static void compileAtExit(void) {
+  if (!compilesAProduct())
+    _Exit(1);
+}
+
 int main(void) {
+  atexit(compileAtExit);
+  EXPECT(compilesAProduct());
+
   const char *source = "kernel scale(x: f32[N], a: f32) -> (y: f32[N]) { y[i] = a * x[i] }";
   HeddleOptions options = {.size = sizeof options, .device = HEDDLE_EMULATOR};
   HeddleKernel *kernel = NULL;

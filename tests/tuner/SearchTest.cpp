@@ -223,6 +223,20 @@ TEST_F(SearchTest, TheFirstToRunOnARestedCardGainsNothing) {
   EXPECT_NEAR(timings[0].seconds / timings[2].seconds, 1, 0.001);
 }
 
+TEST(Screening, OneDisturbedSliceOfTheBaselineMakesNoWinner) {
+  struct Disturbed : Measurer {
+    void check(const Contender &) override {}
+    std::vector<Cost> time(const std::vector<Contender> &order, double, Objective) override {
+      std::vector<Cost> costs(order.size(), Cost{1e-5});
+      if (++calls == 2)
+        costs[0].seconds *= 3;
+      return costs;
+    }
+    int calls = 0;
+  } measurer;
+  EXPECT_EQ(screen(measurer, nullptr, nullptr, 1).relative, 1);
+}
+
 TEST_F(SearchTest, TheReportIsOnePageInWhichTextStaysText) {
   world.fateOf = [](auto &c) {
     return mentions(c, "x224 stages=5") ? Outcome::Wrong : Outcome::Ok;

@@ -10,6 +10,9 @@ namespace {
 constexpr double glanceSeconds = 0.0005, lookSeconds = 0.002;
 /// A candidate this far behind the best after a glance is dropped.
 constexpr double hopeless = 1.15;
+/// A lead this large is measured again. If it came from a disturbed baseline, it would make every
+/// later candidate seem hopeless.
+constexpr double surprising = 0.97;
 /// Alone, a launch may be somewhat faster, since its operands stay in the L2.
 constexpr double leastOfWhole = 0.7;
 
@@ -60,10 +63,20 @@ std::vector<double> steadyCosts(const std::vector<std::vector<Cost>> &rounds, do
 
 Screening screen(Measurer &measurer, const Contender &candidate, const Contender &baseline,
                  double bestRelative) {
-  std::vector<Cost> costs = measurer.time({baseline, candidate}, glanceSeconds, Objective::Time);
-  if (costs[1].seconds < costs[0].seconds * bestRelative * hopeless)
-    costs = mirroredRound(measurer, {baseline, candidate}, lookSeconds, Objective::Time);
-  return {costs[1].seconds, costs[1].seconds / costs[0].seconds};
+  auto screeningOf = [](const std::vector<Cost> &costs) {
+    return Screening{costs[1].seconds, costs[1].seconds / costs[0].seconds};
+  };
+  auto look = [&] {
+    return screeningOf(
+        mirroredRound(measurer, {baseline, candidate}, lookSeconds, Objective::Time));
+  };
+  Screening screening =
+      screeningOf(measurer.time({baseline, candidate}, glanceSeconds, Objective::Time));
+  if (screening.relative < bestRelative * hopeless)
+    screening = look();
+  if (screening.relative < bestRelative * surprising)
+    screening = std::ranges::max(screening, look(), {}, &Screening::relative);
+  return screening;
 }
 
 std::vector<double> sharesOfPieces(Measurer &measurer, const Contender &program, double seconds) {

@@ -20,6 +20,7 @@ h1 { margin: 1.5em 0 0 } h2 { margin: 1.6em 0 0; font-size: 1.15em } p { margin:
 .figures b { display: block; font-size: 1.6em } .fields { gap: .6em 1em; align-items: start }
 table { border-collapse: collapse; width: 100% } code { overflow-wrap: anywhere }
 td, th { text-align: left; padding: .2em 1em .2em 0; border-bottom: 1px solid var(--rule) }
+td:first-child { white-space: nowrap }
 svg { max-width: 100%; font-size: 12px } polyline { fill: none; stroke-width: 2 }
 .grid { stroke: var(--rule); stroke-width: 1 } .best { stroke: var(--blue) }
 .default { stroke: var(--soft); stroke-dasharray: 5 4; stroke-width: 1.5 }

@@ -9,7 +9,7 @@
 namespace heddle::tuner {
 namespace {
 
-constexpr int top = 10, right = 18, bottom = 40, letterWidth = 7;
+constexpr int top = 10, right = 18, bottom = 40, letterWidth = 8;
 
 std::string fixed(double value, int decimals) {
   char text[400];

@@ -21,22 +21,23 @@ std::size_t usableCores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-/// Counts the threads that compile, of all builders. A search does not wait for its last ones, but
-/// the end of the process must, or the compiler's globals would be destroyed under them.
+/// Counts the threads that compile, of all builders. A search does not wait for its last ones.
 class ThreadCount {
 public:
   static ThreadCount &instance() {
-    static ThreadCount count;
-    return count;
+    static auto *count = new ThreadCount;
+    return *count;
   }
   void add(int change) {
     std::lock_guard lock(mutex);
     running += change;
     changed.notify_all();
   }
-  ~ThreadCount() {
+  void awaitNone(std::chrono::seconds patience) {
+    if (getpid() != owner)
+      return;
     std::unique_lock lock(mutex);
-    changed.wait(lock, [&] { return running == 0 || getpid() != owner; });
+    changed.wait_for(lock, patience, [&] { return running == 0; });
   }
 
 private:
@@ -45,6 +46,11 @@ private:
   int running = 0;
   pid_t owner = getpid();
 };
+
+/// Gives the assemblers that are under way a moment to end, and their files to be removed.
+[[gnu::destructor]] void awaitThreadsAtExit() {
+  ThreadCount::instance().awaitNone(std::chrono::seconds(3));
+}
 
 /// What the threads share with their builder, and may outlive it with.
 struct Queue : std::enable_shared_from_this<Queue> {
