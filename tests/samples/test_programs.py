@@ -33,7 +33,7 @@ def test_the_resizing_kernel(samples: Path, shape: tuple[int, int]) -> None:
 @pytest.mark.skipif(not heddle.has_gpu(), reason="no GPU")
 def test_jpeg(root: Path, samples: Path) -> None:
     pillow = pytest.importorskip("PIL.Image")
-    command = [root / "bin/heddle-sample-jpeg", samples / "resize_normalise.hd", "in.jpg", "out.f32"]
+    command: list[str | Path] = [root / "bin/heddle-sample-jpeg", samples / "resize_normalise.hd", "in.jpg", "out.f32"]
     if not (root / "bin/heddle-sample-jpeg").exists():
         pytest.skip("built without nvJPEG")
     y, x = np.mgrid[:375, :501]
