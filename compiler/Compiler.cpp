@@ -160,8 +160,8 @@ static std::vector<Candidate> shortlist(const Choices &launch, bool isConstraine
   constexpr double hopeless = 1.6;
   std::map<std::string, size_t> seen;
   std::vector<Candidate> candidates;
-  constexpr std::string_view kindKeys[] = {"warps", "cluster",  "mma",     "copy",
-                                           "swap",  "pingpong", "overlap", "persistent"};
+  constexpr std::string_view kindKeys[] = {"warps",    "cluster", "mma",        "copy",  "swap",
+                                           "pingpong", "overlap", "persistent", "repack"};
   for (const Ranked &ranked : launch.ranked) {
     const Schedule &schedule = ranked.schedule;
     double slowdown = ranked.seconds / launch.ranked.front().seconds;

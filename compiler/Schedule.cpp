@@ -37,6 +37,8 @@ void visitField(Self &schedule, std::string_view key, Numbers numbers, Choice ch
     return choice(schedule.swap, flagNames);
   if (key == "pingpong")
     return choice(schedule.pingPong, flagNames);
+  if (key == "repack")
+    return choice(schedule.repack, flagNames);
   if (key == "overlap")
     return choice(schedule.overlap, flagNames);
   if (key == "persistent")

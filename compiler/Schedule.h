@@ -36,6 +36,8 @@ struct Schedule {
   bool overlap = false;
   /// Blocks loop over tiles, instead of the hardware handing each tile to a new block.
   bool persistent = false;
+  /// Operands that are too poorly aligned for TMA are read from a copy, and not where they are.
+  bool repack = true;
   /// The launch may start while the one before it ends.
   bool chain = false;
   /// How soon the L2 should drop the launch's largest input.

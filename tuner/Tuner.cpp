@@ -26,12 +26,15 @@ struct Compilation {
                 call.request.example,
                 call.request.withFallback} {}
 
-  Binary build(std::size_t launch, const std::string &fields) {
+  /// One launch, or the whole program.
+  Binary build(std::optional<std::size_t> launch, const std::string &fields) {
     compiler::Request configured = request;
     configured.configuration = fields;
-    compiler::Compiled compiled = compiler::compileLaunch(configured, launch);
+    compiler::Compiled compiled =
+        launch ? compiler::compileLaunch(configured, *launch) : compiler::compile(configured);
     std::unique_lock lock(mutex);
-    launches.try_emplace(launch, compiled.launches.at(0));
+    for (std::size_t i = 0; i < compiled.launches.size(); ++i)
+      launches.try_emplace(launch.value_or(i), compiled.launches[i]);
     lock.unlock();
     return {std::move(compiled.plan),
             assembler ? assembler->assemble(compiled.ptx, cubinArch, assemblerTimeout).cubin
@@ -49,8 +52,9 @@ struct Compilation {
 
 Compile compilerFor(const std::shared_ptr<Compilation> &compilation, std::size_t launches) {
   auto build = std::bind_front(&Compilation::build, compilation);
-  if (launches == 1)
-    return std::bind_front(build, 0);
+  if (launches == 1 || std::ranges::any_of(compiler::fingerprintLaunches(compilation->request),
+                                           &compiler::Fingerprint::isEntangled))
+    return std::bind_front(build, std::nullopt);
   return joinLaunches(launches, build);
 }
 

@@ -59,6 +59,13 @@ bool areRowsAligned(Value tensor, int dimension, int bytes, Facts &facts) {
          });
 }
 
+int asyncPieceBytes(Value tensor, int dimension, Facts &facts) {
+  for (int bytes : {16, 8, 4})
+    if (areRowsAligned(tensor, dimension, bytes, facts))
+      return bytes;
+  return 0;
+}
+
 bool suitsTensorMap(Value tensor, int dimension, Facts &facts) {
   TensorType type = tensorTypeOf(tensor);
   if (type.getRank() > 5 || type.getStride(dimension) != 1 ||

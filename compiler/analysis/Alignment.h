@@ -15,6 +15,9 @@ std::pair<Value, int> splitShift(Value value);
 /// Whether all rows along `dimension` start on a multiple of `bytes`.
 bool areRowsAligned(Value tensor, int dimension, int bytes, Facts &facts);
 
+/// The widest piece, of 16, 8 or 4 bytes, in which `cp.async` can copy such rows; 0 if none.
+int asyncPieceBytes(Value tensor, int dimension, Facts &facts);
+
 /// Whether a tensor map can describe the tensor with `dimension` innermost.
 bool suitsTensorMap(Value tensor, int dimension, Facts &facts);
 

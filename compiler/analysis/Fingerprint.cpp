@@ -5,6 +5,7 @@
 
 #include "compiler/analysis/Alignment.h"
 #include "compiler/analysis/Dependence.h"
+#include "compiler/forms/Orientation.h"
 #include "runtime/plan/Message.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -94,6 +95,7 @@ Fingerprint Describer::run(Operation *launch) {
       parts.insert(part);
   });
   fingerprint.structure = llvm::join(parts, "; ");
+  fingerprint.isEntangled = llvm::any_of(collect<ReadOp>(launch), findOriginal);
   return fingerprint;
 }
 

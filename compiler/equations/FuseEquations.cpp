@@ -248,7 +248,7 @@ bool Planner::fits(EquationOp equation, EquationOp launch, const Reads &reads) {
     if (!isShort && (launchHasProduct ? inLoops || repeated.empty() : inLoops && !own.expands))
       return false;
     if (!inLoops &&
-        llvm::count_if(reads, [&](ReadOp read) { return dependence.of(read).size() > 0; }) > 1)
+        llvm::count_if(reads, [&](ReadOp read) { return !dependence.of(read).empty(); }) > 1)
       return false;
   } else if (!isSmall(equation, reads)) {
     return false;

@@ -21,11 +21,12 @@ static void explain(Value read, StringRef why) {
 
 /// Copies the whole tensor, and reads the copy with the same subscripts. A convolution reads each
 /// element many times, so this is far smaller than the operand.
-static Value copyTensor(ReadOp read, Value depth, Dependence &dependence) {
+static Value copyTensor(ReadOp read, Value contiguous, Dependence &dependence) {
   TensorType type = read.getTensor().getType();
   auto order = llvm::to_vector(llvm::seq(type.getRank()));
-  std::stable_partition(order.begin(), order.end(),
-                        [&](int d) { return !dependence.uses(read.getSubscripts()[d], depth); });
+  std::stable_partition(order.begin(), order.end(), [&](int d) {
+    return !dependence.uses(read.getSubscripts()[d], contiguous);
+  });
   auto specs =
       llvm::map_to_vector(order, [&](int d) { return Builder::IndexSpec{"i", type.getSize(d)}; });
 
@@ -45,6 +46,25 @@ static Value copyTensor(ReadOp read, Value depth, Dependence &dependence) {
   return ReadOp::create(b, read.getType(), copy, subscripts, read.getGuarded());
 }
 
+/// If all that is wrong with a read is its alignment, and `cp.async` can do with that, the index
+/// along its last dimension.
+static Value findAlmostAligned(ReadOp read, const Product &product, const ValueSet &tiled,
+                               Facts &facts) {
+  Dependence dependence;
+  TensorType type = read.getTensor().getType();
+  Value last = read.getSubscripts().back();
+  bool isReadable = read.getTensor().getDefiningOp<TensorOp>() &&
+                    declarationOf(read.getTensor()).getRole() != Role::Temporary &&
+                    !type.isEncoded() && unitDimension(type) == type.getRank() - 1 &&
+                    tiled.contains(last) &&
+                    (last == product.depth || storageBits(dtypeOf(read)) == 16) &&
+                    estimateElements(type, facts) <=
+                        2 * estimatePoints(dependence.of(read).getArrayRef(), facts) &&
+                    findBox(read, tiled, dependence, facts, last) &&
+                    asyncPieceBytes(read.getTensor(), type.getRank() - 1, facts);
+  return isReadable ? last : nullptr;
+}
+
 static void repack(const Product &product, Value term, const ValueSet &tiled, Facts &facts) {
   Dependence dependence;
   auto mask = term.getDefiningOp<MaskOp>();
@@ -61,9 +81,14 @@ static void repack(const Product &product, Value term, const ValueSet &tiled, Fa
       name = declarationOf(source.getTensor()).getName().str() + ".packed";
   Builder b(mask);
   Value value = mask.getValue();
-  if (read && read == value.getDefiningOp() &&
-      estimateElements(read.getTensor().getType(), facts) < estimatePoints(indices, facts) &&
-      findBox(read, tiled, dependence, facts, product.depth)) {
+  bool isPlain = read && read == value.getDefiningOp();
+  if (Value last = isPlain ? findAlmostAligned(read, product, tiled, facts) : nullptr) {
+    value = copyTensor(read, last, dependence);
+    declarationOf(value.getDefiningOp<ReadOp>().getTensor())
+        ->setAttr(originalAttribute, declarationOf(read.getTensor()).getNameAttr());
+  } else if (isPlain &&
+             estimateElements(read.getTensor().getType(), facts) < estimatePoints(indices, facts) &&
+             findBox(read, tiled, dependence, facts, product.depth)) {
     value = copyTensor(read, product.depth, dependence);
   } else {
     if (mask.getWhere())

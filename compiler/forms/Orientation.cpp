@@ -229,6 +229,15 @@ ReadOp findPlainRead(const Product &product, Value term) {
   return extent.knownDivisor() * storageBits(dtypeOf(term)) % 1024 == 0 ? read : nullptr;
 }
 
+Value findOriginal(ReadOp read) {
+  auto copy = read.getTensor().getDefiningOp<TensorOp>();
+  if (auto name = copy ? copy->getAttrOfType<StringAttr>(originalAttribute) : nullptr)
+    for (auto tensor : copy->getBlock()->getOps<TensorOp>())
+      if (tensor.getNameAttr() == name)
+        return tensor;
+  return nullptr;
+}
+
 static bool canBeSparse(const Product &product, ReadOp read) {
   int bits = storageBits(dtypeOf(read));
   return (bits == 8 || bits == 16) && read.getSubscripts().back() == product.depth &&

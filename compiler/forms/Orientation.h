@@ -61,6 +61,10 @@ std::optional<SmallVector<Value>> findBox(expr::ReadOp read, const ValueSet &til
 /// The read that a term of a product consists of, if zeros past the end of the tensor mask it.
 expr::ReadOp findPlainRead(const Product &product, Value term);
 
+/// The tensor that a read's is only an aligned copy of, if `cp.async` could read that too.
+Value findOriginal(expr::ReadOp read);
+constexpr llvm::StringLiteral originalAttribute = "original";
+
 /// How an operand reaches the product.
 struct Operand {
   /// Set if the operand is this read, straight from shared memory.

@@ -24,7 +24,7 @@ double operationsPerClock(DType type, const Target &target) {
 double predictProductSeconds(const ProductShape &shape, const Schedule &schedule,
                              const Target &target, double bytes) {
   constexpr double sharedBytesPerClock = 128, smBytesPerClock = 70;
-  constexpr double loadLatency = 1200, launchSeconds = 2e-6;
+  constexpr double loadLatency = 1200, launchSeconds = 2e-6, piecesPerClock = 4;
   const Orientation &orientation = shape.orientation;
   auto width = [&](Value index) -> double { return shape.widthOf(index, schedule); };
   auto count = [&](Value index) {
@@ -84,7 +84,7 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   if (schedule.mma == Mma::Fma && shape.registers(schedule) > 64 && schedule.depth() > 8)
     tensor *= 1.1;
 
-  double fetched = 0, landed = 0, boxRows = 0;
+  double fetched = 0, landed = 0, boxRows = 0, pieces = 0;
   for (const ProductShape::Staged &staged : shape.staged) {
     double share = staged.streams ? shape.bytesOf(staged, schedule) : 0, filled = 1;
     for (Value index : staged.indices)
@@ -95,6 +95,7 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
         share *= count(index);
     fetched += share * filled / shape.sharers(staged, schedule);
     landed += share;
+    pieces += schedule.repack ? 0 : share / staged.originalPieceBytes;
     // The copy engine goes row by row, and is slowest on the rows that it fills with zeros.
     boxRows += share / std::gcd<int>(width(staged.indices.back()) * staged.bits / 8, 128) *
                (filled + 4 * (1 - filled));
@@ -102,6 +103,7 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   double loading =
       std::max({fetched * busy / target.l2BytesPerClock, landed / smBytesPerClock, boxRows}) *
       (schedule.copy == Schedule::Copy::Async && target.isHopper() ? 1.5 : 1);
+  loading = std::max(loading, pieces / piecesPerClock);
   shared += landed / sharedBytesPerClock;
 
   // A lone warpgroup cannot do its scalar work while another keeps the tensor cores busy.
@@ -148,7 +150,10 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   // Idle SMs leave their power to the others.
   double seconds = clocks / clockFor(shape.steps.front().type, target) * (1 + 0.1 * rereading) *
                    (0.85 + 0.15 * tiles / (waves * busy));
-  return launchSeconds + std::max(seconds, moving) + 0.2 * std::min(seconds, moving);
+  double repacking = schedule.repack && shape.repackedBytes > 0
+                         ? launchSeconds + 2 * shape.repackedBytes / target.memoryBytesPerSecond
+                         : 0;
+  return repacking + launchSeconds + std::max(seconds, moving) + 0.2 * std::min(seconds, moving);
 }
 
 } // namespace heddle::compiler

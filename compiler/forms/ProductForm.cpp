@@ -16,12 +16,7 @@ class ProductForm final : public Form {
 public:
   ProductForm(EquationOp equation, SmallVector<ProductShape, 2> shapes, Context &context);
 
-  std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile",  "warps", "stages", "cluster",  "group",
-                                               "mma",   "copy",  "swap",   "pingpong", "persistent",
-                                               "chain", "evict", "overlap"};
-    return std::span(all).first(std::size(all) - !shapes.front().orientation.isChained());
-  }
+  std::span<const std::string_view> keys() const override { return fields; }
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override {
@@ -48,6 +43,8 @@ private:
   SmallVector<ProductShape, 2> shapes;
   const Target &target;
   Facts &facts;
+  SmallVector<std::string_view> fields{"tile", "warps", "stages",   "cluster",    "group", "mma",
+                                       "copy", "swap",  "pingpong", "persistent", "chain", "evict"};
 };
 
 } // namespace
@@ -55,6 +52,10 @@ private:
 ProductForm::ProductForm(EquationOp equation, SmallVector<ProductShape, 2> shapes, Context &context)
     : equation(equation), shapes(std::move(shapes)), target(context.target), facts(context.facts) {
   report.form = "product";
+  if (this->shapes.front().orientation.isChained())
+    fields.push_back("overlap");
+  if (this->shapes.front().repackedBytes > 0)
+    fields.push_back("repack");
   Dependence dependence;
   for (const ProductShape::Step &step : this->shapes.front().steps) {
     AccumulateOp sum = step.product.op;
@@ -93,6 +94,9 @@ static int registerBudget(const ProductShape &shape, const Schedule &s, const Ta
             : !target.isHopper() ? 65536 / (32 * (warps + 4))
             : warps == 8         ? 240
                                  : 160;
+  // A producer that works out addresses keeps more for itself.
+  if (target.isHopper() && s.copy == Copy::Async && warps > 4)
+    all -= warps == 8 ? 16 : 8;
   return all - (s.mma == Mma::Wgmma ? 32 : isPlain ? 40 : 72);
 }
 
@@ -163,8 +167,8 @@ std::optional<std::string> ProductForm::rejectPipeline(const ProductShape &shape
                   target.sharedBytesPerBlock, "; lower stages or tile");
   if (!target.isHopper() && (s.copy == Copy::Tma || s.chain))
     return "copy=tma and chain need sm_90a";
-  if (s.copy == Copy::Async && s.mma == Mma::Wgmma)
-    return "mma=wgmma needs copy=tma";
+  if (!s.repack && s.copy != Copy::Async)
+    return "repack=0 needs copy=async";
   if (s.blocks() > 1 &&
       (s.copy != Copy::Tma || s.cluster[0] > 4 || s.cluster[1] > 4 || s.blocks() > 8 ||
        !llvm::isPowerOf2_32(s.blocks()) || (!shape.orientation.columns && s.cluster[1] > 1)))
@@ -290,13 +294,17 @@ void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
 std::vector<Schedule> ProductForm::propose() const {
   std::vector<Schedule> proposed;
   for (const ProductShape &shape : shapes)
-    for (Mma unit : unitsFor(shape))
-      for (Copy copy : {Copy::Tma, Copy::Async})
-        if (copy == Copy::Tma ? target.isHopper() : unit != Mma::Wgmma)
-          proposeTiles(
-              shape,
-              {.mma = unit, .copy = copy, .swap = shape.isSwapped, .chain = target.isHopper()},
-              proposed);
+    for (Mma unit : unitsFor(shape)) {
+      Schedule schedule{.mma = unit, .swap = shape.isSwapped, .chain = target.isHopper()};
+      if (target.isHopper())
+        proposeTiles(shape, schedule, proposed);
+      schedule.copy = Copy::Async;
+      if (unit != Mma::Wgmma)
+        proposeTiles(shape, schedule, proposed);
+      schedule.repack = false;
+      if (shape.repackedBytes > 0)
+        proposeTiles(shape, schedule, proposed);
+    }
   return proposed;
 }
 

@@ -158,6 +158,11 @@ std::optional<ProductShape> ProductShape::find(EquationOp equation, const Orient
     staged.streams = llvm::any_of(used, [&](Value index) {
       return index.getParentBlock() != equation.getBody() && !shape.isWhole(index);
     });
+    if (Value original = findOriginal(staged.read)) {
+      staged.originalPieceBytes =
+          asyncPieceBytes(original, tensorTypeOf(original).getRank() - 1, facts);
+      shape.repackedBytes += estimateBytes(tensorTypeOf(original), facts);
+    }
     staged.usesRows = used.contains(orientation.rows);
     staged.usesColumns = used.contains(orientation.columns);
   }

@@ -16,6 +16,8 @@ struct ProductShape {
     /// It changes with each step, and not only with each tile.
     bool streams = true;
     bool usesRows = false, usesColumns = false;
+    /// The pieces in which `cp.async` could read the tensor that this is a copy of.
+    int originalPieceBytes = 16;
   };
   struct Step {
     Product product;
@@ -85,6 +87,8 @@ struct ProductShape {
   DenseMap<Value, int64_t> blockSizes;
   /// The points of the indices that are not tiled: outside the reductions, and of the innermost.
   double batches = 1, serialSteps = 1;
+  /// Of the copies that a schedule can do without.
+  double repackedBytes = 0;
 };
 
 double predictProductSeconds(const ProductShape &shape, const Schedule &schedule,

@@ -1,10 +1,12 @@
 // Asynchronous copies between device memory and shared tiles, by TMA and by `cp.async`.
 
+#include "compiler/analysis/Alignment.h"
 #include "compiler/nvvm/Lowerings.h"
 #include "compiler/nvvm/Matrices.h"
 #include "compiler/nvvm/Scalars.h"
 #include "compiler/nvvm/SharedTile.h"
 #include "compiler/tiles/Scratch.h"
+#include "runtime/plan/Message.h"
 
 namespace heddle::compiler {
 
@@ -125,17 +127,20 @@ void copyByTma(Launch &launch, tile::CopyOp op, Value barrier) {
   }
 }
 
-/// The producer's warpgroup copies pieces of 16 bytes, neighbouring lanes along a row.
+/// The producer's warpgroup copies the widest pieces that alignment allows, neighbouring lanes
+/// along a row.
 void copyAsync(Launch &launch, tile::CopyOp op) {
   constexpr int threads = tile::warpsPerGroup * tile::lanesPerWarp;
   Thread &b = launch.b;
   tile::Access access = tile::Access::of(op);
   expr::TensorType tensor = access.type();
   tile::SharedType type = op.getTarget().getType();
-  int bits = storageBits(expr::dtypeOf(type)), lanes = std::gcd(type.getRowBytes() / 16, 8),
+  int contiguous = *access.dimensionOf(type.getNames().back());
+  int piece = asyncPieceBytes(access.tensor, contiguous, launch.context.facts);
+  int bits = storageBits(expr::dtypeOf(type)), lanes = std::gcd(type.getRowBytes(), 128) / piece,
       rowStep = threads / lanes;
   Value thread = b.rem(launch.thread, threads);
-  Value ownRow = b.div(thread, lanes), ownByte = b.mul(b.rem(thread, lanes), 16);
+  Value ownRow = b.div(thread, lanes), ownByte = b.mul(b.rem(thread, lanes), piece);
   SharedTile shared(launch, type, launch.scalarOf(op.getTarget()));
   shared.from(ownRow, ownByte);
   auto wide = [&](Value value) { return b.resize(value, 64, /*isSigned=*/true); };
@@ -145,7 +150,6 @@ void copyAsync(Launch &launch, tile::CopyOp op) {
         .front();
   };
 
-  int contiguous = *access.dimensionOf(type.getNames().back());
   Value first = b.add(subscriptOf(contiguous), b.div(b.mul(ownByte, 8), bits));
   Value length = launch.integer(tensor.getSize(contiguous), 32);
   Value policy = launch.cachePolicyFor(access.tensor);
@@ -186,13 +190,14 @@ void copyAsync(Launch &launch, tile::CopyOp op) {
         isInside = b.both(isInside, b.below(b.add(subscripts[d], distances[d]),
                                             launch.integer(tensor.getSize(d), 32)));
     }
-    for (int byte = 0; byte < type.getRowBytes(); byte += 16 * lanes) {
+    for (int byte = 0; byte < type.getRowBytes(); byte += piece * lanes) {
       // What is not read is filled with zeros.
-      Value bytes = b.i32(16), column = b.add(first, byte * 8 / bits), isRead = isInside;
+      Value bytes = b.i32(piece), column = b.add(first, byte * 8 / bits), isRead = isInside;
       if (!access.subscripts[contiguous].isInside) {
         isRead = b.both(isRead, b.below(column, length));
         bytes = b.div(
-            b.add(b.mul(b.make<LLVM::UMinOp>(b.sub(length, column), 128 / bits), bits), 7), 8);
+            b.add(b.mul(b.make<LLVM::UMinOp>(b.sub(length, column), 8 * piece / bits), bits), 7),
+            8);
       }
       SharedAddress target = shared.at(row, byte);
       Values operands{b.add(target.base, target.offset), b.add(address, byte),
@@ -200,8 +205,9 @@ void copyAsync(Launch &launch, tile::CopyOp op) {
       if (policy)
         operands.push_back(policy);
       b.ptxIf(hasRow,
-              policy ? "cp.async.cg.shared.global.L2::cache_hint [$0], [$1], 16, $2, $3;"
-                     : "cp.async.cg.shared.global [$0], [$1], 16, $2;",
+              concat(piece == 16 ? "cp.async.cg" : "cp.async.ca", ".shared.global",
+                     policy ? ".L2::cache_hint" : "", " [$0], [$1], ", piece,
+                     policy ? ", $2, $3;" : ", $2;"),
               operands);
     }
   }

@@ -129,6 +129,11 @@ void Roles::acquire(AcquireOp acquire) {
             {barrier(ring, b.get(ring.slot), /*isEmpty=*/false), b.i32(bytes)});
 }
 
+static bool isWgmma(Operation *op) {
+  auto dot = dyn_cast<DotOp>(op);
+  return dot && dot.getUnit() == Unit::Wgmma;
+}
+
 /// Whether lanes may still be loading from a slot at its release. They are not if what they load
 /// goes into a `wgmma` on that slot, which has been awaited.
 static bool isReadByLanes(ChannelOp channel) {
@@ -137,8 +142,8 @@ static bool isReadByLanes(ChannelOp channel) {
       return false;
     DenseSet<Operation *> awaited;
     for (Operation *user : wait->getUsers())
-      if (auto dot = dyn_cast<DotOp>(user); dot && dot.getUnit() == Unit::Wgmma)
-        awaited.insert_range(coneOf(dot.getResult(), dot->getParentOp()));
+      if (isWgmma(user))
+        awaited.insert_range(coneOf(user->getResults(), user->getParentOp()));
     return !llvm::all_of(wait->getUsers(), [&](Operation *user) { return awaited.contains(user); });
   });
 }
@@ -205,6 +210,8 @@ bool Roles::tryLower(Operation *other) {
       .Case([&](WaitOp wait) {
         Ring &ring = rings[wait.getChannel()];
         launch.waitFor(barrier(ring, b.get(ring.slot), /*isEmpty=*/false), b.get(ring.parity));
+        if (!usesTma() && llvm::any_of(wait->getUsers(), isWgmma))
+          launch.fenceAsyncProxy();
         defineTiles(ring, wait.getTiles());
         advance(ring);
       })

@@ -1,10 +1,26 @@
 // Replaces each equation by a launch, under the best schedule that the configuration allows.
 
 #include "compiler/Passes.h"
+#include "compiler/forms/Orientation.h"
 #include "compiler/tiles/Generator.h"
 #include "runtime/plan/Message.h"
 
 namespace heddle::compiler {
+
+/// A copy that is not read stays in the plan with no blocks, so that launches keep their numbers.
+static void skipCopies(Operation *work, Context &context) {
+  for (auto read : collect<expr::ReadOp>(work))
+    for (Operation *user : read.getTensor().getUsers())
+      if (isa<tile::StoreOp>(user) && findOriginal(read)) {
+        auto copy = user->getParentOfType<tile::LaunchOp>();
+        copy.setClustersAttr(expr::SizeAttr::get(copy.getContext(), 0));
+        for (LaunchReport &report : context.reports)
+          if (report.entry == copy.getName()) {
+            report.notes = {"does not run, since the product reads this operand where it is"};
+            report.bytes = 0;
+          }
+      }
+}
 
 void buildTiles(expr::KernelOp kernel, Context &context) {
   // Entries are PTX identifiers, whatever the kernel is called.
@@ -22,6 +38,8 @@ void buildTiles(expr::KernelOp kernel, Context &context) {
       Generator(cast<expr::EquationOp>(launch.work), launch.form->tile(schedule), schedule,
                 context.facts)
           .run(report.entry);
+    if (!schedule.repack)
+      skipCopies(launch.work, context);
     launch.work->erase();
   }
 }

@@ -1,6 +1,7 @@
 // The generator's reads and writes.
 
 #include "compiler/analysis/Alignment.h"
+#include "compiler/forms/Orientation.h"
 #include "compiler/tiles/Generator.h"
 
 namespace heddle::compiler {
@@ -67,8 +68,11 @@ Access Generator::buildAccess(Value tensor, ValueRange subscripts, bool isGuarde
 
 void Generator::emitRead(ReadOp read) {
   Access access = buildAccess(read.getTensor(), read.getSubscripts(), read.getGuarded());
-  if (auto staging = tiling.staged.find(read); staging != tiling.staged.end())
+  if (auto staging = tiling.staged.find(read); staging != tiling.staged.end()) {
+    if (Value original = schedule.repack ? nullptr : findOriginal(read))
+      access.tensor = original;
     return emitStagedRead(read, access, staging->second);
+  }
   SmallVector<tile::Axis> axes;
   for (Value subscript : read.getSubscripts())
     axes.append(tile::axesOf(values.lookup(subscript)));

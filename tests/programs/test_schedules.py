@@ -76,6 +76,7 @@ def test_every_kind_of_schedule(
         ("matmul", "tile=192x104x48 warps=12 cluster=2x2 persistent=0"),
         ("matmul", "tile=64x64x64 cluster=4x2 chain=0"),
         ("matmul", "mma=sync copy=async stages=1 swap=1"),
+        ("matmul", "mma=wgmma copy=async"),
         ("swiglu", "tile=128x40x32 cluster=1x4"),
         ("matmul_fp8", "tile=64x72x96 stages=1"),
         ("attention_causal", "stages=1 pingpong=1"),
@@ -92,6 +93,14 @@ def test_schedules_that_are_not_listed(
     tool_for((samples / f"{sample}.hd").read_text()).verify(device, parse_sizes(SIZES[sample]), "--config", fields)
 
 
+@pytest.mark.parametrize("fields", ["repack=1", "repack=0", "repack=0 pingpong=1", "repack=0 mma=sync"])
+@pytest.mark.parametrize(("sample", "k"), [("matmul", 130), ("matmul", 132), ("matmul_int8", 260)])
+def test_operands_that_are_poorly_aligned(
+    tool_for: Callable[[str], Tool], samples: Path, device: str, sample: str, k: int, fields: str
+) -> None:
+    tool_for((samples / f"{sample}.hd").read_text()).verify(device, {"M": 150, "N": 170, "K": k}, "--config", fields)
+
+
 @pytest.mark.parametrize(
     ("sample", "fields", "reason"),
     [
@@ -106,7 +115,7 @@ def test_schedules_that_are_not_listed(
         ("matmul", "tile=128x128", "three numbers"),
         ("matmul", "warps=5", "warps must be"),
         ("matmul", "cluster=3x1", "cluster"),
-        ("matmul", "mma=wgmma copy=async", "needs copy=tma"),
+        ("matmul", "copy=async cluster=2x1", "needs copy=tma"),
         ("matmul", "mma=fma", "cannot multiply"),
         ("matmul", "overlap=1", "overlap"),
         ("matmul", "stages=0", "positive"),
