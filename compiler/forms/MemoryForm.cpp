@@ -246,6 +246,9 @@ std::vector<Schedule> MemoryForm::propose() const {
     if (!llvm::is_contained(proposed, schedule))
       proposed.push_back(schedule);
   };
+  // A green context refuses a cluster of 16, and fewer SMs than a whole card's may be one.
+  bool isWholeCard = target.smCount >= Target::forArch(target.arch).smCount;
+  int largestCluster = !target.isHopper() ? 1 : isWholeCard ? 16 : 8;
   int64_t widest = llvm::PowerOf2Ceil(ceiling(columns));
   for (int threads : {256, 128, 512, 1024}) {
     for (int64_t perThread = 1; perThread <= 64; perThread *= 2) {
@@ -266,8 +269,7 @@ std::vector<Schedule> MemoryForm::propose() const {
         add(points / width, width, threads);
     }
     // Whole rows, in as few registers as will hold them.
-    for (int blocks = 1; blocks <= (target.isHopper() ? 16 : 1) && reduces() && !areRowsContiguous;
-         blocks *= 2)
+    for (int blocks = 1; blocks <= largestCluster && reduces() && !areRowsContiguous; blocks *= 2)
       for (int sharing = 8; sharing <= threads; sharing *= 2) {
         int64_t width =
             llvm::alignTo(llvm::divideCeil(ceiling(columns), blocks), sharing * vectorWidth);

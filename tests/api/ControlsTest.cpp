@@ -10,6 +10,9 @@ namespace {
 using enum DType;
 using namespace std::chrono_literals;
 
+constexpr std::string_view lowerSource =
+    "kernel lower(x: f32[M, N]) -> (y: f32[M, N]) { y[i, j] = x[i, j] - max[k](x[i, k]) }";
+
 class Controls : public OnDevice {
 protected:
   void expectProduct(const Kernel &kernel, std::int64_t size, Stream stream = nullptr) const {
@@ -57,6 +60,12 @@ TEST_P(Controls, CodeForFewerSmsIsKeptApart) {
   }
 }
 
+TEST_P(Controls, APartIsOfferedNoClusterOf16) {
+  for (const std::string &line :
+       make(lowerSource, {.maxSms = 128}).configurations({{"M", 64}, {"N", 1 << 19}}))
+    EXPECT_EQ(line.find("cluster=1x16"), std::string::npos) << line;
+}
+
 using ControlsOfGpu = Controls;
 INSTANTIATE_TEST_SUITE_P(, ControlsOfGpu, testing::Values(Device::gpu), deviceName);
 
@@ -102,18 +111,25 @@ TEST_P(ControlsOfGpu, AGreenContextRunsAndTunesByItself) {
   TuneResult inWhole = product.tune({a, a}, {}, {.budget = 1s});
   EXPECT_GT(inWhole.measured, 0) << "the part's result was taken";
   EXPECT_EQ(inPart.failed, 0);
-  RecordProperty("part_over_whole", std::to_string(inPart.seconds / inWhole.seconds));
+  driver().cuStreamDestroy(stream);
+}
 
-  // Long rows are shared by a cluster, which must fit in the part.
-  Tensor x = tensor(f32, {2, 1 << 19}), y = tensor(f32, {2, 1 << 19});
-  make("kernel lower(x: f32[M, N]) -> (y: f32[M, N]) { y[i, j] = x[i, j] - max[k](x[i, k]) }")(
-      {x}, {y}, stream);
-  ASSERT_EQ(driver().cuStreamSynchronize(stream), CUDA_SUCCESS);
+TEST_P(ControlsOfGpu, ClustersFitInAGreenContext) {
+  Tensor x = tensor(f32, {10, 1 << 17}), y = tensor(f32, {10, 1 << 17});
   std::vector<float> lowered = x.initial();
   for (float &value : lowered)
     value -= 3;
+  for (int sms : {72, 16, 8}) {
+    std::optional<runtime::Device> part = runtime::Device(driver()).partWith(sms);
+    if (!part)
+      GTEST_SKIP() << "no green context of " << sms << " SMs";
+    runtime::Device::Scope scope(*part);
+    // The largest that is offered.
+    Kernel lower = make(lowerSource, {.configuration = "cluster=1x8"});
+    EXPECT_NO_THROW(lower({x}, {y})) << sms;
+    part->synchronize();
+  }
   EXPECT_TRUE(y.read() == lowered);
-  driver().cuStreamDestroy(stream);
 }
 
 } // namespace
