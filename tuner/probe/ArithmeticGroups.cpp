@@ -20,9 +20,6 @@ void addChain(std::vector<Trial> &trials, const Lab &lab, Trial alone) {
   trials.push_back(alone);
 }
 
-/// Small enough for either half of a word, so that the packed form is two sequences side by side.
-constexpr std::uint32_t dpxAddend = 0x00030005;
-
 /// The sum of the last three terms of the part of the sequence under `mask`.
 std::uint32_t dpxSum(DpxFunction function, std::uint32_t position, std::uint32_t mask) {
   std::array<std::uint32_t, 3> terms{};
@@ -144,7 +141,7 @@ void planDpx(Lab &lab) {
                                              dpxSum(function, at.position, 0xffff0000)
                                        : dpxSum(function, at.position, 0xffffffff);
       };
-      addChain(trials, lab, {runDpx(function, form, 32), expected, 1, dpxAddend});
+      addChain(trials, lab, {runDpx(function, form, 32), expected});
     }
     std::string name = concat("max(a", function.adds ? " + d" : "", ", b",
                               function.operands > 2 ? ", c" : "", function.hasRelu ? ", 0)" : ")");

@@ -30,7 +30,7 @@ Kernel diverge(int paths, int threads) {
 static Value fusedTerm(Entry &b, DpxFunction function, StringRef type, ValueRange before) {
   Value term = before[0];
   if (function.adds)
-    term = b.issue("add." + type + " $0, $1, $2;", {term, b.knob});
+    term = b.issue("add." + type + " $0, $1, $2;", {term, b.i32(dpxAddend)});
   for (int i = 1; i < function.operands; ++i) {
     bool clamps = function.hasRelu && i + 1 == function.operands;
     term = b.issue("max." + type + (clamps ? ".relu" : "") + " $0, $1, $2;", {term, before[i]});
@@ -43,7 +43,7 @@ static Value fusedTerm(Entry &b, DpxFunction function, StringRef type, ValueRang
 static Value termApart(Entry &b, DpxFunction function, Value zero, ValueRange before) {
   Value term = before[0];
   if (function.adds)
-    term = b.issue("mad.lo.s32 $0, $1, $2, $3;", {term, b.add(zero, 1), b.knob});
+    term = b.issue("mad.lo.s32 $0, $1, $2, $3;", {term, b.add(zero, 1), b.i32(dpxAddend)});
   Values others(before.slice(1, function.operands - 1));
   if (function.hasRelu)
     others.push_back(zero);

@@ -77,7 +77,7 @@ Kernel diverge(int paths, int threads);
 
 /// A term of a sequence from the three before it, `a` being the latest.
 struct DpxFunction {
-  /// `max(a + knob, b)` if it adds, and else the greatest of the first `operands` of `a, b, c`.
+  /// `max(a + dpxAddend, b)` if it adds, and else the greatest of `operands` of `a, b, c`.
   bool adds;
   int operands;
   bool hasRelu;
@@ -88,6 +88,9 @@ enum class DpxForm : std::uint8_t { Wide, Packed, Apart };
 /// the sum of its last three terms.
 Kernel runDpx(DpxFunction function, DpxForm form, int threads);
 constexpr std::uint32_t dpxMask = 0x0fff0fff;
+/// Small enough for either half of a word, so that the packed form is two sequences side by side.
+/// It is a constant, since a third register may share a bank with the other two.
+constexpr std::uint32_t dpxAddend = 0x00030005;
 
 /// `x` becomes the sum or the maximum of `x + lane` over the warp, from 0.
 Kernel reduceWarp(bool isSum, bool usesRedux, int threads);
