@@ -53,10 +53,15 @@ Site Site::on(const runtime::Device &device, const Options &options) {
   double busBytes = device.attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8.0;
   if (transfers * busBytes > 0)
     target.memoryBytesPerSecond = transfers * busBytes * memoryEfficiency;
+  int allSms = device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   // Looking for the kernel warns of a faulty cache, so this need not.
   tuner::Cache(options.cache, [](const std::string &) {})
-      .findRates(facts.name, facts.smCount)
+      .findRates(facts.name, allSms)
       .refine(target);
+  // A part of the card has the whole card's power to draw on.
+  if (target.smCount < allSms)
+    target.clockHertz =
+        std::min(target.clockHertz * allSms / target.smCount, target.scalarClockHertz);
   site.card = facts.name;
   site.cudaRelease = facts.driverVersion / 1000;
   if (device.takesCubin(target.arch))

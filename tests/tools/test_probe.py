@@ -78,7 +78,7 @@ def test_a_measured_rate_becomes_the_ceiling(root: Path, samples: Path) -> None:
         stored = dict(cache.execute("SELECT name, value FROM rates"))
     assert report["stored"] and stored == pytest.approx(report["rates"])
     shutil.copy(samples / "transpose.hd", ".")
-    timed = report_of(root, "bench transpose.hd -D M=4096 -D N=4096 --time 100ms")
+    timed = report_of(root, "bench transpose.hd -D R=4096 -D C=4096 --time 100ms")
     ceiling = timed["bytes"] / timed["seconds"] / timed["memory_share"]
     assert ceiling == pytest.approx(stored["memory_bytes_per_second"], rel=1e-4)
 

@@ -7,6 +7,7 @@ namespace heddle::tuner {
 /// The rates of a `compiler::Target` that `heddle probe` measures; 0 for those that it has not.
 struct CardRates {
   double clockHertz = 0, tensorOperationsPerClock = 0, memoryBytesPerSecond = 0;
+  double scalarClockHertz = 0;
 
   struct Field {
     /// In the cache and in JSON.
@@ -19,7 +20,8 @@ struct CardRates {
       {"tensor_operations_per_clock", &CardRates::tensorOperationsPerClock,
        &compiler::Target::tensorOperationsPerClock},
       {"memory_bytes_per_second", &CardRates::memoryBytesPerSecond,
-       &compiler::Target::memoryBytesPerSecond}};
+       &compiler::Target::memoryBytesPerSecond},
+      {"scalar_clock_hertz", &CardRates::scalarClockHertz, &compiler::Target::scalarClockHertz}};
 
   void refine(compiler::Target &target) const {
     for (const Field &field : fields)

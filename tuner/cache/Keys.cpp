@@ -138,7 +138,8 @@ std::string kernelKeyOf(const compiler::Request &request, const Toolchain &toolc
   // The rates choose the default schedule, and so the code.
   text << "\ntarget " << target.arch << ' ' << target.smCount << ' ' << target.sharedBytesPerBlock
        << ' ' << target.l2Bytes << ' ' << target.clockHertz << ' ' << target.memoryBytesPerSecond
-       << ' ' << target.tensorOperationsPerClock;
+       << ' ' << target.tensorOperationsPerClock << ' ' << target.scalarClockHertz << ' '
+       << target.l2BytesPerClock;
   text << "\nflags " << key.flags << (request.withFallback ? " with-fallback" : "");
   text << "\nbucket " << key.bucket << "\nlayout " << key.layout << "\nfixed";
   for (const auto &[name, value] : request.fixed)

@@ -142,6 +142,8 @@ void addDivergence(Lab &lab) {
     };
     lab.addRow(table, {{diverge(paths, fullBlock), expected, lab.smCount()}},
                [=, &lab](const Readings &r) {
+                 if (paths == 1)
+                   lab.rates.scalarClockHertz = r[0].hertz;
                  return Row{1.0 * paths, lab.perClock(r[0], fullBlock * chainLength)};
                });
   }
