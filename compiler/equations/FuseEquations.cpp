@@ -354,7 +354,8 @@ bool Planner::tryWriteFromReader(EquationOp equation, EquationOp launch, const R
   return true;
 }
 
-/// A product would load the wide input of a narrow operand again for each tile of columns.
+/// A product would load the wide input of a quantised operand again for each tile of columns. Work
+/// that was written inside the product stays there.
 bool Planner::isCheaperStored(EquationOp equation, EquationOp launch, const Reads &reads) {
   constexpr double manyRepeats = 1024, manyPoints = 1 << 20;
   double points = estimatePoints(equation.getIndices(), facts);
@@ -368,7 +369,10 @@ bool Planner::isCheaperStored(EquationOp equation, EquationOp launch, const Read
            estimatePoints(launch.getIndices(), facts) * estimatePoints(loop.getIndices(), facts) >=
                manyRepeats * points;
   };
-  return points >= manyPoints && llvm::any_of(equation.getOps<ReadOp>(), isWider) &&
+  TensorOp tensor = declarationOf(writeOf(equation).getTensor());
+  bool isQuantised =
+      storageBits(dtypeOf(writeOf(equation).getValue())) <= 8 && !tensor.getName().contains('.');
+  return isQuantised && points >= manyPoints && llvm::any_of(equation.getOps<ReadOp>(), isWider) &&
          llvm::any_of(reads, isRepeated);
 }
 

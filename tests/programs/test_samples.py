@@ -21,6 +21,7 @@ SIZES = {
     "matmul_int4_weights": "M=16 N=8192 K=8192",
     "sum": f"N={2**27}",
     "swiglu": "M=2048 N=11008 K=4096",
+    "swin_block": "B=64 H=56 W=56 C=128 A=4 D=32 F=512",
     "transpose": "R=8192 C=8192",
     "": "M=4096 N=4096 K=4096 R=32768 C=4096",
 }
