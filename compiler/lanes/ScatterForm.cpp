@@ -24,6 +24,11 @@ namespace {
 struct Scatter {
   Scatter(ScatterOp op, Facts &facts);
 
+  /// Whether shared memory has an atomic for it. Anything else is a loop of compare and swap.
+  bool isNative() const {
+    return storageBits(type) == 32 && (!isFloat(type) || combiner != Combiner::Sum);
+  }
+
   ScatterOp op;
   EquationOp equation;
   WriteOp write;
@@ -193,6 +198,9 @@ std::optional<std::string> ScatterForm::reject(const Schedule &schedule) const {
   if (schedule.cluster[0] != 1 ||
       schedule.cluster[1] > (isShared && context.target.isHopper() ? 8 : 1))
     return "only bins=shared on sm_90a can have a cluster, of at most 1x8";
+  // On an H100, a block's own loop loses 64-bit minima and maxima that race with a remote atomic.
+  if (schedule.blocks() > 1 && !scatter.isNative())
+    return "a cluster can share only 32-bit integer sums, and 32-bit minima and maxima";
   return std::nullopt;
 }
 
@@ -210,10 +218,7 @@ double ScatterForm::predictSeconds(const Schedule &schedule) const {
   if (schedule.bins == Schedule::Bins::Global)
     return launch + std::max(reading, issuing) +
            terms / std::min(schedule.columns(), 8) / sectorsPerSecond;
-  // Only 32-bit integers and extremes have an atomic of their own in shared memory.
-  bool isNative = storageBits(scatter.type) == 32 &&
-                  (!isFloat(scatter.type) || scatter.combiner != Combiner::Sum);
-  double termsPerClock = (schedule.blocks() > 1 ? 0.5 : 8) / (isNative ? 1 : 4);
+  double termsPerClock = (schedule.blocks() > 1 ? 0.5 : 8) / (scatter.isNative() ? 1 : 4);
   return launch + std::max({reading, issuing, terms / termsPerClock / clocks}) +
          blocks * division.capacity * schedule.columns() / 8 / sectorsPerSecond;
 }

@@ -8,7 +8,8 @@ from runs import Program, integers
 
 pytestmark = pytest.mark.usefixtures("folder")
 
-SCHEDULES = ["warps=2 bins=shared", "warps=2 cluster=1x2 bins=shared", "warps=2 bins=global"]
+SCHEDULES = ["warps=2 bins=shared", "warps=2 bins=global"]
+CLUSTER = "warps=2 cluster=1x2 bins=shared"
 
 
 @pytest.mark.parametrize("bins", [3, 1000, 130001])
@@ -16,7 +17,7 @@ SCHEDULES = ["warps=2 bins=shared", "warps=2 cluster=1x2 bins=shared", "warps=2 
 def test_histograms(root: Path, samples: Path, bins: int, skew: float) -> None:
     x = np.where(integers(0, 99, 9001) < 100 * skew, bins - 1, integers(-2, bins + 1, 9001))
     program = Program(root, samples / "histogram.hd", {"x": x}, f"-D BINS={bins}")
-    for schedule in SCHEDULES:
+    for schedule in (*SCHEDULES, CLUSTER):
         want = np.bincount(x[(x >= 0) & (x < bins)], minlength=bins)
         np.testing.assert_array_equal(program.run("count", "--config", schedule), want, err_msg=schedule)
 
@@ -46,6 +47,11 @@ def test_extremes(root: Path, kind: str) -> None:
     program = Program(root, source, {"key": key, "x": x}, "-D S=310")
     assert program.forms().count("scatter") == 2
     program.check("low high", *SCHEDULES)
+    if kind.endswith("32"):
+        program.check("low high", CLUSTER)
+    else:
+        with pytest.raises(AssertionError, match="a cluster can share only 32-bit"):
+            program.run("low", "--config", CLUSTER)
 
 
 def test_segment_sums_and_means(root: Path, samples: Path) -> None:
