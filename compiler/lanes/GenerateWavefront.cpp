@@ -20,6 +20,10 @@ public:
   void run();
 
 private:
+  /// In edge steps reads may leave the matrix. In steady ones every lane has a row of each problem,
+  /// and a row after it, so nothing needs a condition.
+  enum class Phase : std::uint8_t { Edge, Ramp, Steady };
+
   /// The problems that a group works on at once.
   struct Job {
     SmallVector<Problem> problems;
@@ -34,13 +38,13 @@ private:
   Value lengthOf(const Problem &problem, int dimension);
   Value atMostLast(Value number, const plan::Expr &count);
   Problem problemAt(Value number);
-  Value longestInWarp(Value length);
+  Value acrossWarp(Combiner how, Value length);
   void fillProfile(Value pass);
   void sortByLength(Value first);
   Scalars edgeSubscripts(int column, Value row);
   Scalars entriesAt(const Job &job, Value row);
   void check(ValueRange values, llvm::MutableArrayRef<Value> totals);
-  Scalars buildStep(const Job &job, Window &window, Value step, bool isEdge, ValueRange carried);
+  Scalars buildStep(const Job &job, Window &window, Value step, Phase phase, ValueRange carried);
   Scalars buildPass(const Job &job, ValueRange totals);
   void writeResults(const Job &job, ValueRange totals);
   Value solve(ValueRange numbers);
@@ -118,9 +122,9 @@ Problem WavefrontGenerator::problemAt(Value number) {
   return problem;
 }
 
-Value WavefrontGenerator::longestInWarp(Value length) {
+Value WavefrontGenerator::acrossWarp(Combiner how, Value length) {
   for (int distance = shape.lanes; distance < tile::lanesPerWarp; distance *= 2)
-    length = b.max(length, b.shuffle(Partner::Across, length, distance));
+    length = b.combine(how, length, b.shuffle(Partner::Across, length, distance));
   return length;
 }
 
@@ -190,7 +194,7 @@ void WavefrontGenerator::check(ValueRange values, llvm::MutableArrayRef<Value> t
 
 /// `carried` is the window, then the places in the profile, whose letters are read a step ahead to
 /// hide the wait for them, then the totals.
-Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step, bool isEdge,
+Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step, Phase phase,
                                       ValueRange carried) {
   window.restore(carried);
   SmallVector<std::pair<int, int>> crossing;
@@ -202,18 +206,23 @@ Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step
     }
   Value row = b.sub(step, lane);
   Value firstColumn = b.add(b.mul(job.pass, shape.span), b.mul(lane, shape.strip));
-  Value edgeColumn = isEdge ? b.shuffle(Partner::Across, firstColumn, 0) : nullptr;
-  return b.update(b.apply(Function::Below, {row, job.rows}), carried, [&] {
-    Scalars ahead = entriesAt(job, atMostLast(b.add(row, b.size(1)), wavefront.rows()));
+  Value edgeColumn = phase == Phase::Edge ? b.shuffle(Partner::Across, firstColumn, 0) : nullptr;
+  bool isSteady = phase == Phase::Steady;
+  return b.update(isSteady ? nullptr : b.apply(Function::Below, {row, job.rows}), carried, [&] {
+    Value nextRow = b.add(row, b.size(1));
+    Scalars ahead = entriesAt(job, isSteady ? nextRow : atMostLast(nextRow, wavefront.rows()));
     ValueRange rest = carried.drop_front(window.carried().size());
     Scalars entries(rest.take_front(ahead.size())), totals(rest.drop_front(ahead.size()));
     window.advance();
     Value isFirst = b.equal(lane, b.size(0));
     for (auto [cell, value] : llvm::zip(crossing, entering)) {
       auto [member, k] = cell;
-      Value outside = isOnePass ? b.like(value, 0)
-                                : b.load(edges[member], edgeSubscripts(-k - 1, row),
-                                         b.both(isFirst, b.less(b.size(0), job.pass)))[0];
+      Value outside = job.halves.zero(dtypeOf(value)), isLater = b.less(b.size(0), job.pass);
+      if (!isOnePass)
+        outside = b.select(
+            isLater,
+            b.load(edges[member], edgeSubscripts(-k - 1, row), b.both(isFirst, isLater))[0],
+            outside);
       window.at(member, 0, k) = value = b.select(isFirst, outside, value);
     }
     for (int k : llvm::seq(-shape.strip, 0))
@@ -222,7 +231,7 @@ Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step
       check(entering, totals);
 
     Strip strip(wavefront, shape, job.halves, job.problems, window,
-                {row, firstColumn, edgeColumn, entries});
+                {row, firstColumn, edgeColumn, entries, isSteady});
     strip.compute();
     for (auto [reader, total] : llvm::zip(wavefront.readers, totals))
       total = strip.accumulate(reader, total);
@@ -254,13 +263,17 @@ Scalars WavefrontGenerator::buildPass(const Job &job, ValueRange totals) {
     LaneBuilder::hoistFrom(&*std::prev(b.getInsertionPoint()));
     return last;
   };
-  auto run = [&](Value begin, Value end, bool isEdge) {
-    auto step = [&](Value number, ValueRange now) {
-      return buildStep(job, window, number, isEdge, now);
+  auto run = [&](Value begin, Value end, Phase phase) {
+    int stride = phase == Phase::Steady ? schedule.depth() : 1;
+    auto step = [&](Value first, ValueRange before) {
+      Scalars now(before);
+      for (int n : llvm::seq(stride))
+        now = buildStep(job, window, b.add(first, b.size(n)), phase, now);
+      return now;
     };
     auto checkedSteps = [&](Value first, ValueRange now) {
-      Scalars next =
-          loop(first, b.min(b.add(first, b.size(Wavefront::stepsPerCheck)), end), 1, now, step);
+      Scalars next = loop(first, b.min(b.add(first, b.size(Wavefront::stepsPerCheck)), end), stride,
+                          now, step);
       window.restore(next);
       for (auto [s, state] : llvm::enumerate(wavefront.states))
         if (!state.derivation || state.up > wavefront.states[state.base].up)
@@ -271,14 +284,22 @@ Scalars WavefrontGenerator::buildPass(const Job &job, ValueRange totals) {
       return next;
     };
     carried = job.isChecked ? loop(begin, end, Wavefront::stepsPerCheck, carried, checkedSteps)
-                            : loop(begin, end, 1, carried, step);
+                            : loop(begin, end, stride, carried, step);
   };
   Value begin = b.size(0), end = b.add(job.rows, b.size(shape.lanes - 1));
-  if (wavefront.edgeRows) {
+  bool hasSteadyPhase = job.halves.count == shape.perGroup && schedule.depth();
+  if (wavefront.edgeRows || hasSteadyPhase) {
     begin = b.min(end, b.size(shape.lanes - 1 + wavefront.edgeRows));
-    run(b.size(0), begin, /*isEdge=*/true);
+    run(b.size(0), begin, wavefront.edgeRows ? Phase::Edge : Phase::Ramp);
   }
-  run(begin, end, /*isEdge=*/false);
+  if (hasSteadyPhase) {
+    Value fewest =
+        acrossWarp(Combiner::Min, b.min(job.problems.front().rows, job.problems.back().rows));
+    Value steps = b.max(b.sub(fewest, b.add(begin, b.size(1))), b.size(0));
+    Value last = b.add(begin, b.mul(b.quotient(steps, b.size(schedule.depth())), schedule.depth()));
+    run(std::exchange(begin, last), last, Phase::Steady);
+  }
+  run(begin, end, Phase::Ramp);
   if (!isOnePass)
     b.meet(Scope::Warp);
   return Scalars(ArrayRef(carried).take_back(totals.size()));
@@ -293,7 +314,7 @@ void WavefrontGenerator::writeResults(const Job &job, ValueRange totals) {
     for (auto [which, problem] : llvm::enumerate(job.problems)) {
       Value result = total;
       if (job.halves.isPacked()) {
-        result = job.halves.half(total, which);
+        result = job.halves.half(job.halves.flip(total), which);
         Value none = b.convert(b.neutral(reader.combiner, DType::i16), DType::i32);
         result = b.select(b.equal(result, none), b.neutral(reader.combiner, DType::i32), result);
       }
@@ -312,11 +333,11 @@ Value WavefrontGenerator::solve(ValueRange numbers) {
   job.isChecked = job.halves.isPacked() && wavefront.limit;
   // A warp that works again does so alone, and cannot have the block fill a table for it.
   job.usesProfile = profile && (isOnePass || job.halves.count == shape.perGroup);
-  job.rows = longestInWarp(b.max(job.problems.front().rows, job.problems.back().rows));
+  job.rows = acrossWarp(Combiner::Max, b.max(job.problems.front().rows, job.problems.back().rows));
   job.passes = b.size(isOnePass ? 1 : ceilDiv(wavefront.columns(), shape.span));
   if (int d = wavefront.columnDimension; !isOnePass && !job.usesProfile) {
-    Value columns =
-        longestInWarp(b.max(lengthOf(job.problems.front(), d), lengthOf(job.problems.back(), d)));
+    Value columns = acrossWarp(
+        Combiner::Max, b.max(lengthOf(job.problems.front(), d), lengthOf(job.problems.back(), d)));
     job.passes = b.quotient(b.add(columns, b.size(shape.span - 1)), b.size(shape.span));
   }
 

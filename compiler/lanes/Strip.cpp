@@ -12,6 +12,17 @@ Value Halves::join(ValueRange values) const {
                     : values[0];
 }
 
+Value Halves::flip(Value word) const {
+  return isPacked() ? b.apply(Function::Xor, {word, b.size(static_cast<int32_t>(0x80008000))})
+                    : word;
+}
+
+/// Unlike a packed sum, this can run beside the minima and maxima, on the unit that multiplies.
+Value Halves::shift(Value x, Value addend) const {
+  return b.apply(Function::Add,
+                 {x, b.apply(Function::Mul, {addend, b.size(isPacked() ? 0x10001 : 1)})});
+}
+
 Value Halves::half(Value word, int which) const {
   return b.apply(Function::ShiftRight,
                  {b.apply(Function::ShiftLeft, {word, b.size(which ? 0 : 16)}), b.size(16)});
@@ -74,8 +85,7 @@ Value profileOffset(LaneBuilder &b, const WavefrontShape &shape, Value letter, V
 Window::Window(Wavefront &wavefront, Halves halves, int strip)
     : wavefront(wavefront), halves(halves), strip(strip) {
   for (const Wavefront::State &state : wavefront.states)
-    cells.emplace_back(state.up + 1,
-                       Scalars(state.left + strip, halves.b.constant(int64_t(0), state.type)));
+    cells.emplace_back(state.up + 1, Scalars(state.left + strip, halves.zero(state.type)));
   derive(0);
   for (int state : llvm::seq<int>(cells.size()))
     for (Value outside = at(state, 0, 0); Scalars &row : cells[state])
@@ -90,7 +100,7 @@ void Window::derive(int k) {
     Value addend = b.size(*sizeOf(state.derivation.getInputs()[1]));
     if (state.derivation.getFunction() == Function::Sub)
       addend = b.apply(Function::Neg, addend);
-    at(s, 0, k) = halves.combine(Combiner::Sum, at(state.base, 0, k), halves.splat(addend));
+    at(s, 0, k) = halves.shift(at(state.base, 0, k), addend);
   }
 }
 
@@ -200,14 +210,16 @@ Value Strip::valueAt(Value value, int k) {
   return pairs[{value, k}] = made;
 }
 
-Value Strip::pairAt(Value value, int k) {
+Value Strip::addendAt(Value value, int k) {
   if (isTabulated(value))
     return lane::PermuteOp::create(b, b.getI32Type(), profileWord(0, k), profileWord(1, k),
                                    k % 2 ? highHalves : lowHalves);
-  if (isConstant(value, 0))
-    return b.size(0);
+  return isConstant(value, 0) ? b.size(0) : halves.join(forEachProblem(value, k));
+}
+
+Value Strip::pairAt(Value value, int k) {
   if (!wavefront.varies(value, Wavefront::Members))
-    return halves.join(forEachProblem(value, k));
+    return halves.flip(addendAt(value, k));
   if (Value given = provide(value, 0, k))
     return given;
   auto op = value.getDefiningOp<ApplyOp>();
@@ -217,9 +229,10 @@ Value Strip::pairAt(Value value, int k) {
     Value chosen = valueAt(inputs[1], k);
     return halves.select(conditions, chosen, valueAt(inputs[2], k));
   }
-  Value first = valueAt(inputs[0], k);
+  int side = wavefront.varies(inputs[1], Wavefront::Members);
+  Value first = valueAt(inputs[side], k);
   if (op.getFunction() == Function::Add)
-    return halves.combine(Combiner::Sum, first, valueAt(inputs[1], k));
+    return halves.combine(Combiner::Sum, first, addendAt(inputs[1 - side], k));
   Scalars negated = llvm::map_to_vector(forEachProblem(inputs[1], k),
                                         [&](Value each) { return b.apply(Function::Neg, each); });
   return halves.combine(Combiner::Sum, first, halves.join(negated));
@@ -262,7 +275,8 @@ Value Strip::accumulate(const Wavefront::Reader &reader, Value soFar) {
   auto passes = [&](int k, bool alongColumns, Value inside) {
     Scalars all(problems.size(), inside);
     for (Value condition : reader.conditions)
-      if (wavefront.varies(condition, Wavefront::Column) == alongColumns)
+      if (wavefront.varies(condition, Wavefront::Column) == alongColumns &&
+          !(place.isNeeded && wavefront.holdsInNeededRows(condition)))
         for (auto [each, holds] : llvm::zip(all, forEachProblem(condition, k)))
           each = b.both(each, holds);
     return all;

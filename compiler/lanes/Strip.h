@@ -5,16 +5,22 @@
 namespace heddle::compiler {
 
 /// Arithmetic on the values of the problems that a lane works on: one as it is, or two in the
-/// halves of a word.
+/// halves of a word. A half holds its value plus 2^15, so that no sum within range carries into the
+/// other half, and a 32-bit instruction can add to both. Only addends lack that bias.
 class Halves {
 public:
   Halves(LaneBuilder &b, int count) : b(b), count(count) {}
 
   bool isPacked() const { return count == 2; }
-  /// From one value for each problem.
+  /// From one value for each problem, without the bias.
   Value join(ValueRange values) const;
-  Value splat(Value value) const { return join(Scalars(count, value)); }
-  /// One half of a word, as an `i32`.
+  /// Adds the bias, or takes it off.
+  Value flip(Value word) const;
+  Value zero(DType type) const { return flip(b.constant(int64_t(0), type)); }
+  /// Adds the same number to each problem's value.
+  Value shift(Value x, Value addend) const;
+  Value splat(Value value) const { return flip(join(Scalars(count, value))); }
+  /// One half of a word without the bias, as an `i32`.
   Value half(Value word, int which) const;
   Value combine(expr::Combiner how, Value x, Value y) const;
   /// With one condition for each problem; null ones are true.
@@ -76,6 +82,8 @@ public:
     Value edgeColumn;
     /// Where each problem's entries of the profile start in shared memory, if it may be used.
     Scalars entries;
+    /// Every problem needs this row.
+    bool isNeeded = false;
   };
 
   Strip(Wavefront &wavefront, const WavefrontShape &shape, Halves halves,
@@ -88,6 +96,7 @@ public:
 private:
   Value provide(Value value, int problem, int k);
   Value valueAt(Value value, int k);
+  Value addendAt(Value value, int k);
   Value pairAt(Value value, int k);
   Value extremeAt(expr::ApplyOp op, int k, bool isEarlyPart = false);
   void computeEarlyParts(int k);

@@ -90,7 +90,7 @@ SmallVector<Wavefront::Bound> Wavefront::boundsOn(int dimension) {
       Value other = op.getInputs()[1 - side];
       if (shift && shift->index && dimensions.lookup(shift->index) == dimension &&
           shift->offset == 0 && !varies(other, Row | Column))
-        return Bound{other, op.getFunction() == Less};
+        return Bound{other, op.getFunction() == Less, condition};
     }
     return std::nullopt;
   };
@@ -102,6 +102,12 @@ SmallVector<Wavefront::Bound> Wavefront::boundsOn(int dimension) {
   if (bounds.size() < readers.size() || !stored.empty() || cycle.isDescending(dimension))
     bounds.clear();
   return bounds;
+}
+
+bool Wavefront::holdsInNeededRows(Value condition) {
+  SmallVector<Bound> bounds = boundsOn(rowDimension);
+  return bounds.size() == 1 && bounds.front().condition == condition &&
+         !matchApply(condition, Function::Equal);
 }
 
 bool Wavefront::hasLengths(int dimension) {

@@ -54,6 +54,7 @@ public:
   struct Bound {
     Value value;
     bool isStrict = false;
+    Value condition;
   };
 
   Wavefront(expr::RecurrenceOp op, Context &context);
@@ -67,6 +68,8 @@ public:
   std::optional<std::pair<int, int64_t>> matchRangeCheck(Value value) const;
   /// One for each reader; empty unless they all bound this dimension and nothing else is needed.
   SmallVector<Bound> boundsOn(int dimension);
+  /// Whether a condition of a reader holds in all the rows that a problem needs.
+  bool holdsInNeededRows(Value condition);
   bool hasLengths(int dimension);
   Value valueOf(int member) const { return soleWriteOf(cycle.members[member]).getValue(); }
   plan::Expr rows() const { return cycle.extents[rowDimension]; }
@@ -103,7 +106,8 @@ private:
 };
 
 /// How a schedule divides the work: `tile` is the lanes of a group by the length of a strip, and
-/// `group` the rounds in which a block works through its problems.
+/// perhaps by the steps that are written out where no lane is idle. `group` is the rounds in which
+/// a block works through its problems.
 struct WavefrontShape {
   explicit WavefrontShape(const Schedule &schedule)
       : lanes(schedule.rows()), strip(schedule.columns()), span(lanes * strip),

@@ -84,18 +84,28 @@ std::vector<Schedule> WavefrontForm::propose() const {
                 (wavefront->canPack || !pack) && (rounds == 1 || hasLengths || wavefront->profile))
               proposed.push_back(
                   {.tile = {lanes, strip, 0}, .warps = warps, .group = rounds, .pack = pack});
+  // Steps that are written out take long to compile, and pay only where the cells are cheap.
+  constexpr double mostOperations = 8;
+  if (onStates + onInputs <= mostOperations)
+    for (Schedule schedule : std::vector(proposed))
+      if (schedule.columns() == Wavefront::longestStrip &&
+          schedule.rows() * schedule.columns() >= columns) {
+        schedule.tile[2] = 4;
+        proposed.push_back(schedule);
+      }
   return proposed;
 }
 
 double WavefrontForm::registersOf(const Schedule &schedule) const {
-  return 48 + schedule.columns() * (wordsPerColumn + 0.5);
+  return 48 + schedule.columns() * (wordsPerColumn + (schedule.depth() ? 1.75 : 0.5));
 }
 
 std::optional<std::string> WavefrontForm::reject(const Schedule &schedule) const {
-  if (schedule.depth() || !llvm::isPowerOf2_32(schedule.rows()) ||
-      schedule.rows() > tile::lanesPerWarp || schedule.columns() % 4 ||
-      schedule.columns() > Wavefront::longestStrip)
-    return "the tile must be 1, 2, 4, 8, 16 or 32 lanes by a multiple of 4 up to 32";
+  if (!llvm::is_contained({0, 1, 2, 4}, schedule.depth()) ||
+      !llvm::isPowerOf2_32(schedule.rows()) || schedule.rows() > tile::lanesPerWarp ||
+      schedule.columns() % 4 || schedule.columns() > Wavefront::longestStrip)
+    return "the tile must be 1, 2, 4, 8, 16 or 32 lanes by a multiple of 4 up to 32, and perhaps "
+           "by 1, 2 or 4 steps";
   if (!llvm::isPowerOf2_32(schedule.warps) || schedule.warps > 32 || schedule.group > 64)
     return "warps must be 1, 2, 4, 8, 16 or 32, and group at most 64";
   if (schedule.pack && !wavefront->canPack)
@@ -111,7 +121,7 @@ std::optional<std::string> WavefrontForm::reject(const Schedule &schedule) const
 
 /// An SM's quarter starts an integer instruction every other clock, given a few warps to pick from.
 double WavefrontForm::predictSeconds(const Schedule &schedule) const {
-  constexpr double launch = 2e-6, perStep = 20, perEntry = 20;
+  constexpr double launch = 2e-6, perStep = 20, perSteadyStep = 8, perEntry = 20;
   const Target &target = context.target;
   const Facts &facts = context.facts;
   WavefrontShape shape(schedule);
@@ -121,12 +131,15 @@ double WavefrontForm::predictSeconds(const Schedule &schedule) const {
   double step = shape.strip * cell + perStep * (passes > 1 ? 1.5 : 1);
   double table =
       double(shape.profileBytes(*wavefront)) / shape.entryBytes / shape.threads * perEntry;
-  double instructions =
-      schedule.group * passes * (facts.estimate(wavefront->rows()) + shape.lanes - 1) * step +
-      table * (passes > 1 ? passes * schedule.group : 1);
+  double steadySteps =
+      schedule.depth() ? std::max(facts.estimate(wavefront->rows()) - shape.lanes, 0.0) : 0;
+  double instructions = schedule.group * passes *
+                            ((facts.estimate(wavefront->rows()) + shape.lanes - 1) * step -
+                             steadySteps * (perStep - perSteadyStep)) +
+                        table * (passes > 1 ? passes * schedule.group : 1);
   // The longest problem of a warp sets its time, and sorting among more makes them more alike.
   if (hasLengths)
-    instructions *= 1 + 0.5 / (schedule.warps * schedule.group) + 0.1 / schedule.group;
+    instructions *= 1 + 0.2 / (schedule.warps * schedule.group) + 0.05 / schedule.group;
 
   double blocks = std::ceil(facts.estimate(productOf(wavefront->batchExtents)) / shape.perBlock);
   double perSm = std::ceil(blocks / target.smCount);
@@ -134,7 +147,8 @@ double WavefrontForm::predictSeconds(const Schedule &schedule) const {
       std::min({65536 / registersOf(schedule) / shape.threads, 2048.0 / shape.threads, perSm,
                 target.sharedBytesPerBlock / (shape.profileBytes(*wavefront) + 1024.0)}));
   double warps = std::max(resident, 1.0) * schedule.warps / 4;
-  double clocks = instructions * (2 + 1.5 / warps) * (perSm + resident / 8) * schedule.warps / 4;
+  double clocks =
+      instructions * (2 + 1 / (warps * warps)) * (perSm + resident / 2) * schedule.warps / 4;
   return launch + clocks / target.clockHertz;
 }
 

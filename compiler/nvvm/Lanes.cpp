@@ -147,7 +147,7 @@ bool tryLowerLane(Launch &launch, Operation *op) {
         Combiner how = pair.getCombiner();
         lowerBinary(launch, pair,
                     concat(how == Combiner::Sum ? "add" : stringifyCombiner(how).str(),
-                           ".s16x2 $0, $1, $2;"));
+                           ".u16x2 $0, $1, $2;"));
       })
       .Case([&](lane::PermuteOp permute) {
         lowerBinary(launch, permute, concat("prmt.b32 $0, $1, $2, ", permute.getSelector(), ";"));

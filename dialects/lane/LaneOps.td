@@ -96,7 +96,7 @@ def Lane_ShuffleOp : Lane_Op<"shuffle", [AllTypesMatch<["value", "result"]>]> {
 }
 
 def Lane_PairOp : Lane_Op<"pair", [Pure]> {
-  let summary = "The sum, maximum or minimum of each signed 16-bit half of two words";
+  let summary = "The sum, maximum or minimum of each unsigned 16-bit half of two words";
   let arguments = (ins Expr_Combiner:$combiner, I32:$a, I32:$b);
   let results = (outs I32:$result);
   let assemblyFormat = "$combiner $a `,` $b attr-dict";

@@ -14,9 +14,9 @@ from runs import Program, integers
 
 pytestmark = pytest.mark.usefixtures("folder")
 
-# One pass and several, with and without pairs and rounds.
-PLAIN = ["tile=8x12 warps=2 pack=0", "tile=4x4 warps=1 group=2 pack=0"]
-PACKED = ["tile=32x4 warps=2 group=3 pack=1", "tile=2x8 warps=2 pack=1"]
+# One pass and several, with and without pairs, rounds and steps that are written out.
+PLAIN = ["tile=8x12x2 warps=2 pack=0", "tile=4x4 warps=1 group=2 pack=0"]
+PACKED = ["tile=32x4 warps=2 group=3 pack=1", "tile=2x8 warps=2 pack=1", "tile=8x4x4 warps=1 group=2 pack=1"]
 
 
 def letters(*shape: int) -> Any:
@@ -26,6 +26,7 @@ def letters(*shape: int) -> Any:
 def database(query: int = 45, count: int = 21, longest: int = 50) -> dict[str, Any]:
     """Some letters have no score, and some lengths are outside the rows."""
     lengths = integers(1, longest, count)
+    lengths[4:20] = integers(longest * 3 // 4, longest, len(lengths[4:20]))
     lengths[:4] = [0, longest, -3, longest + 9][:count]
     score = integers(-4, 2, 5, 5, dtype=np.int8) + 6 * np.eye(5, dtype=np.int8)
     return {"q": letters(query), "db": letters(count, longest), "len": lengths, "score": score}
@@ -86,7 +87,7 @@ def test_packing_is_exact_around_the_ends_of_16_bits(root: Path, sign: int) -> N
     long, short = sign * np.hstack([climb, -climb[:, :20]]), np.zeros((len(heights), 6), np.int8)
     for x, y in ((long, short), (short, long)):
         program = Program(root, source, {"x": x, "y": y})
-        program.check("last high low", "tile=32x8 warps=1 pack=1", "tile=2x4 warps=1 pack=1")
+        program.check("last high low", "tile=32x8 warps=1 pack=1", "tile=2x4 warps=1 pack=1", "tile=8x4x4 warps=1 pack=1")
         assert list(sign * program.run("high" if sign > 0 else "low")) == heights
 
 
@@ -126,6 +127,6 @@ def test_the_disassembly_has_dpx_instructions(root: Path, samples: Path) -> None
     program = Program(root, samples / "smith_waterman.hd", {}, "-D M=1024 -D B=262144 -D N=512 -D A=24 --arch sm_90a")
     program.command("compile", "-o", "align.cubin")
     code = subprocess.run([disassembler, "align.cubin"], capture_output=True, text=True, check=True).stdout
-    for instruction in (r"VIADDMNMX\.S16x2", r"VIMNMX3\.S16x2", r"MNMX3?\.S16x2\.RELU", r"VIADDMNMX R"):
+    for instruction in (r"VIADDMNMX\.U16x2", r"VIMNMX3\.U16x2", r"VIADDMNMX R", r"VIMNMX3?\.RELU"):
         assert re.search(instruction, code), instruction
     assert json.loads(program.command("explain", "--json"))["workspace_bytes"] < 2**26
