@@ -268,20 +268,21 @@ TEST_F(SearchTest, ARecordingReplaysAndLearningBeatsBothChanceAndTheModel) {
       has(errorOf([] { parseRecording("heddle-recording 1\nabout x\n5 1 1 a"); }), "line 3"));
 }
 
-/// These are searches on real cards. Forty trials are few enough for the order to matter.
+/// These are searches on real cards. The trials are few enough for the order to matter.
 TEST(Recordings, TheStrategyBeatsRandomSearch) {
   double ours = 0, chance = 0, count = 0;
   for (const auto &file : std::filesystem::directory_iterator("tests/tuner/recordings")) {
     if (file.path().extension() != ".txt")
       continue;
     Recording recording = parseRecording(runtime::readFile(file.path()));
-    double strategy = replayStrategy(recording, 40, 16), random = replayRandom(recording, 40);
-    std::printf("%.3f of the best in 40 trials, against %.3f at random: %s\n", strategy, random,
-                recording.about.c_str());
+    std::size_t trials = std::min<std::size_t>(recording.space[0].size() / 4, 40);
+    double strategy = replayStrategy(recording, trials, std::min<std::size_t>(trials / 2, 16));
+    double random = replayRandom(recording, trials);
+    std::printf("%.3f of the best in %zu trials, against %.3f at random: %s\n", strategy, trials,
+                random, recording.about.c_str());
     ours += std::log(strategy), chance += std::log(random), ++count;
   }
-  if (count == 0)
-    GTEST_SKIP() << "tests/tuner/recordings holds no recording";
+  ASSERT_GT(count, 0);
   EXPECT_GE(ours, chance);
   EXPECT_GE(std::exp(ours / count), 0.97);
 }
