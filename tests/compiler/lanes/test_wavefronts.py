@@ -87,7 +87,9 @@ def test_packing_is_exact_around_the_ends_of_16_bits(root: Path, sign: int) -> N
     long, short = sign * np.hstack([climb, -climb[:, :20]]), np.zeros((len(heights), 6), np.int8)
     for x, y in ((long, short), (short, long)):
         program = Program(root, source, {"x": x, "y": y})
-        program.check("last high low", "tile=32x8 warps=1 pack=1", "tile=2x4 warps=1 pack=1", "tile=8x4x4 warps=1 pack=1")
+        program.check(
+            "last high low", "tile=32x8 warps=1 pack=1", "tile=2x4 warps=1 pack=1", "tile=8x4x4 warps=1 pack=1"
+        )
         assert list(sign * program.run("high" if sign > 0 else "low")) == heights
 
 
