@@ -8,6 +8,7 @@
 
 #include "compiler/analysis/Alignment.h"
 #include "compiler/forms/Form.h"
+#include "compiler/forms/Orientation.h"
 #include "runtime/plan/Message.h"
 
 namespace heddle::compiler {
@@ -109,9 +110,8 @@ void MemoryForm::findReductionAxes() {
     }
   }
   auto isRow = [&](Value index) {
-    // The number of a part bounds its loop, so a block can have only one.
     return llvm::is_contained(equation.getIndices(), index) && !isSwept(index) &&
-           llvm::none_of(index.getUsers(), llvm::IsaPred<ReduceOp>);
+           !numbersParts(index);
   };
   rows = main ? densestIndex(main, isRow) : nullptr;
   areRowsContiguous = rows && rows == densestIndex(main, any);
@@ -343,6 +343,8 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
       std::clamp(std::floor(std::min(65536 / registers, 2048.0) / threads), 1.0, 32.0);
   double waves = std::max(blocks / (resident * target.smCount), 1.0);
 
+  // What does not fit a thread's registers goes through memory again.
+  double spilling = registers > std::min(65536 / threads, 255.0) + 24 ? 2 : 1;
   double passes = rereads ? spread.size() + !swept.empty() : 1;
   double rowThreads =
       areRowsContiguous ? threads : threads / std::min<double>(schedule.rows(), threads);
@@ -363,7 +365,8 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
   double moving = report.bytes * (1 + (passes - 1) / 2) / target.memoryBytesPerSecond *
                   (1 + 8 / run) * (perThread < vectorWidth ? 1.1 : 1) *
                   (1 + (revisits() ? 0.3 : 0.05) / resident) * (1 + 0.02 * (1 - filled));
-  return launch + std::hypot(moving, 0.6 * waves * lifetime, 0.6 * issuing) + 0.5 * lifetime;
+  return launch + std::hypot(moving * spilling, 0.6 * waves * lifetime, 0.6 * issuing) +
+         0.5 * lifetime;
 }
 
 Tiling MemoryForm::tile(const Schedule &schedule) const {

@@ -107,6 +107,8 @@ static bool haveOneLayout(const Orientation &orientation) {
 
 static std::optional<Orientation> orient(EquationOp equation, Value rows, Value columns,
                                          Dependence &dependence, const Facts &facts) {
+  if (numbersParts(rows) || numbersParts(columns))
+    return std::nullopt;
   Orientation orientation{rows, columns};
   for (AccumulateOp op : productsIn(equation)) {
     std::optional<Product> product = orient(op, orientation, dependence, facts);

@@ -49,6 +49,11 @@ constexpr int longestSemiringStep = 32;
 /// No step along a sum is longer.
 constexpr int widestStep = 256;
 
+/// The number of a part bounds its reduction's loop, so a block can have only one.
+inline bool numbersParts(Value index) {
+  return index && llvm::any_of(index.getUsers(), llvm::IsaPred<expr::ReduceOp>);
+}
+
 /// Whether tensor cores multiply values of this type.
 inline bool usesTensorCores(DType type) { return type != DType::f32 && type != DType::i32; }
 

@@ -16,7 +16,7 @@ static void findRowGroup(ProductShape &shape, EquationOp equation, Dependence &d
   for (Value index : llvm::reverse(equation.getIndices())) {
     if (index == orientation.rows)
       shape.rowGroup.push_back(index);
-    if (!tiled.insert(index))
+    if (numbersParts(index) || !tiled.insert(index))
       continue;
     bool joins = llvm::all_of(shape.steps,
                               [&](const ProductShape::Step &step) {
@@ -81,8 +81,10 @@ static void countWork(ProductShape &shape, EquationOp equation, Dependence &depe
     shape.loadsEachStep |=
         isFull && isa<ReadOp>(op) && op->getParentOp() != equation &&
         llvm::none_of(shape.staged, [&](auto &staged) { return staged.read == op; });
-    if (auto read = dyn_cast<ReadOp>(op); read && !isFull && op->getParentOp() != equation)
+    if (auto read = dyn_cast<ReadOp>(op); read && !isFull && op->getParentOp() != equation) {
       shape.columnLoads += llvm::is_contained(read.getSubscripts(), orientation.columns);
+      shape.streamLoads += llvm::is_contained(read.getSubscripts(), orientation.stream);
+    }
     if (isFull && op->getParentOp() == equation)
       shape.finalOperations += isa<ReadOp>(op) ? 8 : cost;
     else if (isFull && !isa<ReadOp>(op))
@@ -299,6 +301,7 @@ int ProductShape::registers(const Schedule &schedule) const {
   // A stream keeps a maximum, a sum and their shifts for each row, and may load beside its scores.
   if (orientation.stream)
     words += rowsPerThread + 8 +
+             std::min(streamLoads, 2) * widthOf(orientation.stream, schedule) / 8 +
              (loadsEachStep ? rowsPerThread * widthOf(orientation.stream, schedule) / 20 : 0);
   else if (llvm::any_of(steps, [](const Step &step) { return step.isAInRegisters; }))
     words += 24;

@@ -81,8 +81,8 @@ struct ProductShape {
   int stepOperations = 0, finalOperations = 0;
   /// Each step loads, or tests, something for each element of its tile.
   bool loadsEachStep = false;
-  /// The vectors along the columns that each step loads, such as scales.
-  int columnLoads = 0;
+  /// The vectors along the columns and along the stream that each step loads, such as scales.
+  int columnLoads = 0, streamLoads = 0;
   /// What a tiled index is divided by in a subscript. A tile within one block needs one element.
   DenseMap<Value, int64_t> blockSizes;
   /// The points of the indices that are not tiled: outside the reductions, and of the innermost.

@@ -94,9 +94,11 @@ int WindowForm::runOf(Value index, const Schedule &schedule) const {
 DenseMap<Value, SmallVector<tile::Digit>> WindowForm::layOut(const Schedule &schedule) const {
   DenseMap<Value, SmallVector<tile::Digit>> layouts;
   DenseMap<Value, int> widths;
-  for (Value index : order)
-    if ((widths[index] = runOf(index, schedule)) > 1)
+  for (Value index : order) {
+    widths[index] = runOf(index, schedule);
+    if (widths[index] > 1)
       layouts[index].push_back({widths[index]});
+  }
   for (int bit = 1; bit < schedule.warps * tile::lanesPerWarp; bit *= 2) {
     auto waste = [&](Value index) {
       double tiles = std::ceil(length(index) / widths[index]);
