@@ -110,14 +110,14 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   double together = std::min<double>(shape.residents(schedule, target), waves);
   double groups = schedule.warps * together / tile::warpsPerGroup;
   double exposed = groups < 2 ? 2 : 0.6 - 0.15 * schedule.pingPong - 0.1 * (groups > 2);
+  bool waitsEachStep = orientation.stream || scalar > 0 || shape.steps.front().isSparse;
   double computing = std::max(tensor, shared) + scalar * exposed * (schedule.overlap ? 0.6 : 1) +
-                     (orientation.stream || scalar > 0 ? 200.0 : 30.0) / groups;
+                     (waitsEachStep ? 200.0 : 30.0) / groups;
   // An operand is computed in a chain of waits, which only other warpgroups can fill.
   if (!orientation.stream && shape.steps.front().isAInRegisters)
     computing = std::max(computing, scalar * (0.5 + 2 / groups));
   // A plain product holds one slot for the step that runs and one for the step before.
-  double slotsAhead =
-      std::max(schedule.stages - (orientation.stream || scalar > 0 ? 0.5 : 1.5), 0.4) * together;
+  double slotsAhead = std::max(schedule.stages - (waitsEachStep ? 0.5 : 1.5), 0.4) * together;
   double step = std::max({computing, loading, scalar, (loadLatency + 0.5 * loading) / slotsAhead}) +
                 0.06 * shared + 0.06 * loading;
 

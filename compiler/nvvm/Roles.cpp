@@ -80,8 +80,10 @@ void Roles::run(function_ref<void(Block &)> lowerBlock) {
     setRegisters(/*isProducer=*/true);
     if (usesTma()) {
       b.when(b.equal(launch.warp(), consumerWarps), [&] {
-        b.when(NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()),
-               [&] { lowerBlock(op.getProducer().front()); });
+        b.when(NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()), [&] {
+          lowerBlock(op.getProducer().front());
+          drain();
+        });
         launch.synchroniseWarp();
       });
     } else {
@@ -113,6 +115,17 @@ void Roles::advance(Ring &ring) {
   Value next = b.add(b.get(ring.slot), 1), wraps = b.equal(next, ring.op.getDepth());
   b.set(ring.slot, b.select(wraps, b.i32(0), next));
   b.set(ring.parity, b.bitXor(b.get(ring.parity), b.resize(wraps, 32)));
+}
+
+/// Waits for the last release of each slot. A relaxed cluster barrier can overtake another block's
+/// release, which faults if it finds this block gone.
+void Roles::drain() {
+  for (auto &[channel, ring] : rings)
+    for (unsigned left = ring.op.getMulticast() ? ring.op.getDepth() : 0; left > 0; --left) {
+      launch.waitFor(barrier(ring, b.get(ring.slot), /*isEmpty=*/true),
+                     b.bitXor(b.get(ring.parity), 1));
+      advance(ring);
+    }
 }
 
 void Roles::acquire(AcquireOp acquire) {

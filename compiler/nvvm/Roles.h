@@ -32,6 +32,7 @@ private:
   void advance(Ring &ring);
   void acquire(tile::AcquireOp acquire);
   void release(Ring &ring);
+  void drain();
   void skip(Ring &ring, Value slots);
   void passTurn(bool takes);
   void setRegisters(bool isProducer);

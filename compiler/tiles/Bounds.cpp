@@ -115,7 +115,8 @@ Interval BoundsBuilder::solve(int64_t slope, Value rest) {
 std::optional<Bounds> BoundsBuilder::run(Value condition) {
   ApplyOp comparison = matchApply(condition, Function::Less);
   int64_t strictness = comparison != nullptr;
-  if (!comparison && !(comparison = matchApply(condition, Function::LessEqual)))
+  comparison = comparison ? comparison : matchApply(condition, Function::LessEqual);
+  if (!comparison)
     return std::nullopt;
   // |x| < y is x < y and -x < y.
   ApplyOp magnitude = matchApply(comparison.getInputs()[0], Function::Abs);

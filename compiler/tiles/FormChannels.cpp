@@ -80,10 +80,12 @@ static void produce(Builder &b, Group &group, IRMapping &mapping) {
   auto slot = AcquireOp::create(b, tilesOf(group), group.channel);
   for (auto [stage, tile] : llvm::zip(group.stages, slot.getTiles())) {
     Access access = Access::of(stage);
-    for (Subscript &subscript : access.subscripts)
-      if (!(subscript.base = mapping.lookupOrNull(subscript.base)))
+    for (Subscript &subscript : access.subscripts) {
+      subscript.base = mapping.lookupOrNull(subscript.base);
+      if (!subscript.base)
         fail(
             "an operand's place depends on a reduction in the same launch, which cannot be staged");
+    }
     mlir::OperationState state = access.state(b.getLoc(), CopyOp::getOperationName());
     state.addOperands(tile);
     state.addAttribute("peers", b.getI32IntegerAttr(stage.getPeers()));

@@ -25,7 +25,7 @@ SIZES = {
     "transpose": "R=8192 C=8192",
     "": "M=4096 N=4096 K=4096 R=32768 C=4096",
 }
-SPILLING = {"llama_layer_fp8", "swin_block"}
+SPILLING = {"llama_layer_fp8"}
 
 
 def benchmark_sizes(sample: str, tool: Tool) -> Sizes:
