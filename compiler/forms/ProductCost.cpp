@@ -58,8 +58,9 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
     tensor += 2 * step.tiling.pieces * schedule.rows() * columns * depth /
               operationsPerClock(step.type, target) / (step.isSparse ? 2 : 1);
     double rowsSharingB = schedule.mma == Mma::Wgmma ? 64 : 2.0 * schedule.rows() / schedule.warps;
-    shared += schedule.rows() * bytesDeep * (columns / rowsSharingB + !step.isAInRegisters) /
-              sharedBytesPerClock;
+    double readsOfA = step.isAInRegisters ? 0 : step.isSparse ? 0.5 : 1;
+    shared +=
+        schedule.rows() * bytesDeep * (columns / rowsSharingB + readsOfA) / sharedBytesPerClock;
     unrolled += schedule.rows() * columns * depth / (schedule.warps * tile::lanesPerWarp);
     if (step.tiling.isPromoted || (orientation.isChained() && product.depth == outer))
       scalar += schedule.rows() * columns / 128;
@@ -117,7 +118,9 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   if (!orientation.stream && shape.steps.front().isAInRegisters)
     computing = std::max(computing, scalar * (0.5 + 2 / groups));
   // A plain product holds one slot for the step that runs and one for the step before.
-  double slotsAhead = std::max(schedule.stages - (waitsEachStep ? 0.5 : 1.5), 0.4) * together;
+
+  double slotsAhead =
+      std::max(schedule.stages - (orientation.stream || scalar > 0 ? 0.5 : 1.5), 0.4) * together;
   double step = std::max({computing, loading, scalar, (loadLatency + 0.5 * loading) / slotsAhead}) +
                 0.06 * shared + 0.06 * loading;
 
