@@ -94,7 +94,10 @@ void MemoryForm::findReductionAxes() {
   auto isSwept = [&](Value index) { return llvm::is_contained(swept, index); };
   ReadOp main;
   for (auto loop : equation.getOps<ReduceOp>()) {
-    if (llvm::any_of(dependence.of(loop.getResults()), isSwept))
+    // What runs within the sweep is left to each thread.
+    if (llvm::any_of(coneOf(loop.getResults(), equation), [&](Operation *op) {
+          return llvm::any_of(dependence.of(op->getResults()), isSwept);
+        }))
       continue;
     auto read = largestOf<ReadOp>(collect<ReadOp>(loop), dependence, facts);
     Value index = read ? densestIndex(read, any) : nullptr;

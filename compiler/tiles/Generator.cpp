@@ -172,13 +172,20 @@ tile::LaunchOp Generator::run(StringRef name) {
   auto usesSwept = [&](Value value) {
     return llvm::any_of(tiling.swept, [&](Value index) { return dependence.uses(value, index); });
   };
+  // All results of a reduction wait for the sweep if one of them must.
+  DenseSet<Operation *> late;
+  auto isLate = [&](Value value) {
+    return usesSwept(value) || late.contains(value.getDefiningOp());
+  };
   SmallVector<WriteOp> lateWrites;
   for (Operation &op : *equation.getBody()) {
     auto write = dyn_cast<WriteOp>(op);
-    if (write && (llvm::any_of(write.getSubscripts(), usesSwept) ||
-                  llvm::is_contained(write.getSubscripts(), tiling.sliced)))
+    bool waits = !tiling.swept.empty() && llvm::any_of(inputsOf(&op), isLate);
+    if (write && (waits || llvm::is_contained(write.getSubscripts(), tiling.sliced)))
       lateWrites.push_back(write);
-    else if (!write && llvm::none_of(op.getResults(), usesSwept))
+    else if (waits)
+      late.insert(&op);
+    else if (!write)
       emit(&op);
   }
   // Stores come last, so that all loads are in flight before them.

@@ -17,7 +17,9 @@ def test_generated_program(tool_for: Callable[[str], Tool], device: str, seed: i
         case "default schedule":
             tool.verify(device, sizes, "--arch", arch)
         case "any schedule":
-            schedule = str(random.choice(tool.configs(sizes, "--arch", arch)))
+            # A program's launches depend on the number of SMs, and the emulator has few.
+            card = ["--max-sms", "4"] if device == "emulator" else []
+            schedule = str(random.choice(tool.configs(sizes, "--arch", arch, *card)))
             tool.verify(device, sizes, "--arch", arch, "--config", schedule)
         case "views":
             caller = Caller(tool, device, arch=arch)
