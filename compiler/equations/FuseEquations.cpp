@@ -43,7 +43,7 @@ public:
 private:
   Traits findTraits(EquationOp equation);
   void decide(EquationOp equation);
-  bool tryWriteFromReader(EquationOp equation, EquationOp launch, const Reads &reads);
+  void tryWriteFromReader(EquationOp equation, EquationOp launch, const Reads &reads);
   bool isCheaperStored(EquationOp equation, EquationOp launch, const Reads &reads);
   bool isSmall(EquationOp equation, const Reads &reads);
   std::optional<ValueSet> findRepeats(EquationOp equation, ReadOp read, Dependence &dependence);
@@ -292,11 +292,13 @@ bool Planner::tryMerge(ReadOp a, ReadOp b) {
   auto runsAlongRow = [&](ReduceOp loop) {
     return loop.getIndices().size() == 1 && extentOf(loop.getIndices()[0]) == extentOf(missing[0]);
   };
-  if (startsHolding ? missing.size() != 1 || missing[0] != large.getIndices().back() ||
-                          !llvm::all_of(small.getOps<ReduceOp>(), runsAlongRow) ||
-                          !canHold(large, missing, small)
-                    : hasLoop(small) && (!llvm::set_is_subset(missing, held[large]) ||
-                                         (!productsIn(small).empty() && held[small].empty())))
+  if (startsHolding &&
+      (missing.size() != 1 || missing[0] != large.getIndices().back() ||
+       !llvm::all_of(small.getOps<ReduceOp>(), runsAlongRow) || !canHold(large, missing, small)))
+    return false;
+  if (hasLoop(small) && hasLoop(large) &&
+      (!llvm::set_is_subset(missing, held[large]) ||
+       (!productsIn(small).empty() && held[small].empty())))
     return false;
   if (!llvm::all_of(held[small], [&](Value i) { return held[large].contains(mapping.lookup(i)); }))
     return false;
@@ -329,7 +331,7 @@ bool Planner::tryMerge(ReadOp a, ReadOp b) {
 }
 
 /// The first launch that reads a tensor can write it for the others, if it reads all of it.
-bool Planner::tryWriteFromReader(EquationOp equation, EquationOp launch, const Reads &reads) {
+void Planner::tryWriteFromReader(EquationOp equation, EquationOp launch, const Reads &reads) {
   const ReadOp *whole = llvm::find_if(reads, [&](ReadOp read) {
     return !read.getGuarded() &&
            ValueSet(llvm::from_range, read.getSubscripts()).size() == read.getSubscripts().size() &&
@@ -345,13 +347,12 @@ bool Planner::tryWriteFromReader(EquationOp equation, EquationOp launch, const R
   };
   if (whole == reads.end() || !llvm::all_of(launch.getIndices(), isNotEmpty) ||
       !fits(equation, launch, reads))
-    return false;
+    return;
   Builder b = Builder::atEnd(launch.getBody());
   WriteOp::create(b, ReadOp(*whole), writeOf(equation).getTensor(), ReadOp(*whole).getSubscripts());
   for (ReadOp read : reads)
     inlineAt(equation, read);
   equation.erase();
-  return true;
 }
 
 /// A product would load the wide input of a quantised operand again for each tile of columns. Work

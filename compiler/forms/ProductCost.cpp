@@ -118,7 +118,6 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   if (!orientation.stream && shape.steps.front().isAInRegisters)
     computing = std::max(computing, scalar * (0.5 + 2 / groups));
   // A plain product holds one slot for the step that runs and one for the step before.
-
   double slotsAhead =
       std::max(schedule.stages - (orientation.stream || scalar > 0 ? 0.5 : 1.5), 0.4) * together;
   double step = std::max({computing, loading, scalar, (loadLatency + 0.5 * loading) / slotsAhead}) +

@@ -121,9 +121,9 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
       return concat("a product's columns must be a multiple of ", columnUnit, ", and at most 256");
     if (s.warps == 12 && columns > 192)
       return "with 12 warps, a product has registers for at most 192 columns";
-    if (depth % depthUnit || depth > 256)
-      return concat("the step along the sum must be a multiple of ", depthUnit,
-                    ", and at most 256");
+    if (depth % depthUnit || depth > widestStep)
+      return concat("the step along the sum must be a multiple of ", depthUnit, ", and at most ",
+                    widestStep);
     if (step.isSparse && !llvm::isPowerOf2_32(depth))
       return "the step along a sparse operand must be a power of two";
     if (AccumulateOp(step.product.op).getCombiner() != Combiner::Sum && longestSemiringStep % depth)
