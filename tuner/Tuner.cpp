@@ -50,19 +50,20 @@ struct Compilation {
   std::map<std::size_t, compiler::LaunchReport> launches;
 };
 
-Compile compilerFor(const std::shared_ptr<Compilation> &compilation, std::size_t launches) {
+Compile compilerFor(const std::shared_ptr<Compilation> &compilation,
+                    const std::vector<compiler::Fingerprint> &launches) {
   auto build = std::bind_front(&Compilation::build, compilation);
-  if (launches == 1 || std::ranges::any_of(compiler::fingerprintLaunches(compilation->request),
-                                           &compiler::Fingerprint::isEntangled))
+  if (launches.size() == 1 || std::ranges::any_of(launches, &compiler::Fingerprint::isEntangled))
     return std::bind_front(build, std::nullopt);
-  return joinLaunches(launches, build);
+  return joinLaunches(launches.size(), build);
 }
 
 /// None where the caller has pinned fields, since others could not use that result.
-std::vector<CaseKey> launchKeysOf(const compiler::Request &request, std::string_view card) {
+std::vector<CaseKey> launchKeysOf(const compiler::Request &request, std::string_view card,
+                                  const std::vector<compiler::Fingerprint> &launches) {
   if (!request.configuration.empty())
     return {};
-  return launchCasesOf(caseOf(request, card), compiler::fingerprintLaunches(request));
+  return launchCasesOf(caseOf(request, card), launches);
 }
 
 void noteWork(TuneResult &result, const std::vector<compiler::LaunchReport> &launches) {
@@ -104,8 +105,9 @@ TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
   double start = steadySeconds();
   auto compilation = std::make_shared<Compilation>(call);
   Space space = compiler::listCandidates(call.request);
+  std::vector<compiler::Fingerprint> fingerprints = compiler::fingerprintLaunches(call.request);
   std::unique_ptr<Builder> builder =
-      makeThreadedBuilder(compilerFor(compilation, space.size()), options.jobs);
+      makeThreadedBuilder(compilerFor(compilation, fingerprints), options.jobs);
 
   // The reference works while the first kernels compile.
   double referenceSeconds =
@@ -119,7 +121,7 @@ TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
                                 return *(measurer = startMeasurer(call, referenceSeconds));
                               },
                               .start = start,
-                              .launchKeys = launchKeysOf(call.request, call.card)},
+                              .launchKeys = launchKeysOf(call.request, call.card, fingerprints)},
                              cache, options);
 
   if (measurer)
@@ -143,10 +145,10 @@ TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
 
 std::vector<std::string> findSharedFields(const compiler::Request &request, std::string_view card,
                                           Cache &cache) {
-  if (!cache.hasTunedLaunches())
+  if (!request.configuration.empty() || !cache.hasTunedLaunches())
     return {};
   std::vector<std::string> fields;
-  for (const CaseKey &key : launchKeysOf(request, card))
+  for (const CaseKey &key : launchKeysOf(request, card, compiler::fingerprintLaunches(request)))
     fields.push_back(cache.findTuned(key).value_or(Tuned()).configuration);
   return fields;
 }
