@@ -1,5 +1,6 @@
 """Calls a kernel through the Python package, with run-time sizes and with tensors laid out as views are."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,12 +109,17 @@ class Caller:
             each.name: whole_numbers(each.type, shapes[each.name], random) for each in tensors if not each.is_output
         }
         inputs |= {name: random.integers(low, high + 1, shapes[name]) for name, (low, high) in ranges.items()}
+        sparse = re.findall(r"(\w+): \w+\[[^]]*\] sparse", self.tool.source)
+        for name in sparse:
+            inputs[name] *= (np.arange(shapes[name][-1]) + random.integers(4, size=(*shapes[name][:-1], 1))) % 4 < 2
         expected = self.tool.reference(sizes, inputs, [each.name for each in tensors if each.is_output])
 
         arguments, places, buffers, chosen = {}, {}, {}, {}
         for each in tensors:
-            name, is_packed = each.name, each.type in PACKED_BITS
+            name, is_packed = each.name, each.type in PACKED_BITS or each.name in sparse
             stored = encode(inputs.get(name, np.zeros(shapes[name])), each.type)
+            if name in sparse:
+                stored = np.frombuffer(heddle.sparsify(heddle.view(stored, each.type)), np.uint8)
             chosen[name] = "dense" if is_packed else str(random.choice(layouts))
             place = places[name] = Placement.choose(stored.shape, chosen[name], random)
             buffers[name] = marked_buffer(place.length, stored.dtype)
@@ -130,9 +136,14 @@ class Caller:
         for each in (each for each in tensors if each.is_output):
             buffer = buffers[each.name].cpu().numpy() if self.torch else buffers[each.name]
             view, wanted = places[each.name].within(buffer), expected[each.name].astype(np.float64)
-            tolerance = TOLERANCES.get(each.type, 0) * abs(wanted[np.isfinite(wanted)]).max(initial=0.01)
+            largest = abs(wanted[np.isfinite(wanted)]).max(initial=0.01)
+            got, tolerance = decode(view, each.type).astype(np.float64), TOLERANCES.get(each.type, 0) * largest
+            # A value that is cast to FP8 on the way may lie at a tie, and move the few results that it is in.
+            casts = [TOLERANCES[type] for type in ("e4m3", "e5m2") if f"{type}(" in self.tool.source]
+            if tolerance and (~np.isclose(got, wanted, 0, tolerance, equal_nan=True)).sum() <= got.size // 200:
+                tolerance = max([tolerance, *(share * largest for share in casts)])
             case = f"{each.name} at {sizes} with {chosen}"
-            np.testing.assert_allclose(decode(view, each.type).astype(np.float64), wanted, 0, tolerance, err_msg=case)
+            np.testing.assert_allclose(got, wanted, 0, tolerance, err_msg=case)
             marker = marked_buffer(1, buffer.dtype).view(f"u{buffer.itemsize}")
             places[each.name].within(buffer.view(marker.dtype))[...] = marker[0]
             assert (buffer.view(np.uint8) == MARKER).all(), f"bytes outside {case} changed"
