@@ -11,8 +11,10 @@ heddle_library(HeddlePasses
   analysis/Cycle.cpp
   analysis/Dependence.cpp
   analysis/Fingerprint.cpp
+  analysis/Pages.cpp
   analysis/Windows.cpp
   equations/AllocateWorkspace.cpp
+  equations/ChainSums.cpp
   equations/CheapenArithmetic.cpp
   equations/CollapseIndices.cpp
   equations/ExposeProducts.cpp
@@ -32,6 +34,7 @@ heddle_library(HeddlePasses
   forms/Form.cpp
   forms/MemoryForm.cpp
   forms/Orientation.cpp
+  forms/PairForm.cpp
   forms/ProductCost.cpp
   forms/ProductForm.cpp
   forms/ProductShape.cpp
@@ -54,6 +57,7 @@ heddle_library(HeddlePasses
   tiles/Grid.cpp
   tiles/LoadAhead.cpp
   tiles/OverlapProducts.cpp
+  tiles/PeelEdges.cpp
   USES HeddleDialects HeddleTarget)
 heddle_precompile(HeddlePasses Precompiled.h)
 # The stable algorithms of libstdc++ 12 call a function that it marks as deprecated.

@@ -19,6 +19,7 @@ void exposeSemirings(expr::KernelOp kernel, Context &context);
 void packOperands(expr::KernelOp kernel, Context &context);
 void repackOperands(expr::KernelOp kernel, Context &context);
 void splitReductions(expr::KernelOp kernel, Context &context);
+void chainSums(expr::KernelOp kernel, Context &context);
 void cheapenArithmetic(expr::KernelOp kernel, Context &context);
 void allocateWorkspace(expr::KernelOp kernel, Context &context);
 
@@ -28,6 +29,7 @@ void assignLayouts(expr::KernelOp kernel, Context &context);
 void loadAhead(expr::KernelOp kernel, Context &context);
 void overlapProducts(expr::KernelOp kernel, Context &context);
 void formChannels(expr::KernelOp kernel, Context &context);
+void peelEdges(expr::KernelOp kernel, Context &context);
 void allocateShared(expr::KernelOp kernel, Context &context);
 
 // nvvm/

@@ -27,6 +27,7 @@ ArrayRef<Pass> pipeline() {
     {"pack-operands",      packOperands,      Expr, "Multiply values narrower than a byte by the byte"},
     {"repack-operands",    repackOperands,    Expr, "Copy operands that a product cannot read as they are"},
     {"split-reductions",   splitReductions,   Expr, "Cut long reductions with few results into parts"},
+    {"chain-sums",         chainSums,         Expr, "Start a product's sum from the product that is added to it"},
     {"cheapen-arithmetic", cheapenArithmetic, Expr, "Share reciprocals, fuse multiply-adds, allow coarse functions"},
     {"allocate-workspace", allocateWorkspace, Expr, "Place stored temporaries in the workspace"},
 
@@ -35,6 +36,7 @@ ArrayRef<Pass> pipeline() {
     {"form-channels",      formChannels,      Tile, "Split staged loads into a producer, consumers and rings"},
     {"load-ahead",         loadAhead,         Tile, "Load the scales of a product before the step that needs them"},
     {"overlap-products",   overlapProducts,   Tile, "Make products asynchronous, and place their waits"},
+    {"peel-edges",         peelEdges,         Tile, "Give the steps that need no mask a loop of their own"},
     {"allocate-shared",    allocateShared,    Tile, "Place rings and scratch space in shared memory"},
 
     {"lower-to-nvvm",      lowerToNvvm,       Llvm, "Write each launch as the program of one thread"},

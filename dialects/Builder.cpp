@@ -82,7 +82,7 @@ Value Builder::finishReduction(expr::ReduceOp loop, expr::Combiner combiner, Val
   Value masked = mask(term, neutralOf(combiner, expr::dtypeOf(term)), where);
   auto accumulator =
       expr::AccumulateOp::create(*this, term.getType(), term.getType(), combiner, masked,
-                                 loop.getIndices().front(), where, Value(), nullptr);
+                                 loop.getIndices().front(), where, Value(), Value(), nullptr);
   expr::YieldOp::create(*this, accumulator.getNow());
   setInsertionPointAfter(loop);
   return loop.getResult(0);

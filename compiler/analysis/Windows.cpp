@@ -6,7 +6,7 @@ namespace heddle::compiler {
 
 using namespace expr;
 
-static bool canBeWrittenOut(EquationOp equation, const Facts &facts) {
+bool canBeWrittenOut(EquationOp equation, const Facts &facts) {
   constexpr double mostOperations = 2048, mostPoints = 192;
   double operations = 0;
   for (ReduceOp loop : collect<ReduceOp>(equation)) {
@@ -18,10 +18,9 @@ static bool canBeWrittenOut(EquationOp equation, const Facts &facts) {
   return operations <= mostOperations;
 }
 
-SmallVector<Slide> findSlides(EquationOp equation, const Facts &facts) {
+static SmallVector<Slide> collectSlides(EquationOp equation, const Facts &facts) {
   constexpr double longestStep = 8;
-  if (!canBeWrittenOut(equation, facts))
-    return {};
+
   Dependence dependence;
   SmallVector<Slide> slides;
   auto slideOf = [&](Value index) -> std::optional<Slide> {
@@ -31,7 +30,7 @@ SmallVector<Slide> findSlides(EquationOp equation, const Facts &facts) {
           double step = facts.estimate(dependence.slope(subscript, index).value_or(0));
           for (Value inner : loop.getIndices())
             if (step >= 1 && step <= longestStep && dependence.uses(subscript, inner))
-              return Slide{index, int(step), int(estimatePoints(inner, facts))};
+              return Slide{index, int(step), int(estimatePoints(inner, facts)), inner};
         }
     return std::nullopt;
   };
@@ -39,6 +38,22 @@ SmallVector<Slide> findSlides(EquationOp equation, const Facts &facts) {
     if (std::optional<Slide> slide = slideOf(index))
       slides.push_back(*slide);
   return slides;
+}
+
+SmallVector<Slide> findSlides(EquationOp equation, const Facts &facts) {
+  return canBeWrittenOut(equation, facts) ? collectSlides(equation, facts) : SmallVector<Slide>();
+}
+
+SmallVector<Slide> findLongSlides(EquationOp equation, const Facts &facts) {
+  constexpr double manyOutputs = 1 << 16, mostOperations = 64;
+  auto loops = collect<ReduceOp>(equation);
+  if (loops.size() != 1 || loops[0].getPart() || canBeWrittenOut(equation, facts) ||
+      loops[0].getBody()->getOperations().size() > mostOperations ||
+      Dependence().of(loops[0].getResults()).size() < equation.getIndices().size() ||
+      estimatePoints(equation.getIndices(), facts) < manyOutputs ||
+      llvm::any_of(productsIn(equation), [](AccumulateOp op) { return op.getPacked(); }))
+    return {};
+  return collectSlides(equation, facts);
 }
 
 SmallVector<Value> densestFirst(EquationOp equation, const Facts &facts) {

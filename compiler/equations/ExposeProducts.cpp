@@ -3,6 +3,7 @@
 // that the target can multiply, and moves out of them whatever does not vary along the sum.
 
 #include "compiler/Passes.h"
+#include "compiler/analysis/Alignment.h"
 #include "compiler/equations/Terms.h"
 
 #include "llvm/ADT/SetOperations.h"
@@ -127,6 +128,54 @@ static void distribute(ReduceOp loop) {
   distribute(loop);
 }
 
+/// In `sum[i, j](x[i] * W[i, j] * y[j])`, a side of two narrow factors would be an `f32`. As
+/// `sum[i](x[i] * sum[j](W[i, j] * y[j]))` it stays on the tensor cores.
+static void nest(ReduceOp loop, const Facts &facts) {
+  constexpr double shortestSum = 32;
+  auto sums = collect<AccumulateOp>(loop);
+  if (sums.size() != 1 || loop.getIndices().size() < 2 || loop.getNumResults() != 1 ||
+      !isa<EquationOp>(loop->getParentOp()) || sums[0].getCombiner() != Combiner::Sum ||
+      sums[0].isProduct() || !sums[0].getNow().getType().isF32())
+    return;
+  Masked term = peelMasks(sums[0].getTerms().front(), 0);
+  Factors factors;
+  findFactors(term.value, loop, factors);
+  Dependence dependence;
+  for (Value index : llvm::reverse(loop.getIndices())) {
+    auto uses = [&](Value factor) { return dependence.uses(factor, index); };
+    auto inner = llvm::filter_to_vector(factors.varying, uses);
+    auto isNarrow = [](Value factor) {
+      return isFloat(dtypeOf(narrowest(factor))) && storageBits(dtypeOf(narrowest(factor))) <= 16;
+    };
+    if (!term.conditions.empty() || factors.varying.size() < 3 || inner.size() != 2 ||
+        !llvm::all_of(inner, isNarrow) || !findSides(inner, loop, dependence) ||
+        estimatePoints(index, facts) < shortestSum)
+      continue;
+
+    Builder b(loop);
+    IRMapping mapping;
+    auto others = llvm::filter_to_vector(SmallVector<Value>(loop.getIndices()),
+                                         [&](Value other) { return other != index; });
+    ReduceOp outer =
+        b.reduction(llvm::map_to_vector(others, Builder::specOf), loop.getResultTypes());
+    mapping.map(others, outer.getIndices());
+    ReduceOp product = b.reduction(Builder::specOf(index), loop.getResultTypes());
+    IRMapping within = mapping;
+    within.map(index, product.getIndices().front());
+    auto obtain = [&](Value factor, IRMapping &at) {
+      return b.convert(rebuild(b, factor, loop, at), DType::f32);
+    };
+    Value total = b.finishReduction(product, Combiner::Sum,
+                                    b.mul(obtain(inner[0], within), obtain(inner[1], within)));
+    for (Value factor : llvm::concat<Value>(factors.varying, factors.multipliers))
+      total = uses(factor) ? total : b.mul(total, obtain(factor, mapping));
+    for (Value divisor : factors.divisors)
+      total = b.apply(Function::Div, {total, divisor});
+    loop.getResult(0).replaceAllUsesWith(b.finishReduction(outer, Combiner::Sum, total));
+    return loop.erase();
+  }
+}
+
 /// Whether it is made from an exponential, as a softmax's weights are, with no product in between.
 static bool isWeight(Value value, int depth = 0) {
   constexpr int deepest = 2;
@@ -187,6 +236,8 @@ static void narrowOperands(AccumulateOp product, const Target &target) {
 void exposeProducts(KernelOp kernel, Context &context) {
   for (auto equation : kernel.getOps<EquationOp>()) {
     llvm::for_each(collect<ReduceOp>(equation), distribute);
+    for (ReduceOp loop : llvm::to_vector(equation.getOps<ReduceOp>()))
+      nest(loop, context.facts);
     for (AccumulateOp sum : collect<AccumulateOp>(equation)) {
       if (sum.getCombiner() != Combiner::Sum || dtypeOf(sum.getNow()) == DType::i64)
         continue;

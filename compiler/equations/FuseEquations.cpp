@@ -164,7 +164,7 @@ bool Planner::areColumns(const ValueSet &indices) {
 }
 
 bool Planner::canHold(EquationOp launch, const ValueSet &indices, EquationOp producer) {
-  constexpr double rowOfOneCluster = 1 << 17, blocksPerRow = 8;
+  constexpr double rowOfOneCluster = 1 << 17, blocksPerRow = 8, rowsOfLine = 32;
   if (indices.empty())
     return true;
   const ValueSet &already = held[launch];
@@ -184,6 +184,11 @@ bool Planner::canHold(EquationOp launch, const ValueSet &indices, EquationOp pro
   double rows = estimatePoints(launch.getIndices(), facts) / row;
   for (auto loop : producer.getOps<ReduceOp>())
     row = std::max(row, estimatePoints(loop.getIndices(), facts));
+  // Rows that lie side by side in memory must be taken together.
+  if (Value densest = densestFirst(launch, facts).front(); !indices.contains(densest)) {
+    double together = std::clamp(estimatePoints(densest, facts), 1.0, rowsOfLine);
+    row *= together, rows /= together;
+  }
   return row <= rowOfOneCluster || !(rows * blocksPerRow < context.target.smCount);
 }
 
@@ -208,7 +213,8 @@ bool Planner::keepsProductForm(EquationOp equation, EquationOp launch) {
     if (read.getTensor() == writeOf(equation).getTensor())
       inlineAt(equation, read);
   simplify(trial);
-  bool keeps = !findOrientations(trial, facts).empty() || !findSlides(trial, facts).empty();
+  bool keeps = !findOrientations(trial, facts).empty() || !findSlides(trial, facts).empty() ||
+               isBatchOfTinyProducts(trial, facts);
   trial.erase();
   return keeps;
 }

@@ -191,7 +191,7 @@ static std::optional<Scaled> peelProductScale(Value value, Builder &b, Facts &fa
 static AccumulateOp runningMaximum(Builder &b, Value masked) {
   return AccumulateOp::create(b, masked.getType(), masked.getType(), Combiner::Max, masked,
                               b.getBlock()->getArgument(0),
-                              masked.getDefiningOp<MaskOp>().getWhere(), Value(), nullptr);
+                              masked.getDefiningOp<MaskOp>().getWhere(), Value(), Value(), nullptr);
 }
 
 std::optional<Followed> Follower::followExponential(ApplyOp exponential,

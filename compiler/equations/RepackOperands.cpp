@@ -1,5 +1,6 @@
 // Gives each operand that a product cannot take as it is a launch of its own, which writes it to
-// the workspace in a layout that it can: aligned, dense, and contiguous along the sum.
+// the workspace in a layout that it can: aligned, dense, and contiguous along the sum. Results
+// and the weights of windows are likewise put in the order that suits their launch.
 
 #include "compiler/Passes.h"
 #include "compiler/analysis/Alignment.h"
@@ -143,7 +144,46 @@ static void repackWeights(EquationOp equation, const Facts &facts) {
   }
 }
 
+/// A tile belongs to one product of a batch, so an output that is contiguous along the batch would
+/// be written an element at a time. The products are stored as they come, and then transposed.
+static void repackResult(EquationOp equation, const Facts &facts) {
+  constexpr double shortBatch = 8;
+  auto orientations = findOrientations(equation, facts);
+  auto writes = equation.getOps<WriteOp>();
+  if (orientations.empty() || !orientations.front().columns || !llvm::hasSingleElement(writes))
+    return;
+  const Orientation &orientation = orientations.front();
+  Dependence dependence;
+  SmallVector<Value> order = densestFirst(equation, facts);
+  const Product &last = orientation.products.back();
+  Value value = (*writes.begin()).getValue();
+  if (!dependence.uses(last.a(), order.front()) || !dependence.uses(last.b(), order.front()) ||
+      estimatePoints(order.front(), facts) < shortBatch ||
+      dependence.of(value).size() < order.size())
+    return;
+  // What the epilogue reads is likely to lie as the output does, and so belongs after the cut.
+  auto isFull = [&](ReadOp read) { return dependence.of(read).size() == order.size(); };
+  auto loops = equation.getOps<ReduceOp>();
+  if (llvm::any_of(equation.getOps<ReadOp>(), isFull) && llvm::hasSingleElement(loops) &&
+      (*loops.begin())->getNumResults() == 1)
+    value = (*loops.begin())->getResult(0);
+
+  std::ranges::reverse(order);
+  std::stable_partition(order.begin(), order.end(), [&](Value index) {
+    return index != orientation.rows && index != orientation.columns;
+  });
+  Value stored = outline(value, order, "products");
+  addCovered(cast<EquationOp>(equation->getPrevNode()), coveredBy(equation));
+  value.replaceAllUsesWith(stored);
+  equation->setAttr(
+      "note", StringAttr::get(value.getContext(),
+                              "transposes products whose output is contiguous along their batch"));
+  simplify(equation);
+}
+
 void repackOperands(KernelOp kernel, Context &context) {
+  for (auto equation : llvm::to_vector(kernel.getOps<EquationOp>()))
+    repackResult(equation, context.facts);
   for (auto equation : llvm::to_vector(kernel.getOps<EquationOp>())) {
     if (findOrientations(equation, context.facts).empty())
       repackWeights(equation, context.facts);

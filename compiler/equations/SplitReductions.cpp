@@ -5,7 +5,7 @@
 
 #include "compiler/Passes.h"
 #include "compiler/analysis/Alignment.h"
-
+#include "compiler/analysis/Pages.h"
 #include "compiler/forms/Orientation.h"
 
 namespace heddle::compiler {
@@ -18,16 +18,26 @@ struct Split {
   int parts = 1;
   /// Parts start on multiples of this, which every step along the index must divide.
   int granule = 1;
-  /// Which of the reduction's indices is cut; null for the last.
+  /// Which of the reduction's indices is cut.
   Value index;
 };
 
 } // namespace
 
+static Split cutLongest(ReduceOp loop, double wanted, const Facts &facts,
+                        function_ref<int(Value)> granuleOf) {
+  Split best;
+  for (Value index : llvm::reverse(loop.getIndices()))
+    if (int parts = std::min(wanted, estimatePoints(index, facts) / granuleOf(index));
+        parts > best.parts)
+      best = {parts, granuleOf(index), index};
+  return best;
+}
+
 static Split chooseSplit(EquationOp equation, ReduceOp loop, Context &context) {
   const Facts &facts = context.facts;
   double outputs = estimatePoints(equation.getIndices(), facts), sms = context.target.smCount;
-  double length = estimatePoints(loop.getIndices().back(), facts);
+  Dependence dependence;
   if (outputs == 0 || llvm::any_of(productsIn(loop), [](AccumulateOp op) {
         return op.getCombiner() != Combiner::Sum;
       }))
@@ -36,47 +46,51 @@ static Split chooseSplit(EquationOp equation, ReduceOp loop, Context &context) {
   if (!orientations.empty()) {
     const Orientation &orientation = orientations.front();
 
-    // The smallest tiles that are still efficient: a chained product must keep its columns whole.
-    double tiles = outputs;
+    // The smallest tiles that are still efficient: a chained product must keep its columns whole,
+    // and a stream that feeds no product needs two warpgroups to hide its scalar work.
+    double tiles = outputs, side = orientation.columns ? 64 : 128;
     for (Value index : {orientation.rows, orientation.columns})
       if (double extent = index ? estimatePoints(index, facts) : 0; index)
         tiles *= orientation.isChained() && index == orientation.columns
                      ? 1 / extent
-                     : std::ceil(extent / 64) / extent;
+                     : std::ceil(extent / side) / extent;
     int shortestPart = orientation.stream ? 512 : 2048;
-    // Computing an operand takes several blocks on each SM to keep memory busy.
-    bool computesOperand =
-        !orientation.stream && llvm::any_of(orientation.products, [](const Product &product) {
-          return !findPlainRead(product, product.a()) || !findPlainRead(product, product.b());
-        });
-    double wanted = std::min(sms * (computesOperand ? 4 : 1) / tiles,
-                             estimatePoints(loop.getIndices(), facts) / shortestPart);
-    Split best;
-    for (Value index : llvm::reverse(loop.getIndices())) {
-      int granule = orientation.tiledIndices().contains(index) ? widestStep : 1;
-      if (int parts = std::min(wanted, estimatePoints(index, facts) / granule); parts > best.parts)
-        best = {parts, granule, index};
-    }
-    return best;
+    double terms = estimatePoints(loop.getIndices(), facts);
+    if (ReduceOp inner = orientation.products.back().loop(); inner != loop && !orientation.stream)
+      terms *= estimatePoints(inner.getIndices(), facts);
+    // Computing an operand, or fetching it by pages, takes several blocks on each SM to keep memory
+    // busy.
+    bool isSlowToFeed = llvm::any_of(orientation.products, [&](const Product &product) {
+      ReadOp other = findPlainRead(product, product.b());
+      return (other && findPage(other, product.depth, dependence)) ||
+             (!orientation.stream && (!other || !findPlainRead(product, product.a())));
+    });
+    double wanted = std::min(sms * (isSlowToFeed ? 4 : 1) / tiles, terms / shortestPart);
+    return cutLongest(loop, wanted, facts, [&](Value index) {
+      return orientation.tiledIndices().contains(index) ? widestStep : 1;
+    });
   }
 
-  Dependence dependence;
   if (llvm::any_of(equation.getIndices(),
                    [&](Value index) { return !dependence.of(loop.getResults()).contains(index); }))
     return {};
   // A block takes one result if the reduction is contiguous, and else a cache line of them.
-  bool isContiguous = llvm::any_of(collect<ReadOp>(loop), [&](ReadOp read) {
-    std::optional<int> d =
-        densestDimension(read.getTensor().getType(), facts, [](int) { return true; });
-    return d && llvm::any_of(loop.getIndices(), [&](Value index) {
-             return dependence.uses(read.getSubscripts()[*d], index);
-           });
-  });
-  double blocks = isContiguous ? outputs : std::ceil(outputs / 128);
-  int granule = isContiguous ? 8192 : 256;
+  Value contiguous;
+  for (ReadOp read : collect<ReadOp>(loop))
+    if (std::optional<int> d =
+            densestDimension(read.getTensor().getType(), facts, [](int) { return true; }))
+      for (Value index : loop.getIndices())
+        if (dependence.uses(read.getSubscripts()[*d], index))
+          contiguous = index;
+  double blocks = contiguous ? outputs : std::ceil(outputs / 128);
   if (blocks >= 2 * sms)
     return {};
-  return {static_cast<int>(std::min(8 * sms / blocks, length / (2 * granule))), granule};
+  double wanted = std::min(8 * sms / blocks,
+                           estimatePoints(loop.getIndices(), facts) / (contiguous ? 16384 : 512));
+  bool isSpreadElsewhere = contiguous && estimatePoints(contiguous, facts) >= longRun;
+  return cutLongest(loop, wanted, facts, [&](Value index) {
+    return index == contiguous ? 8192 : isSpreadElsewhere ? 1 : 256;
+  });
 }
 
 static void split(EquationOp equation, ReduceOp loop, Split how) {
@@ -110,6 +124,10 @@ static void split(EquationOp equation, ReduceOp loop, Split how) {
   mapping.map(indices, partial.getIndices());
   for (Operation &op : loop.getBody()->without_terminator())
     b.clone(op, mapping);
+  // The indices may have changed places.
+  for (Operation &op : *partial.getBody())
+    TypeSwitch<Operation *>(&op).Case<MaskOp, AccumulateOp>(
+        [&](auto anchored) { anchored.getOverMutable().set(partial.getIndices().front()); });
   YieldOp::create(b, llvm::map_to_vector(nows, [&](Value now) { return mapping.lookup(now); }));
 
   b.setInsertionPoint(loop);
@@ -140,7 +158,7 @@ static void split(EquationOp equation, ReduceOp loop, Split how) {
     term = b.mask(term, neutralOf(accumulator.getCombiner(), dtypeOf(term)));
     merged.map(accumulator.getNow(),
                AccumulateOp::create(b, term.getType(), term.getType(), accumulator.getCombiner(),
-                                    term, here.front(), Value(), rescale, nullptr)
+                                    term, here.front(), Value(), rescale, Value(), nullptr)
                    .getNow());
   }
   b.clone(loop.getBody()->back(), merged);
@@ -149,7 +167,27 @@ static void split(EquationOp equation, ReduceOp loop, Split how) {
   simplify(equation);
 }
 
+/// Only a launch's one reduction can be split. Where several follow each other, as a variance does
+/// its mean, and would leave even clusters far too few, all but the last get launches of their own.
+static void separateLoops(EquationOp equation, Context &context) {
+  constexpr int manyParts = 16;
+  auto loops = llvm::to_vector(equation.getOps<ReduceOp>());
+  if (loops.size() < 2 || !productsIn(equation).empty() || llvm::any_of(loops, [&](ReduceOp loop) {
+        return chooseSplit(equation, loop, context).parts < manyParts;
+      }))
+    return;
+  SmallVector<Value> indices(equation.getIndices());
+  for (ReduceOp loop : llvm::drop_end(loops))
+    for (Value result : loop.getResults()) {
+      result.replaceAllUsesWith(outline(result, indices, "reduced"));
+      addCovered(cast<EquationOp>(equation->getPrevNode()), coveredBy(equation));
+    }
+  simplify(equation);
+}
+
 void splitReductions(KernelOp kernel, Context &context) {
+  for (auto equation : llvm::to_vector(kernel.getOps<EquationOp>()))
+    separateLoops(equation, context);
   for (auto equation : llvm::to_vector(kernel.getOps<EquationOp>())) {
     auto loops = equation.getOps<ReduceOp>();
     if (!llvm::hasSingleElement(loops))

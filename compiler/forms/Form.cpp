@@ -85,6 +85,8 @@ static std::unique_ptr<Form> findForm(Operation *work, Context &context) {
   std::unique_ptr<Form> form = findProductForm(equation, context);
   if (!form)
     form = findWindowForm(equation, context);
+  if (!form)
+    form = findPairForm(equation, context);
   return form ? std::move(form) : findMemoryForm(equation, context);
 }
 

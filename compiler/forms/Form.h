@@ -14,6 +14,8 @@ struct IndexTiling {
   int blocks = 1, rankStride = 1;
   /// One step covers the extent, so there is no loop.
   bool isWhole = false;
+  /// Its axis is exactly its extent, and its reduction steps along another tiled index.
+  bool isInner = false;
   /// The axis's layout, if the form decides it.
   SmallVector<tile::Digit> digits;
 
@@ -54,8 +56,10 @@ struct Tiling {
   Value balanced;
   int teams = 1;
 
-  /// The indices of reductions that are written out, and their extents.
+  /// The indices of reductions that are written out, and their extents; or, if the reductions loop
+  /// over pieces, how many values a piece has.
   DenseMap<Value, int> unrolled;
+  bool loopsOverPieces = false;
 
   DenseMap<Operation *, Staging> staged;
   /// Reads that are contiguous along another axis than the writes are.
@@ -92,8 +96,10 @@ public:
 
 /// Tensor cores, or a register-tiled product. Null if the equation does not have that shape.
 std::unique_ptr<Form> findProductForm(expr::EquationOp equation, Context &context);
-/// Short reductions over windows that overlap. Null if the equation has none.
+/// Reductions over windows that overlap. Null if the equation has none.
 std::unique_ptr<Form> findWindowForm(expr::EquationOp equation, Context &context);
+/// Reductions that are no products, but use each input for many results. Null for all others.
+std::unique_ptr<Form> findPairForm(expr::EquationOp equation, Context &context);
 /// Elementwise work, transposes and reductions: it takes any equation.
 std::unique_ptr<Form> findMemoryForm(expr::EquationOp equation, Context &context);
 /// Two sweeps with constant steps, in registers. Null if the recurrence does not have that shape.

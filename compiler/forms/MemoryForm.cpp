@@ -4,6 +4,7 @@
 //   elementwise, transposes    another output index    the output's contiguous index
 //   reductions                 an output index         the reduced index, and the swept one
 //
+// A reduction whose contiguous index is short has that as a third axis, and another as its columns.
 // Reductions that are short, or inside another, run in each thread by itself.
 
 #include "compiler/analysis/Alignment.h"
@@ -33,6 +34,7 @@ public:
 private:
   template <typename Access>
   Value densestIndex(Access access, function_ref<bool(Value)> isAllowed);
+  Value chooseSpread(ReduceOp loop, Value densest);
   void findReductionAxes();
   void findElementwiseAxes();
   void findVectorWidth();
@@ -52,6 +54,11 @@ private:
   Value rows, columns;
   /// For each reduction that threads share, the index that they divide.
   SmallVector<Value> spread;
+  /// The short contiguous indices beside those, which all have this extent.
+  SmallVector<Value> inner;
+  int innerWidth = 1;
+  /// The points of the longest reduction's other indices, which go one at a time.
+  double serialSteps = 1;
   SmallVector<Value> swept;
   DenseSet<Operation *> transposed;
   bool areRowsContiguous = false;
@@ -89,6 +96,27 @@ static Access largestOf(ArrayRef<Access> accesses, Dependence &dependence, const
   });
 }
 
+Value MemoryForm::chooseSpread(ReduceOp loop, Value densest) {
+  constexpr double shortRun = 8, longestInner = 128;
+  bool isOwn = llvm::is_contained(loop.getIndices(), densest) && canBeTiled(densest);
+  if (isOwn && length(densest) >= longRun)
+    return densest;
+  Value longest = *llvm::max_element(llvm::reverse(loop.getIndices()), [&](Value a, Value b) {
+    return std::pair(canBeTiled(a), length(a)) < std::pair(canBeTiled(b), length(b));
+  });
+  if (!isOwn || densest == longest)
+    return longest;
+  auto width = static_cast<int>(length(densest));
+  if (width > 1 && width <= longestInner && (inner.empty() || width == innerWidth) &&
+      !(loop.getPart() && densest == loop.getIndices().back()) && canBeTiled(longest) &&
+      facts.holds(equal(extentOf(densest), width))) {
+    inner.push_back(densest);
+    innerWidth = width;
+    return longest;
+  }
+  return width < shortRun ? longest : densest;
+}
+
 void MemoryForm::findReductionAxes() {
   auto any = [](Value) { return true; };
   auto isSwept = [&](Value index) { return llvm::is_contained(swept, index); };
@@ -100,12 +128,11 @@ void MemoryForm::findReductionAxes() {
         }))
       continue;
     auto read = largestOf<ReadOp>(collect<ReadOp>(loop), dependence, facts);
-    Value index = read ? densestIndex(read, any) : nullptr;
-    if (!llvm::is_contained(loop.getIndices(), index) || length(index) < 8)
-      index = *llvm::max_element(llvm::reverse(loop.getIndices()),
-                                 [&](Value a, Value b) { return length(a) < length(b); });
-    if (loop.getPart())
-      index = loop.getIndices().back();
+    size_t earlier = inner.size();
+    Value index = chooseSpread(loop, read ? densestIndex(read, any) : nullptr);
+    serialSteps = std::max(
+        serialSteps, estimatePoints(loop.getIndices(), facts) /
+                         std::max(length(index) * (inner.size() > earlier ? innerWidth : 1), 1.0));
     spread.push_back(index);
     if (!columns || length(index) > length(columns)) {
       columns = index;
@@ -124,6 +151,12 @@ void MemoryForm::findReductionAxes() {
   if (!swept.empty()) {
     Value last =
         densestIndex(largestOf<WriteOp>(collect<WriteOp>(equation), dependence, facts), isSwept);
+    if (last && !inner.empty() && swept.size() > 1 && extentOf(last) == extentOf(inner.front())) {
+      inner.push_back(last);
+      last = *llvm::max_element(swept, [&](Value a, Value b) {
+        return std::pair(a != last, length(a)) < std::pair(b != last, length(b));
+      });
+    }
     std::stable_partition(swept.begin(), swept.end(), [&](Value index) { return index != last; });
     if (length(swept.back()) > length(columns))
       columns = swept.back();
@@ -255,7 +288,7 @@ std::vector<Schedule> MemoryForm::propose() const {
   int64_t widest = llvm::PowerOf2Ceil(ceiling(columns));
   for (int threads : {256, 128, 512, 1024}) {
     for (int64_t perThread = 1; perThread <= 64; perThread *= 2) {
-      int64_t points = threads * perThread;
+      int64_t points = std::max<int64_t>(threads * perThread / llvm::PowerOf2Ceil(innerWidth), 1);
       if (!transposed.empty()) {
         for (int side : {32, 64, 128})
           if (points / side >= 32 && points / side <= 128)
@@ -274,12 +307,14 @@ std::vector<Schedule> MemoryForm::propose() const {
     // Whole rows, in as few registers as will hold them.
     for (int blocks = 1; blocks <= largestCluster && reduces() && !areRowsContiguous; blocks *= 2)
       for (int sharing = 8; sharing <= threads; sharing *= 2) {
-        int64_t width =
-            llvm::alignTo(llvm::divideCeil(ceiling(columns), blocks), sharing * vectorWidth);
-        if (width <= 128 * sharing && width <= widest && (blocks == 1 || sharing == threads))
+        int64_t unit = std::max<int64_t>(sharing * vectorWidth / llvm::PowerOf2Ceil(innerWidth), 1);
+        int64_t width = llvm::alignTo(llvm::divideCeil(ceiling(columns), blocks), unit);
+        // Short runs are better read beside those of their neighbours.
+        bool isShared = sharing == threads || (innerWidth > 1 && 4 * sharing >= threads);
+        if (width * innerWidth <= 128 * sharing && width <= widest && (blocks == 1 || isShared))
           add(threads / sharing, width, threads, blocks);
-        else if (blocks > 1 && sharing == threads && width > 128 * sharing)
-          add(1, 4 * threads * vectorWidth, threads, blocks);
+        else if (blocks > 1 && isShared && width * innerWidth > 128 * sharing)
+          add(threads / sharing, 4 * unit, threads, blocks);
       }
   }
   return proposed;
@@ -300,7 +335,7 @@ std::optional<std::string> MemoryForm::reject(const Schedule &schedule) const {
       (!columns && schedule.columns() > 1))
     return concat("the tile must be ", rows ? "a power of two" : "1", " by ",
                   columns ? "a number" : "1");
-  int64_t points = int64_t(schedule.rows()) * schedule.columns();
+  int64_t points = int64_t(schedule.rows()) * schedule.columns() * innerWidth;
   int64_t sharing = std::gcd(points, threads), mostPerThread = threads > 512   ? 32
                                                                : threads > 256 ? 64
                                                                                : 128;
@@ -334,10 +369,10 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
                   std::max(length(rows), 1.0) /
                   std::max(reduces() ? estimatePoints(swept, facts) : length(columns), 1.0);
   double blocks = std::max(others, 1.0) * rowTiles * (reduces() ? schedule.blocks() : columnSteps);
-  double steps = reduces() ? columnSteps : 1;
+  double steps = reduces() ? columnSteps * serialSteps : 1;
   bool rereads = revisits() && steps > 1;
 
-  double points = double(schedule.rows()) * schedule.columns(),
+  double points = double(schedule.rows()) * schedule.columns() * innerWidth,
          perThread = std::max(points / threads, 1.0);
   double filled =
       length(rows) * length(columns) / (rowTiles * schedule.rows() * columnSteps * span);
@@ -363,6 +398,8 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
 
   double run =
       std::min(areRowsContiguous ? schedule.rows() : schedule.columns(), 1024) * bytesPerPoint;
+  if (innerWidth > 1)
+    run = schedule.rows() * innerWidth * bytesPerPoint;
   if (!transposed.empty())
     run = std::min(schedule.rows(), schedule.columns()) * bytesPerPoint;
   double moving = report.bytes * (1 + (passes - 1) / 2) / target.memoryBytesPerSecond *
@@ -381,6 +418,12 @@ Tiling MemoryForm::tile(const Schedule &schedule) const {
     tiling.indices[rows] = {names.make(rows, schedule.rows())};
   if (columns && !reduces())
     tiling.indices[columns] = {names.make(columns, schedule.columns())};
+
+  for (Value index : inner)
+    tiling.indices[index] =
+        index == inner.front()
+            ? IndexTiling{.axis = names.make(index, innerWidth), .isWhole = true, .isInner = true}
+            : tiling.indices.lookup(inner.front());
 
   // Passes over the same extent share an axis, so that a row in registers serves them all.
   std::map<plan::Expr, IndexTiling> byExtent;

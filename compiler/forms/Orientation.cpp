@@ -1,6 +1,7 @@
 #include "compiler/forms/Orientation.h"
 
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Pages.h"
 #include "compiler/analysis/Windows.h"
 
 namespace heddle::compiler {
@@ -40,11 +41,8 @@ static std::optional<Product> orient(AccumulateOp op, Orientation &orientation,
   if (!inA(orientation.rows) || inB(orientation.rows) ||
       storageBits(dtypeOf(product.a())) < storageBits(product.type()))
     return std::nullopt;
-  // An index that is cut into parts of any length must go one value at a time.
-  ReduceOp loop = product.loop();
-  ValueRange whole =
-      loop.getIndices().drop_back(loop.getPart() && loop.getChunk()->knownDivisor() % widestStep);
-  product.depth = longest(whole, facts, [&](Value i) { return inA(i) && inB(i); });
+  product.depth = longest(product.loop().getIndices(), facts,
+                          [&](Value i) { return inA(i) && inB(i) && canBeTiled(i); });
   if (orientation.columns && onlyInB(orientation.columns)) {
     product.columns = orientation.columns;
   } else if (auto outer = dyn_cast<ReduceOp>(product.loop()->getParentOp())) {
@@ -145,8 +143,26 @@ static bool isThinWindow(EquationOp equation, const Orientation &orientation, co
          !findSlides(equation, facts).empty();
 }
 
+bool isBatchOfTinyProducts(EquationOp equation, const Facts &facts) {
+  constexpr double tiny = 128, shortSum = 32, many = 1024;
+  auto products = productsIn(equation);
+  Dependence dependence;
+  return !products.empty() && canBeWrittenOut(equation, facts) &&
+         llvm::all_of(products, [&](AccumulateOp product) {
+           double batch = 1, results = 1;
+           for (Value index : equation.getIndices())
+             (dependence.uses(product.getTerms()[0], index) &&
+                      dependence.uses(product.getTerms()[1], index)
+                  ? batch
+                  : results) *= estimatePoints(index, facts);
+           return batch >= many && results <= tiny && !product.getPacked() &&
+                  estimatePoints(cast<ReduceOp>(product->getParentOp()).getIndices(), facts) <=
+                      shortSum;
+         });
+}
+
 SmallVector<Orientation, 2> findOrientations(EquationOp equation, const Facts &facts) {
-  if (productsIn(equation).empty())
+  if (productsIn(equation).empty() || isBatchOfTinyProducts(equation, facts))
     return {};
   Dependence dependence;
   SmallVector<Value> columnChoices(equation.getIndices());
@@ -188,6 +204,11 @@ std::optional<SmallVector<Value>> findBox(ReadOp read, const ValueSet &tiled,
     if (used.empty())
       continue;
     std::optional<plan::Expr> slope = dependence.slope(subscript, used.front());
+    if (used.size() == 1 && findPageStep(read, used.front(), dependence, facts)) {
+      if (!matchPageSplit(subscript, Function::Remainder))
+        continue;
+      slope = 1;
+    }
     int64_t step = slope ? slope->constant().value_or(0) : 0;
     if (used.size() > 1 || step < 1 || step > longestStep ||
         llvm::is_contained(indices, used.front()))
@@ -228,6 +249,9 @@ ReadOp findPlainRead(const Product &product, Value term) {
     if (subscript == product.depth && read.getTensor().getType().getSize(d) == extent)
       return read;
   // Otherwise the tensor goes on past the sum, and no step may overhang it.
+  Dependence dependence;
+  if (std::optional<plan::Expr> page = findPage(read, product.depth, dependence))
+    return *page * floorDiv(extent, *page) == extent ? read : nullptr;
   return extent.knownDivisor() * storageBits(dtypeOf(term)) % 1024 == 0 ? read : nullptr;
 }
 

@@ -40,6 +40,9 @@ struct Orientation {
   bool isChained() const { return columns && stream; }
 };
 
+/// Whether the products are many, and each would leave even the smallest tile nearly empty.
+bool isBatchOfTinyProducts(expr::EquationOp equation, const Facts &facts);
+
 /// The ways to orient the products, judging by indices and types alone. They all tile the same
 /// indices, so there are two at most: one, and the same with its operands swapped.
 SmallVector<Orientation, 2> findOrientations(expr::EquationOp equation, const Facts &facts);
@@ -48,10 +51,19 @@ SmallVector<Orientation, 2> findOrientations(expr::EquationOp equation, const Fa
 constexpr int longestSemiringStep = 32;
 /// No step along a sum is longer.
 constexpr int widestStep = 256;
+/// A contiguous index of this length keeps the threads of a block busy by itself.
+constexpr int longRun = 256;
 
 /// The number of a part bounds its reduction's loop, so a block can have only one.
 inline bool numbersParts(Value index) {
   return index && llvm::any_of(index.getUsers(), llvm::IsaPred<expr::ReduceOp>);
+}
+
+/// Whether a step of several values of the index stays within a part, if its reduction is split.
+inline bool canBeTiled(Value index) {
+  auto loop = cast<expr::ReduceOp>(index.getParentBlock()->getParentOp());
+  return !loop.getPart() || index != loop.getIndices().back() ||
+         loop.getChunk()->knownDivisor() % widestStep == 0;
 }
 
 /// Whether tensor cores multiply values of this type.

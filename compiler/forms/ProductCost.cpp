@@ -50,10 +50,15 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   if (shape.isUneven)
     steps = steps / 2 + schedule.rows() * schedule.cluster[0] / width(outer) / 2;
 
+  // Loops that run one after another are spread over the steps of the last.
+  auto perStep = [&](Value index) {
+    return index == outer ? 1
+                          : count(index) / (orientation.stream ? 1 : std::max(count(outer), 1.0));
+  };
   double tensor = 0, shared = 0, scalar = 0, unrolled = 0;
   for (const ProductShape::Step &step : shape.steps) {
     const Product &product = step.product;
-    double depth = width(product.depth) * (product.depth == outer ? 1 : count(product.depth));
+    double depth = width(product.depth) * perStep(product.depth);
     double columns = width(product.columns), bytesDeep = depth * storageBits(step.type) / 8;
     tensor += 2 * step.tiling.pieces * schedule.rows() * columns * depth /
               operationsPerClock(step.type, target) / (step.isSparse ? 2 : 1);
@@ -68,16 +73,15 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   scalar += schedule.rows() *
             (width(outer) * shape.stepOperations + (orientation.stream ? 100 : 0)) / 128;
   scalar += 2 * shape.columnLoads * schedule.warps * schedule.columns();
-  // A branch for the last step's mask keeps scalar work from being scheduled among the products.
-  if (orientation.stream && std::fmod(shape.length(outer), width(outer)) != 0)
-    scalar *= 1.3;
   // So close to the limit, a stream's softmax and masks spill.
-  if (orientation.stream && shape.registers(schedule) > (schedule.warps > 8 ? 120 : 184))
+  int comfortable = schedule.warps <= 8 ? 184 : shape.stepOperations <= 8 ? 144 : 120;
+  if (orientation.stream && shape.registers(schedule) > comfortable)
     scalar *= 1.5;
+  double together = std::min<double>(shape.residents(schedule, target), waves);
   // One warp to a scheduler cannot hide the latency of its own loads.
   if (schedule.mma != Mma::Wgmma && shape.steps.front().type != DType::f64)
     tensor *= (schedule.mma == Mma::Sync && target.isHopper() ? 1.6 : 1) *
-              (schedule.warps > 4 ? 1.1 : 1.5);
+              (schedule.warps * together > 4 ? 1.1 : 1.5);
   // A longer step than this does not stay in the instruction cache.
   if (schedule.mma == Mma::Fma && unrolled > 2048)
     tensor *= 2;
@@ -93,7 +97,7 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
         filled *= std::min(
             (index == orientation.rows ? rowLength : shape.length(index)) / width(index), 1.0);
       else if (index != outer && !orientation.isStream(index))
-        share *= count(index);
+        share *= perStep(index);
     fetched += share * filled / shape.sharers(staged, schedule);
     landed += share;
     pieces += schedule.repack ? 0 : share / staged.originalPieceBytes;
@@ -108,7 +112,7 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   shared += landed / sharedBytesPerClock;
 
   // A lone warpgroup cannot do its scalar work while another keeps the tensor cores busy.
-  double together = std::min<double>(shape.residents(schedule, target), waves);
+
   double groups = schedule.warps * together / tile::warpsPerGroup;
   double exposed = groups < 2 ? 2 : 0.6 - 0.15 * schedule.pingPong - 0.1 * (groups > 2);
   bool waitsEachStep = orientation.stream || scalar > 0 || shape.steps.front().isSparse;
@@ -135,7 +139,7 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
                                             : 20);
   }
   ending += outputs * shape.finalOperations / 128;
-  double perTile = steps * step + (schedule.persistent ? 0 : 2 * loadLatency);
+  double perTile = steps * step + (schedule.persistent && target.isHopper() ? 0 : 2 * loadLatency);
   double clocks = shape.teams(schedule) > 1
                       ? waves * (std::max(perTile, ending) + 0.3 * ending) + 1.2 * ending
                       : waves * (perTile + ending);

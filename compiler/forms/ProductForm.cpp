@@ -1,5 +1,6 @@
 // The form of equations with matrix products: which schedules are legal, and their tilings.
 
+#include "compiler/Crew.h"
 #include "compiler/analysis/Alignment.h"
 #include "compiler/forms/ProductShape.h"
 #include "runtime/plan/Message.h"
@@ -87,17 +88,14 @@ SmallVector<Mma> ProductForm::unitsFor(const ProductShape &shape) const {
 
 /// The registers that a thread may have, less what addresses and the scalar work need.
 static int registerBudget(const ProductShape &shape, const Schedule &s, const Target &target) {
-  int warps = s.warps * shape.teams(s);
   bool isPlain = shape.steps.size() == 1 && !shape.orientation.stream && !shape.stepOperations &&
                  storageBits(shape.steps.front().type) <= 16 && !shape.steps.front().isSparse;
-  int all = warps <= 4           ? 255
-            : !target.isHopper() ? 65536 / (32 * (warps + 4))
-            : warps == 8         ? 240
-                                 : 160;
-  // A producer that works out addresses keeps more for itself.
-  if (target.isHopper() && s.copy == Copy::Async && warps > 4)
-    all -= warps == 8 ? 16 : 8;
-  return all - (s.mma == Mma::Wgmma ? 32 : isPlain ? 40 : 72);
+  Crew crew(s.warps * shape.teams(s), s.copy == Copy::Tma, target);
+  int all = crew.consumerRegisters - (crew.producerThreads ? 0 : 32);
+  // A stream's scores are not all live beside the operand that they become.
+  if (s.mma == Mma::Wgmma)
+    return all - (shape.orientation.isChained() && s.warps > 8 ? 16 : 32);
+  return all - (isPlain ? 40 : 72);
 }
 
 std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
@@ -133,13 +131,17 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
     ReduceOp loop = step.product.loop();
     int64_t divisor = extentOf(step.product.depth).knownDivisor();
     for (ReadOp read : step.tiling.direct)
-      if (read && divisor % depth && !llvm::is_contained(read.getSubscripts(), step.product.depth))
+      if (read && divisor % depth && !shape.pageSizes.contains(step.product.depth) &&
+          !llvm::is_contained(read.getSubscripts(), step.product.depth))
         return "the step must divide the sum's extent, since the operands go on past it";
     for (; loop; loop = dyn_cast<ReduceOp>(loop->getParentOp()))
       if (loop.getPart() && shape.orientation.tiledIndices().contains(loop.getIndices().back()) &&
           loop.getChunk()->knownDivisor() % shape.widthOf(loop.getIndices().back(), s))
         return "the step must divide a part of the split reduction";
   }
+  for (auto [index, page] : shape.pageSizes)
+    if (page % shape.widthOf(index, s))
+      return concat("the step along a paged operand must divide ", page);
   for (const ProductShape::Staged &staged : shape.staged) {
     if (shape.widthOf(staged.indices.back(), s) * staged.bits % 256)
       return "a tile's contiguous side must be a multiple of 32 bytes";
@@ -147,7 +149,8 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
     for (Value index : staged.indices)
       for (Value subscript : ReadOp(staged.read).getSubscripts())
         if (!isa<BlockArgument>(subscript) && shape.rowGroup.size() == 1 &&
-            *dependence.slope(subscript, index)->constant() * shape.widthOf(index, s) > 256)
+            *dependence.slope(subscript, index).value_or(1).constant() * shape.widthOf(index, s) >
+                256)
           return "a strided tile spans more than the 256 elements of a TMA box";
   }
   int budget = registerBudget(shape, s, target);
@@ -203,7 +206,8 @@ std::optional<std::string> ProductForm::reject(const Schedule &schedule) const {
 
 void ProductForm::proposePipelines(const ProductShape &shape, Schedule s,
                                    std::vector<Schedule> &proposed) const {
-  constexpr int mostStages = 8;
+  // Small pages make short steps, so it takes more of them to keep memory busy.
+  constexpr int mostStages = 8, pagedBytes = 48 << 10;
   const Orientation &orientation = shape.orientation;
   s.stages = 1;
   ProductShape::SharedUse use = shape.sharedUse(s, target);
@@ -211,7 +215,10 @@ void ProductForm::proposePipelines(const ProductShape &shape, Schedule s,
   while (s.stages > 1 && shape.sharedUse(s, target).bytes > target.sharedBytesPerBlock)
     --s.stages;
   int most = s.stages, fewest = std::max(most - 1, std::min(most, 2));
-  if (orientation.stream && use.perStage)
+  if (!shape.pageSizes.empty())
+    most = std::min(most, std::max(pagedBytes / std::max(use.perStage, 1), 3)),
+    fewest = std::max(most - 2, std::min(most, 2));
+  else if (orientation.stream && use.perStage)
     most = std::min(most, 3), fewest = std::min(most, 2);
   else
     fewest = std::max(fewest, std::min(most, 3));
@@ -219,6 +226,11 @@ void ProductForm::proposePipelines(const ProductShape &shape, Schedule s,
   auto counts = llvm::to_vector(llvm::reverse(llvm::seq(fewest, most + 1)));
   if (s.warps == tile::warpsPerGroup && !s.pingPong && shape.stepOperations && fewest > 4)
     counts.push_back(4);
+  // So can those that fill their own rings, and each then starts up while another multiplies.
+  bool sharesSm = !target.isHopper() && s.warps == tile::warpsPerGroup;
+  for (int few : {3, 2})
+    if (sharesSm && few < fewest)
+      counts.push_back(few);
   double rowTiles = 1 / double(s.rows()),
          columnTiles = orientation.columns ? shape.length(orientation.columns) / s.columns() : 1;
   for (Value index : shape.rowGroup)
@@ -235,7 +247,7 @@ void ProductForm::proposePipelines(const ProductShape &shape, Schedule s,
           if ((cluster[0] == 1 || rowTiles > 1) && (cluster[1] == 1 || columnTiles > 1) &&
               (group == 8 || (hasManyWaves && s.blocks() > 1)) &&
               (s.blocks() < 4 || !hasManyWaves) &&
-              (persistent || (shape.isBounded && orientation.stream)))
+              (persistent || sharesSm || (shape.isBounded && orientation.stream)))
             proposed.push_back(s);
         }
 }
@@ -273,10 +285,16 @@ void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
   auto keepWithinBlocks = [&](SmallVector<int> &sizes, Value index) {
     if (int64_t block = shape.blockSizes.lookup(index);
         block >= 64 && llvm::any_of(sizes, [&](int size) { return block % size == 0; }))
-      llvm::erase_if(sizes, [&](int size) { return block % size; });
+      llvm::erase_if(sizes, [&](int size) {
+        return block % size && (index != orientation.columns || size % block);
+      });
   };
   keepWithinBlocks(widths, orientation.columns);
   keepWithinBlocks(depths, last.product.depth);
+  for (auto [index, page] : shape.pageSizes)
+    if (auto &sizes = !orientation.columns && orientation.isStream(index) ? widths : depths;
+        !llvm::is_contained(sizes, page))
+      sizes.push_back(page);
 
   for (auto [rows, warps] : {std::pair{128, 8}, {64, 4}, {128, 4}, {192, 12}, {256, 8}, {64, 8}})
     for (int columns : widths)
@@ -327,8 +345,10 @@ Tiling ProductForm::tile(const Schedule &schedule) const {
   tiling.indices[clustered].blocks = schedule.cluster[0];
   for (Value index : orientation.tiledIndices())
     if (index != orientation.rows)
-      tiling.indices[index] = {names.make(index, shape.widthOf(index, schedule)), 1, 1,
-                               shape.isWhole(index)};
+      tiling.indices[index] = {.axis = names.make(index, shape.widthOf(index, schedule)),
+                               .isWhole = shape.isWhole(index)};
+  for (auto [index, owner] : shape.sharedAxes)
+    tiling.indices[index].axis = tiling.indices.lookup(owner).axis;
   tiling.grid = {clustered};
   if (orientation.columns) {
     IndexTiling &columns = tiling.indices[orientation.columns];

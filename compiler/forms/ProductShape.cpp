@@ -1,6 +1,8 @@
 #include "compiler/forms/ProductShape.h"
 
+#include "compiler/Crew.h"
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Pages.h"
 
 namespace heddle::compiler {
 
@@ -115,6 +117,33 @@ static void countWork(ProductShape &shape, EquationOp equation, Dependence &depe
     }
 }
 
+/// Products that run one after another can use one ring, if their operands are alike.
+static void shareRings(ProductShape &shape, EquationOp equation) {
+  using Step = ProductShape::Step;
+  auto isSimple = [&](const Step &step) {
+    return step.product.loop()->getParentOp() == equation &&
+           productsIn(step.product.loop()).size() == 1 && !step.isAInRegisters && !step.isSparse;
+  };
+  auto operandOf = [&](const Step &step, bool isA) {
+    ReadOp read = step.tiling.direct[isA ? step.product.sideA : 1 - step.product.sideA];
+    return llvm::find_if(shape.staged, [&](auto &staged) { return staged.read == read; });
+  };
+  const Step &first = shape.steps.front();
+  for (const Step &step : llvm::drop_begin(shape.steps)) {
+    auto isAlike = [&](bool isA) {
+      ProductShape::Staged *own = operandOf(step, isA), *other = operandOf(first, isA);
+      SmallVector<Value> indices = own->indices;
+      llvm::replace(indices, step.product.depth, first.product.depth);
+      return indices == other->indices && dtypeOf(own->read) == dtypeOf(other->read);
+    };
+    if (!shape.orientation.stream && isSimple(first) && isSimple(step) && isAlike(true) &&
+        isAlike(false)) {
+      shape.sharedAxes[step.product.depth] = first.product.depth;
+      operandOf(step, true)->reusesRing = operandOf(step, false)->reusesRing = true;
+    }
+  }
+}
+
 std::optional<ProductShape> ProductShape::find(EquationOp equation, const Orientation &orientation,
                                                Context &context) {
   constexpr int longestWhole = 256;
@@ -141,6 +170,10 @@ std::optional<ProductShape> ProductShape::find(EquationOp equation, const Orient
           shape.staged.push_back(
               {read, indices, storageBits(dtypeOf(read)), read.getTensor().getType().getSparse()});
     }
+    for (const Staged &staged : shape.staged)
+      for (Value index : staged.indices)
+        if (int page = findPageStep(staged.read, index, dependence, facts))
+          shape.pageSizes[index] = std::gcd(shape.pageSizes.lookup(index), page);
     bool isFp8 = step.type == DType::e4m3 || step.type == DType::e5m2;
     step.tiling.isPromoted = isFp8 && !context.options.fastAccum;
 
@@ -150,7 +183,7 @@ std::optional<ProductShape> ProductShape::find(EquationOp equation, const Orient
     int width = llvm::alignTo(std::max<int64_t>(length, 1), 256 / bits);
     if (isa<ReduceOp>(product.loop()->getParentOp()) && product.loop().getIndices().size() == 1 &&
         length <= (isFp8 ? 128 : longestWhole) && !step.isSparse &&
-        facts.holds(less(0, extentOf(product.depth))) &&
+        !shape.pageSizes.contains(product.depth) && facts.holds(less(0, extentOf(product.depth))) &&
         facts.holds(atMost(extentOf(product.depth), width)))
       shape.wholeWidths[product.depth] = width;
     shape.steps.push_back(step);
@@ -168,6 +201,7 @@ std::optional<ProductShape> ProductShape::find(EquationOp equation, const Orient
     staged.usesRows = used.contains(orientation.rows);
     staged.usesColumns = used.contains(orientation.columns);
   }
+  shareRings(shape, equation);
   findWrites(shape, equation, dependence, context);
   findRowGroup(shape, equation, dependence, facts);
   countWork(shape, equation, dependence, facts);
@@ -250,7 +284,7 @@ ProductShape::SharedUse ProductShape::sharedUse(const Schedule &schedule,
   SharedUse use;
   int once = 0, buffer = 0;
   for (const Staged &tile : staged)
-    (tile.streams ? use.perStage : once) += bytesOf(tile, schedule);
+    (tile.streams ? use.perStage : once) += tile.reusesRing ? 0 : bytesOf(tile, schedule);
   for (const Write &write : writes)
     if (write.isBoxed && schedule.mma == Schedule::Mma::Wgmma &&
         (isSwapped || sliceWidth(schedule) * write.bits >= 256))
@@ -282,7 +316,7 @@ int ProductShape::registers(const Schedule &schedule) const {
   for (const Step &step : steps) {
     int64_t accumulator = rowsPerThread * widthOf(step.product.columns, schedule) / 16 *
                           (step.type == DType::f64 ? 2 : 1);
-    words += accumulator;
+    words += AccumulateOp(step.product.op).getStart() ? 0 : accumulator;
     // A product inside a reduction that tiles nothing is added to a second accumulator.
     bool isPromoted = step.tiling.isPromoted && !isWhole(step.product.depth);
     bool isNested = !orientation.stream && isa<ReduceOp>(step.product.loop()->getParentOp());
@@ -305,21 +339,26 @@ int ProductShape::registers(const Schedule &schedule) const {
              (loadsEachStep ? rowsPerThread * widthOf(orientation.stream, schedule) / 20 : 0);
   else if (llvm::any_of(steps, [](const Step &step) { return step.isAInRegisters; }))
     words += 24;
-  // An epilogue that loads holds two slices of that, and their addresses.
-  words += orientation.stream || finalOperations < 16 ? 0 : 16;
+  // An epilogue that loads holds two slices of that, and their addresses. Along the rows they come
+  // one element to a register.
+  if (!orientation.stream && isSwapped && finalOperations >= 8)
+    words += rowsPerThread * sliceWidth(schedule) / 8;
+  else if (!orientation.stream && finalOperations >= 16)
+    words += 16;
   words += columnLoads * schedule.columns() / 4;
   return std::min<int64_t>(words + part, 1 << 20);
 }
 
 int ProductShape::residents(const Schedule &schedule, const Target &target) const {
+  Crew crew(schedule.warps * teams(schedule), schedule.copy == Schedule::Copy::Tma, target);
   if (schedule.warps * teams(schedule) > tile::warpsPerGroup ||
-      schedule.copy == Schedule::Copy::Async)
+      crew.producerThreads > tile::lanesPerWarp)
     return 1;
   // An SM's registers are in four parts, each of which holds whole warps.
   int warps = 4 * (512 / (registers(schedule) + 56));
   return std::clamp(
       std::min(target.sharedBytesPerBlock / (sharedUse(schedule, target).bytes + 1024),
-               warps / (schedule.warps + 1)),
+               warps / (schedule.warps + crew.producerThreads / tile::lanesPerWarp)),
       1, 4);
 }
 

@@ -18,6 +18,8 @@ struct ProductShape {
     bool usesRows = false, usesColumns = false;
     /// The pieces in which `cp.async` could read the tensor that this is a copy of.
     int originalPieceBytes = 16;
+    /// An earlier loop has a ring of the same tiles, which serves this one too.
+    bool reusesRing = false;
   };
   struct Step {
     Product product;
@@ -85,6 +87,10 @@ struct ProductShape {
   int columnLoads = 0, streamLoads = 0;
   /// What a tiled index is divided by in a subscript. A tile within one block needs one element.
   DenseMap<Value, int64_t> blockSizes;
+  /// An operand is found through a table, by pages of this many, which no step may straddle.
+  DenseMap<Value, int> pageSizes;
+  /// Indices that take the axis of another, so that their loops can share a ring.
+  DenseMap<Value, Value> sharedAxes;
   /// The points of the indices that are not tiled: outside the reductions, and of the innermost.
   double batches = 1, serialSteps = 1;
   /// Of the copies that a schedule can do without.

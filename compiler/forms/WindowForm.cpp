@@ -1,13 +1,16 @@
-// The form of short reductions over windows: stencils, pooling, depthwise and grouped convolutions.
+// The form of reductions over windows: stencils, pooling, filters, depthwise and grouped
+// convolutions. Batches of tiny products take it too, as windows that do not slide.
 //
 // The reductions are written out, and each thread computes a small block of neighbouring outputs.
 // Its windows overlap, so it loads each input once and uses it from registers many times. The
 // schedule's tile is that block: along two indices that the window slides along, and then along the
-// output's contiguous one. Threads lie side by side along that last index first.
+// output's contiguous one. Threads lie side by side along that last index first. A long window is
+// written out a piece at a time, in a loop.
 
 #include "compiler/analysis/Alignment.h"
 #include "compiler/analysis/Windows.h"
 #include "compiler/forms/Form.h"
+#include "compiler/forms/Orientation.h"
 #include "runtime/plan/Message.h"
 
 namespace heddle::compiler {
@@ -18,7 +21,8 @@ namespace {
 
 class WindowForm final : public Form {
 public:
-  WindowForm(EquationOp equation, SmallVector<Slide> slides, Context &context);
+  WindowForm(EquationOp equation, SmallVector<Slide> slides, DenseMap<Value, int> unrolled,
+             Context &context);
 
   std::span<const std::string_view> keys() const override {
     static constexpr std::string_view all[] = {"tile", "warps", "chain", "evict"};
@@ -49,19 +53,27 @@ private:
   const Target &target;
   const Facts &facts;
   SmallVector<Slide> slides;
+  /// How many values of each reduced index are written out, and how often that piece then runs.
+  DenseMap<Value, int> unrolled;
+  double pieces = 1;
   SmallVector<Value> order;
   /// The index of each number of the tile, if it has one.
   std::array<Value, 3> blocked;
   SmallVector<Input> inputs;
-  /// For one output.
+  /// For one output and piece.
   double operations = 0;
 };
 
 } // namespace
 
-WindowForm::WindowForm(EquationOp equation, SmallVector<Slide> slides, Context &context)
+WindowForm::WindowForm(EquationOp equation, SmallVector<Slide> slides,
+                       DenseMap<Value, int> unrolled, Context &context)
     : equation(equation), target(context.target), facts(context.facts), slides(std::move(slides)),
-      order(densestFirst(equation, facts)) {
+      unrolled(std::move(unrolled)), order(densestFirst(equation, facts)) {
+  for (auto [index, count] : this->unrolled)
+    pieces *= length(index) / count;
+  for (Slide &slide : this->slides)
+    slide.width = this->unrolled[slide.offset];
   auto next = blocked.rbegin();
   for (Value index : order)
     if (next != blocked.rend() &&
@@ -77,11 +89,11 @@ WindowForm::WindowForm(EquationOp equation, SmallVector<Slide> slides, Context &
       auto apply = dyn_cast<ApplyOp>(op);
       return apply && isFloat(dtypeOf(apply.getType()));
     };
-    operations += estimatePoints(loop.getIndices(), facts) *
+    operations += estimatePoints(loop.getIndices(), facts) / pieces *
                   std::max<int64_t>(llvm::count_if(*loop.getBody(), isWork), 1);
   }
   report.form = "window";
-  report.operations = 2 * operations * estimatePoints(equation.getIndices(), facts);
+  report.operations = 2 * operations * pieces * estimatePoints(equation.getIndices(), facts);
   report.peakOperations = 2.0 * 128 * target.smCount * target.scalarClockHertz;
 }
 
@@ -123,7 +135,8 @@ WindowForm::Work WindowForm::countWork(const Schedule &schedule) const {
   for (const Input &input : inputs) {
     double elements = 1, sliding = 0;
     for (Value index : input.indices)
-      elements *= llvm::is_contained(order, index) ? runOf(index, schedule) : length(index);
+      elements *=
+          llvm::is_contained(order, index) ? runOf(index, schedule) : unrolled.lookup(index);
     for (const Slide &slide : slides) {
       if (!input.indices.contains(slide.index))
         continue;
@@ -190,10 +203,10 @@ double WindowForm::predictSeconds(const Schedule &schedule) const {
   }
   double resident = std::floor(std::min(65536 / work.registers, 2048.0) / threads);
   double waves = std::max(blocks / (std::max(resident, 1.0) * target.smCount), 1.0);
-  double issuing =
-      std::ceil(blocks / target.smCount) * threads * work.instructions / (128 * target.clockHertz);
-  return launch +
-         std::hypot(report.bytes / target.memoryBytesPerSecond, issuing, 2 * waves * latency);
+  double issuing = std::ceil(blocks / target.smCount) * threads * work.instructions * pieces /
+                   (128 * target.clockHertz);
+  return launch + std::hypot(report.bytes / target.memoryBytesPerSecond, issuing,
+                             waves * latency * (1.8 + 0.2 * pieces));
 }
 
 Tiling WindowForm::tile(const Schedule &schedule) const {
@@ -206,22 +219,32 @@ Tiling WindowForm::tile(const Schedule &schedule) const {
       tiling.indices[index] = {
           .axis = names.make(index, tile::LayoutAttr::get(index.getContext(), digits).getSize()),
           .digits = digits};
-  for (ReduceOp loop : collect<ReduceOp>(equation))
-    for (Value index : loop.getIndices())
-      tiling.unrolled[index] = length(index);
+  tiling.unrolled = unrolled;
+  tiling.loopsOverPieces = !canBeWrittenOut(equation, facts);
   return tiling;
 }
 
 std::unique_ptr<Form> findWindowForm(EquationOp equation, Context &context) {
-  SmallVector<Slide> slides = findSlides(equation, context.facts);
-  if (slides.empty())
+  constexpr int pieceLength = 16;
+  Facts &facts = context.facts;
+  DenseMap<Value, int> unrolled;
+  SmallVector<Slide> slides = findSlides(equation, facts);
+  bool isShort = !slides.empty() || isBatchOfTinyProducts(equation, facts);
+  if (!isShort)
+    slides = findLongSlides(equation, facts);
+  if (!isShort && slides.empty())
     return nullptr;
   for (ReduceOp loop : collect<ReduceOp>(equation))
-    for (Value index : loop.getIndices())
-      if (!context.facts.holds(
-              equal(extentOf(index), int64_t(estimatePoints(index, context.facts)))))
+    for (Value index : loop.getIndices()) {
+      auto extent = static_cast<int64_t>(estimatePoints(index, facts));
+      if (isShort && !facts.holds(equal(extentOf(index), extent)))
         return nullptr;
-  return std::make_unique<WindowForm>(equation, std::move(slides), context);
+      unrolled[index] = isShort ? extent
+                        : index == slides.back().offset
+                            ? llvm::bit_floor<uint64_t>(std::clamp<int64_t>(extent, 1, pieceLength))
+                            : 1;
+    }
+  return std::make_unique<WindowForm>(equation, std::move(slides), unrolled, context);
 }
 
 } // namespace heddle::compiler

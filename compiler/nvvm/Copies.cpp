@@ -127,10 +127,9 @@ void copyByTma(Launch &launch, tile::CopyOp op, Value barrier) {
   }
 }
 
-/// The producer's warpgroup copies the widest pieces that alignment allows, neighbouring lanes
+/// The threads copy the widest pieces that alignment allows, neighbouring lanes
 /// along a row.
-void copyAsync(Launch &launch, tile::CopyOp op) {
-  constexpr int threads = tile::warpsPerGroup * tile::lanesPerWarp;
+void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
   Thread &b = launch.b;
   tile::Access access = tile::Access::of(op);
   expr::TensorType tensor = access.type();

@@ -11,6 +11,12 @@ using Offsets = llvm::SmallDenseMap<StringAttr, int, 4>;
 class Fragment {
 public:
   Fragment(Type type, tile::LaunchOp launch) : axes(tile::axesOf(type)) {
+    // Neighbours in memory are converted and packed together, so they are neighbours here too.
+    auto runOf = [&](tile::Axis axis) {
+      return axis.size == tile::Axis::partial ? 0 : launch.getLayout(axis.name).getRun();
+    };
+    if (!axes.empty())
+      std::iter_swap(axes.begin(), std::ranges::max_element(axes, {}, runOf));
     for (tile::Axis axis : axes) {
       offsets.push_back(axis.size == tile::Axis::partial
                             ? SmallVector<int>{0}

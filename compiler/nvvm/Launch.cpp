@@ -175,14 +175,12 @@ void Launch::fenceAsyncProxy() {
 
 /// The loop is part of the instruction, so that LLVM moves nothing across it into a new block.
 void Launch::waitFor(Value barrier, Value parity, Wait how) {
-  // Hopper's wait suspends the thread by itself.
-  bool suspends = b.target.isHopper();
+  // Hopper's wait suspends the thread by itself, for up to the nanoseconds that it is given.
   b.ptxIf(nullptr,
           llvm::Twine("{ .reg .pred done; again: mbarrier.") +
-              (suspends ? "try_wait" : "test_wait") + ".parity" +
-              (how == Wait::ForCluster ? ".acquire.cluster" : "") + ".shared.b64 done, [$0], $1; " +
-              (how == Wait::Patient && !suspends ? "@!done nanosleep.u32 200; " : "") +
-              "@!done bra again; }",
+              (b.target.isHopper() ? "try_wait" : "test_wait") + ".parity" +
+              (how == Wait::ForCluster ? ".acquire.cluster" : "") + ".shared.b64 done, [$0], $1" +
+              (how == Wait::Patient ? ", 1000000" : "") + "; @!done bra again; }",
           {barrier, parity});
 }
 

@@ -91,10 +91,29 @@ void Lowering::lowerSlice(tile::SliceOp op) {
                 }));
 }
 
+/// What stands before a scaled product but can wait until that has started.
+static SmallVector<Operation *> findPostponed(tile::DotOp dot) {
+  llvm::SetVector<Operation *> postponed;
+  auto canWait = [&](mlir::OpOperand &use) {
+    Operation *user = dot->getBlock()->findAncestorOpInBlock(*use.getOwner());
+    return postponed.contains(user) || dot->isBeforeInBlock(user) ||
+           (user == dot && use.get() == dot.getScale() && use.get() != dot.getAddend());
+  };
+
+  for (Operation *op = dot->getPrevNode(); op && dot.getScale() && !isa<tile::DotOp>(op);
+       op = op->getPrevNode())
+    if (mlir::isMemoryEffectFree(op) && llvm::all_of(op->getUses(), canWait))
+      postponed.insert(op);
+  return SmallVector<Operation *>(llvm::reverse(postponed));
+}
+
 void Lowering::lowerDot(tile::DotOp op) {
   switch (op.getUnit()) {
   case tile::Unit::Wgmma:
-    return multiplyByWgmma(launch, op);
+    return multiplyByWgmma(launch, op, [&] {
+      for (Operation *other : findPostponed(op))
+        lowerOp(other);
+    });
   case tile::Unit::Mma:
     return multiplyByMma(launch, op);
   case tile::Unit::Fma:
@@ -170,10 +189,14 @@ void Lowering::lowerOp(Operation *op) {
 }
 
 Values Lowering::lowerBlock(Block &block) {
+  DenseSet<Operation *> postponed;
+  for (auto dot : block.getOps<tile::DotOp>())
+    postponed.insert_range(findPostponed(dot));
   for (Operation &op : block) {
     if (isa<scf::YieldOp>(op))
       return flatten(op.getOperands());
-    lowerOp(&op);
+    if (!postponed.contains(&op))
+      lowerOp(&op);
   }
   return {};
 }

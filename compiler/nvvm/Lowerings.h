@@ -24,12 +24,13 @@ bool tryLowerInPairs(Launch &launch, expr::CastOp conversion);
 
 // Copies.cpp
 void copyByTma(Launch &launch, tile::CopyOp op, Value barrier);
-void copyAsync(Launch &launch, tile::CopyOp op);
+void copyAsync(Launch &launch, tile::CopyOp op, int threads);
 /// `turn` is a variable that counts this warp's buffered stores.
 void storeByTma(Launch &launch, tile::StoreOp op, Value turn);
 
 // TensorCores.cpp
-void multiplyByWgmma(Launch &launch, tile::DotOp op);
+/// A scaled product calls `meanwhile` once it has started, and before it needs its scale.
+void multiplyByWgmma(Launch &launch, tile::DotOp op, function_ref<void()> meanwhile);
 void multiplyByMma(Launch &launch, tile::DotOp op);
 void lower(Launch &launch, tile::LendOp op);
 void lower(Launch &launch, tile::AwaitOp op);

@@ -7,15 +7,22 @@ namespace heddle::compiler {
 
 using namespace tile;
 
-constexpr int threadsPerGroup = warpsPerGroup * lanesPerWarp;
+static Crew crewOf(Launch &launch, RolesOp op) {
+  int tileRegisters = 0;
+  for (DotOp dot : collect<DotOp>(op))
+    tileRegisters += launch.fragmentOf(dot.getType()).size() +
+                     (dot.getScale() ? dot.getColumnAxis().size / 2 : 0);
+  return {launch.consumerThreads() / lanesPerWarp, op.getEngine() == Engine::Tma, launch.b.target,
+          /*frugal=*/tileRegisters > 128};
+}
 
-Roles::Roles(Launch &launch, RolesOp op) : launch(launch), b(launch.b), op(op) {
+Roles::Roles(Launch &launch, RolesOp op)
+    : launch(launch), b(launch.b), op(op), crew(crewOf(launch, op)) {
+  auto zero = [&] { return b.variable(b.i32(0)); };
   for (auto channel : launch.op.getOps<ChannelOp>())
-    rings[channel] = {channel, b.variable(b.i32(0)), b.variable(b.i32(0)), b.variable(b.i32(0))};
-  storeTurn = b.variable(b.i32(0));
-  // One thread drives TMA, but registers can be handed over only by whole warpgroups.
-  bool isOneWarp = usesTma() && launch.consumerThreads() == threadsPerGroup;
-  launch.description.threadsPerBlock += isOneWarp ? lanesPerWarp : threadsPerGroup;
+    rings[channel] = {channel, {zero(), zero()}, {zero(), zero()}, zero()};
+  storeTurn = zero();
+  launch.description.threadsPerBlock += crew.producerThreads;
   launch.function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
 }
 
@@ -29,7 +36,7 @@ void Roles::prepare() {
       for (int slot : llvm::seq<int>(ring.op.getDepth())) {
         int releases = launch.op.getWarps() * (ring.op.getMulticast() ? launch.op.getBlocks() : 1);
         for (auto [isEmpty, count] :
-             {std::pair(false, usesTma() ? 1 : threadsPerGroup), std::pair(true, releases)})
+             {std::pair(false, usesTma() ? 1 : copyingThreads()), std::pair(true, releases)})
           NVVM::MBarrierInitOp::create(b, launch.pointerTo({barrier(ring, b.i32(slot), isEmpty)}),
                                        b.i32(count), Value());
       }
@@ -44,22 +51,16 @@ void Roles::prepare() {
 }
 
 void Roles::setRegisters(bool isProducer) {
-  int groups = launch.consumerThreads() / threadsPerGroup;
-  if (groups == 1 || !b.target.isHopper())
+  if (!crew.producerRegisters)
     return;
-  // The producer keeps what its loops need in comfort, unless the consumers' tiles cannot spare it.
-  int tiles = 0;
-  for (DotOp dot : collect<DotOp>(op))
-    tiles += launch.fragmentOf(dot.getType()).size() +
-             (dot.getScale() ? dot.getColumnAxis().size / 2 : 0);
-  int producer = !usesTma() ? 56 : groups > 2 ? 32 : tiles > 128 ? 24 : 40;
-  int pool = 65536 / (threadsPerGroup * (groups + 1)) / 8 * 8 * (groups + 1);
-  NVVM::SetMaxRegisterOp::create(b, isProducer ? producer : (pool - producer) / groups / 8 * 8,
+  NVVM::SetMaxRegisterOp::create(b, isProducer ? crew.producerRegisters : crew.consumerRegisters,
                                  isProducer ? NVVM::SetMaxRegisterAction::decrease
                                             : NVVM::SetMaxRegisterAction::increase);
 }
 
 void Roles::run(function_ref<void(Block &)> lowerBlock) {
+  if (!crew.producerThreads)
+    return lowerBlock(op.getConsumer().front());
   int consumerWarps = launch.consumerThreads() / lanesPerWarp;
   // No block may leave while another can still signal its barriers.
   auto leave = [&] {
@@ -102,19 +103,25 @@ void Roles::run(function_ref<void(Block &)> lowerBlock) {
       b.ptxIf(nullptr, "prefetch.tensormap [$0];", argument);
 }
 
-void Roles::defineTiles(Ring &ring, ValueRange tiles) {
+void Roles::defineTiles(Ring &ring, Cursor cursor, ValueRange tiles) {
   Value start = b.add(launch.sharedAddress(*ring.op.getScratch()),
-                      b.mul(b.get(ring.slot), ring.op.getType().getSlotBytes()));
+                      b.mul(b.get(cursor.slot), ring.op.getType().getSlotBytes()));
   for (Value tile : tiles) {
     launch.define(tile, {start});
     start = b.add(start, cast<SharedType>(tile.getType()).getBytes());
   }
 }
 
-void Roles::advance(Ring &ring) {
-  Value next = b.add(b.get(ring.slot), 1), wraps = b.equal(next, ring.op.getDepth());
-  b.set(ring.slot, b.select(wraps, b.i32(0), next));
-  b.set(ring.parity, b.bitXor(b.get(ring.parity), b.resize(wraps, 32)));
+void Roles::advance(Ring &ring, Cursor cursor) {
+  Value next = b.add(b.get(cursor.slot), 1), wraps = b.equal(next, ring.op.getDepth());
+  b.set(cursor.slot, b.select(wraps, b.i32(0), next));
+  b.set(cursor.parity, b.bitXor(b.get(cursor.parity), b.resize(wraps, 32)));
+}
+
+/// A new barrier passes a wait for the parity before its first, so the first round is free.
+void Roles::waitUntilEmpty(Ring &ring, Launch::Wait how) {
+  launch.waitFor(barrier(ring, b.get(ring.filled.slot), /*isEmpty=*/true),
+                 b.bitXor(b.get(ring.filled.parity), 1), how);
 }
 
 /// Waits for the last release of each slot. A relaxed cluster barrier can overtake another block's
@@ -122,24 +129,21 @@ void Roles::advance(Ring &ring) {
 void Roles::drain() {
   for (auto &[channel, ring] : rings)
     for (unsigned left = ring.op.getMulticast() ? ring.op.getDepth() : 0; left > 0; --left) {
-      launch.waitFor(barrier(ring, b.get(ring.slot), /*isEmpty=*/true),
-                     b.bitXor(b.get(ring.parity), 1));
-      advance(ring);
+      waitUntilEmpty(ring, Launch::Wait::Eager);
+      advance(ring, ring.filled);
     }
 }
 
 void Roles::acquire(AcquireOp acquire) {
   Ring &ring = rings[acquire.getChannel()];
-  // A new barrier passes a wait for the parity before its first, so the first round is free.
-  launch.waitFor(barrier(ring, b.get(ring.slot), /*isEmpty=*/true), b.bitXor(b.get(ring.parity), 1),
-                 Launch::Wait::Patient);
-  defineTiles(ring, acquire.getTiles());
+  waitUntilEmpty(ring, crew.producerThreads ? Launch::Wait::Patient : Launch::Wait::Eager);
+  defineTiles(ring, ring.filled, acquire.getTiles());
   int bytes = 0;
   for (SharedType tile : ring.op.getType().getTiles())
     bytes += tile.getRows() * tile.getRowBytes();
   if (usesTma())
     b.ptxIf(nullptr, "mbarrier.arrive.expect_tx.shared.b64 _, [$0], $1;",
-            {barrier(ring, b.get(ring.slot), /*isEmpty=*/false), b.i32(bytes)});
+            {fullBarrier(ring, ring.filled), b.i32(bytes)});
 }
 
 static bool isWgmma(Operation *op) {
@@ -183,17 +187,18 @@ void Roles::release(Ring &ring) {
 }
 
 void Roles::skip(Ring &ring, Value slots) {
-  Value next = b.add(b.get(ring.slot), slots);
-  b.set(ring.parity, b.bitXor(b.get(ring.parity), b.rem(b.div(next, ring.op.getDepth()), 2)));
-  for (Value variable : {ring.slot, ring.oldest})
+  Value next = b.add(b.get(ring.used.slot), slots);
+  b.set(ring.used.parity,
+        b.bitXor(b.get(ring.used.parity), b.rem(b.div(next, ring.op.getDepth()), 2)));
+  for (Value variable : {ring.used.slot, ring.oldest})
     b.set(variable, b.rem(next, ring.op.getDepth()));
 }
 
 /// Each warpgroup waits at a barrier of its own, which the one before it arrives at.
 void Roles::passTurn(bool takes) {
   constexpr int firstBarrier = 2;
-  int groups = launch.consumerThreads() / threadsPerGroup;
-  Value group = b.div(launch.warp(), warpsPerGroup), pair = b.i32(2 * threadsPerGroup);
+  int groups = launch.consumerThreads() / Crew::groupThreads;
+  Value group = b.div(launch.warp(), warpsPerGroup), pair = b.i32(2 * Crew::groupThreads);
   if (takes)
     return (void)NVVM::BarrierOp::create(b, Type(), b.add(group, firstBarrier), pair, nullptr,
                                          Value());
@@ -210,23 +215,23 @@ bool Roles::tryLower(Operation *other) {
       .Case([&](AcquireOp slot) { acquire(slot); })
       .Case([&](CopyOp copy) {
         Ring &ring = rings[copy.getTarget().getDefiningOp<AcquireOp>().getChannel()];
-        usesTma() ? copyByTma(launch, copy, barrier(ring, b.get(ring.slot), /*isEmpty=*/false))
-                  : copyAsync(launch, copy);
+        usesTma() ? copyByTma(launch, copy, fullBarrier(ring, ring.filled))
+                  : copyAsync(launch, copy, copyingThreads());
       })
       .Case([&](CommitOp commit) {
         Ring &ring = rings[commit.getChannel()];
         if (!usesTma())
           b.ptxIf(nullptr, "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];",
-                  barrier(ring, b.get(ring.slot), /*isEmpty=*/false));
-        advance(ring);
+                  fullBarrier(ring, ring.filled));
+        advance(ring, ring.filled);
       })
       .Case([&](WaitOp wait) {
         Ring &ring = rings[wait.getChannel()];
-        launch.waitFor(barrier(ring, b.get(ring.slot), /*isEmpty=*/false), b.get(ring.parity));
+        launch.waitFor(fullBarrier(ring, ring.used), b.get(ring.used.parity));
         if (!usesTma() && llvm::any_of(wait->getUsers(), isWgmma))
           launch.fenceAsyncProxy();
-        defineTiles(ring, wait.getTiles());
-        advance(ring);
+        defineTiles(ring, ring.used, wait.getTiles());
+        advance(ring, ring.used);
       })
       .Case([&](ReleaseOp signal) { release(rings[signal.getChannel()]); })
       .Case([&](SkipOp signal) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/Crew.h"
 #include "compiler/nvvm/Launch.h"
 
 namespace heddle::compiler {
@@ -20,27 +21,38 @@ public:
   bool tryLower(Operation *op);
 
 private:
+  /// Variables: the next slot, and the parity of the round.
+  struct Cursor {
+    Value slot, parity;
+  };
   struct Ring {
     tile::ChannelOp op;
-    /// Variables. `oldest` is the slot that a consumer will release next.
-    Value slot, parity, oldest;
+    Cursor filled, used;
+    /// A variable: the slot that a consumer will release next.
+    Value oldest;
   };
 
   Value barrier(Ring &ring, Value slot, bool isEmpty);
 
-  void defineTiles(Ring &ring, ValueRange tiles);
-  void advance(Ring &ring);
+  Value fullBarrier(Ring &ring, Cursor cursor) { return barrier(ring, b.get(cursor.slot), false); }
+  void waitUntilEmpty(Ring &ring, Launch::Wait how);
+  void defineTiles(Ring &ring, Cursor cursor, ValueRange tiles);
+  void advance(Ring &ring, Cursor cursor);
   void acquire(tile::AcquireOp acquire);
   void release(Ring &ring);
   void drain();
   void skip(Ring &ring, Value slots);
   void passTurn(bool takes);
   void setRegisters(bool isProducer);
+  int copyingThreads() {
+    return crew.producerThreads ? crew.producerThreads : launch.consumerThreads();
+  }
   bool usesTma() { return op.getEngine() == tile::Engine::Tma; }
 
   Launch &launch;
   Thread &b;
   tile::RolesOp op;
+  Crew crew;
   MapVector<Value, Ring> rings;
   Value storeTurn;
   /// What one thread runs at the very start.

@@ -151,7 +151,7 @@ public:
   /// Starts the whole product, and gives sums that must be awaited.
   Values start();
   /// Gives the addend plus the scaled product.
-  Values addInParts();
+  Values addInParts(function_ref<void()> meanwhile);
 
 private:
   SmallVector<int> positionsOf(int row, int firstColumn, int columns) const;
@@ -247,9 +247,8 @@ Values Wgmma::start() {
   return sums;
 }
 
-Values Wgmma::addInParts() {
-  Values totals = launch.valuesOf(op.getAddend()),
-         scales = launch.broadcast(op.getScale(), op.getType());
+Values Wgmma::addInParts(function_ref<void()> meanwhile) {
+  Values totals = launch.valuesOf(op.getAddend()), scales;
   int columns = tile::DotOp::partColumns(operands.sums.across.size);
   // Each part overwrites the one before, or ptxas would give them registers of their own.
   Values part;
@@ -259,6 +258,10 @@ Values Wgmma::addInParts() {
       for (int step : llvm::seq(steps))
         part = issue(step, row, first, columns, part, {}, /*adds=*/step > 0);
       NVVM::WgmmaGroupSyncAlignedOp::create(b);
+      if (scales.empty()) {
+        meanwhile();
+        scales = launch.broadcast(op.getScale(), op.getType());
+      }
       part = tiedThrough(b, "wgmma.wait_group.sync.aligned 0;", part);
       for (auto [position, value] : llvm::zip(positionsOf(row, first, columns), part))
         totals[position] = LLVM::FMAOp::create(b, value, scales[position], totals[position]);
@@ -267,8 +270,9 @@ Values Wgmma::addInParts() {
   return tiedThrough(b, "", totals);
 }
 
-void multiplyByWgmma(Launch &launch, tile::DotOp op) {
-  launch.define(op, op.getScale() ? Wgmma(launch, op).addInParts() : Wgmma(launch, op).start());
+void multiplyByWgmma(Launch &launch, tile::DotOp op, function_ref<void()> meanwhile) {
+  launch.define(op, op.getScale() ? Wgmma(launch, op).addInParts(meanwhile)
+                                  : Wgmma(launch, op).start());
 }
 
 void lower(Launch &launch, tile::LendOp op) {

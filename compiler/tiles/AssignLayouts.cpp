@@ -41,8 +41,9 @@ private:
   SmallVector<Use> uses;
   DenseSet<StringAttr> reduced;
   DenseMap<StringAttr, LayoutAttr> layouts;
-  /// Its loads overlap, so that the neighbours of a single element are wanted too.
-  bool readsWindows = false;
+  /// A form that lays out its own axes gives each thread a block of neighbours, so what lies beside
+  /// a single element is wanted too.
+  bool readsBlocks = false;
 };
 
 } // namespace
@@ -124,7 +125,7 @@ int LayoutAssigner::groupWidth(const Access &access, int run) {
   if (!d || access.type().isEncoded())
     return 1;
   const Subscript &subscript = access.subscripts[*d];
-  if (subscript.step > longestStep || (!subscript.axis && !readsWindows))
+  if (subscript.step > longestStep || (!subscript.axis && !readsBlocks))
     return 1;
   for (auto [other, beside] : llvm::enumerate(access.subscripts))
     if (subscript.axis && (findAxis(beside.base.getType(), subscript.axis) ||
@@ -139,7 +140,7 @@ int LayoutAssigner::groupWidth(const Access &access, int run) {
   };
   int width = std::gcd(subscript.axis ? run * subscript.step : 0, 16 / bytes);
   while (width > 1 && !isAligned(width))
-    width = readsWindows ? width / 2 : 1;
+    width = readsBlocks ? width / 2 : 1;
   return width;
 }
 
@@ -226,8 +227,8 @@ void LayoutAssigner::widen(Op op) {
 }
 
 void LayoutAssigner::run() {
-  readsWindows = launch.getLayouts().has_value();
-  if (readsWindows)
+  readsBlocks = launch.getLayouts().has_value();
+  if (readsBlocks)
     for (mlir::NamedAttribute given : launch.getLayoutsAttr())
       layouts[given.getName()] = cast<LayoutAttr>(given.getValue());
   launch.walk([&](Operation *op) {

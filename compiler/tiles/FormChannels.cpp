@@ -1,8 +1,10 @@
 // Splits a launch that stages tiles into a producer and consumers. Both walk the same loops: the
 // producer copies each staged tile into a slot of a ring, and the consumers wait for the slot where
 // they first use the tile and release it where they last do. That is the whole pipeline, since the
-// producer runs ahead by itself for as long as there are free slots.
+// producer runs ahead by itself for as long as there are free slots. Where a block can spare no
+// warps for a producer, the consumers make the same copies, some steps early.
 
+#include "compiler/Crew.h"
 #include "compiler/Passes.h"
 #include "compiler/tiles/Grid.h"
 #include "runtime/plan/Message.h"
@@ -72,16 +74,37 @@ static std::vector<Group> findGroups(LaunchOp launch) {
   return groups;
 }
 
+/// Whether `later` runs in another loop after `earlier`, and wants the same tiles. If so, its
+/// stages are put in the same order.
+static bool tryFollow(Group &earlier, Group &later) {
+  Operation *first = earlier.firstUser->getParentOp(), *second = later.firstUser->getParentOp();
+  if (first == second || first->getBlock() != second->getBlock() ||
+      earlier.stages.size() != later.stages.size())
+    return false;
+  SmallVector<StageOp> ordered;
+  for (StageOp model : earlier.stages) {
+    StageOp *same = llvm::find_if(later.stages, [&](StageOp stage) {
+      return stage.getType() == model.getType() && stage.getDepth() == model.getDepth() &&
+             stage.getPeers() == model.getPeers() && !llvm::is_contained(ordered, stage);
+    });
+    if (same == later.stages.end())
+      return false;
+    ordered.push_back(*same);
+  }
+  later.stages = ordered;
+  return true;
+}
+
 static SmallVector<Type> tilesOf(const Group &group) {
   return SmallVector<Type>(cast<ChannelType>(group.channel.getType()).getTiles());
 }
 
-static void produce(Builder &b, Group &group, IRMapping &mapping) {
+static void produce(Builder &b, Group &group, function_ref<Value(Value)> obtain) {
   auto slot = AcquireOp::create(b, tilesOf(group), group.channel);
   for (auto [stage, tile] : llvm::zip(group.stages, slot.getTiles())) {
     Access access = Access::of(stage);
     for (Subscript &subscript : access.subscripts) {
-      subscript.base = mapping.lookupOrNull(subscript.base);
+      subscript.base = obtain(subscript.base);
       if (!subscript.base)
         fail(
             "an operand's place depends on a reduction in the same launch, which cannot be staged");
@@ -103,7 +126,7 @@ static void buildProducer(Builder &b, Block &block, std::vector<Group> &groups,
   for (Operation &op : block) {
     for (Group &group : groups)
       if (group.firstUser == &op)
-        produce(b, group, mapping);
+        produce(b, group, [&](Value base) { return mapping.lookupOrNull(base); });
     auto loop = dyn_cast<scf::ForOp>(op);
     if (loop && !collect<StageOp>(loop).empty()) {
       scf::ForOp own =
@@ -118,6 +141,35 @@ static void buildProducer(Builder &b, Block &block, std::vector<Group> &groups,
       b.clone(op, mapping);
     }
   }
+}
+
+/// Has the consumers fill the ring: a loop's first slots before it, and another after each step.
+/// A long ring keeps a slot free, so that no warp waits for the others to end the same step.
+static void feedAhead(Group &group, WaitOp wait, ReleaseOp release) {
+  auto loop = dyn_cast<scf::ForOp>(release->getParentOp());
+  if (!loop) {
+    Builder b(wait);
+    return produce(b, group, [](Value base) { return base; });
+  }
+  Builder b(loop);
+  auto produceAt = [&](Value step) {
+    IRMapping mapping;
+    mapping.map(loop.getInductionVar(), step);
+    auto needsProducts = [](Operation *op) { return isa<scf::ForOp, DotOp>(op); };
+    produce(b, group, [&](Value base) {
+      return llvm::any_of(coneOf(base, loop), needsProducts) ? Value()
+                                                             : rebuild(b, base, loop, mapping);
+    });
+  };
+  int depth = group.stages.front().getDepth();
+  Value distance = b.mul(loop.getStep(), depth > 2 ? depth - 1 : depth);
+  Value end = b.min(b.add(loop.getLowerBound(), distance), loop.getUpperBound());
+  produceAt(startLoop(b, loop.getLowerBound(), end, {}, loop.getStep()).getInductionVar());
+
+  b.setInsertionPointAfter(release);
+  Value remains = b.less(loop.getInductionVar(), b.sub(loop.getUpperBound(), distance));
+  b.setInsertionPoint(scf::IfOp::create(b, remains, /*withElseRegion=*/false).thenYield());
+  produceAt(b.add(loop.getInductionVar(), distance));
 }
 
 /// Gives the teams every other tile. A team that passes over a tile waits until the other has
@@ -145,13 +197,19 @@ static void alternateTeams(LaunchOp launch, Block &consumer) {
   TakeTurnOp::create(b);
 }
 
-static void formChannels(LaunchOp launch) {
+static void formChannels(LaunchOp launch, const Target &target) {
   std::vector<Group> groups = findGroups(launch);
   if (groups.empty())
     return;
   Builder b = Builder::atStart(launch.getBody());
   Operation *firstOfBody = &launch.getBody()->front();
   for (Group &group : groups) {
+    auto host = llvm::find_if(
+        groups, [&](Group &other) { return other.channel && tryFollow(other, group); });
+    if (host != groups.end()) {
+      group.channel = host->channel;
+      continue;
+    }
     auto tiles = llvm::map_to_vector(group.stages, [](StageOp stage) { return stage.getType(); });
     bool isMulticast =
         llvm::any_of(group.stages, [](StageOp stage) { return stage.getPeers() != 1; });
@@ -163,14 +221,17 @@ static void formChannels(LaunchOp launch) {
   Block *consumer = launch.getBody()->splitBlock(firstOfBody);
   consumer->moveBefore(&roles.getConsumer(), roles.getConsumer().end());
   b.createBlock(&roles.getProducer());
-  IRMapping mapping;
-  buildProducer(b, *consumer, groups, mapping);
+  Crew crew(launch.getWarps() * launch.getTeams(), roles.getEngine() == Engine::Tma, target);
+  if (IRMapping mapping; crew.producerThreads)
+    buildProducer(b, *consumer, groups, mapping);
 
   for (Group &group : groups) {
     b.setInsertionPoint(group.firstUser);
     auto slot = WaitOp::create(b, tilesOf(group), group.channel);
     b.setInsertionPointAfter(group.lastUser);
-    ReleaseOp::create(b, group.channel);
+    auto release = ReleaseOp::create(b, group.channel);
+    if (!crew.producerThreads)
+      feedAhead(group, slot, release);
     for (auto [stage, tile] : llvm::zip(group.stages, slot.getTiles())) {
       stage.replaceAllUsesWith(tile);
       stage.erase();
@@ -181,9 +242,9 @@ static void formChannels(LaunchOp launch) {
   simplify(launch);
 }
 
-void formChannels(expr::KernelOp kernel, Context &) {
+void formChannels(expr::KernelOp kernel, Context &context) {
   for (auto launch : kernel.getOps<LaunchOp>())
-    formChannels(launch);
+    formChannels(launch, context.target);
 }
 
 } // namespace heddle::compiler

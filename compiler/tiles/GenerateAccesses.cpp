@@ -51,6 +51,8 @@ Access Generator::buildAccess(Value tensor, ValueRange subscripts, bool isGuarde
         subscript.step = step;
       }
     }
+    if (!along && (along = indexWithinPage(value, Function::Remainder)))
+      subscript.axis = tiling.indices[along].axis.name;
     if (along)
       subscript.base = atOrigin(value, along);
     if (auto [rest, shift] = gatherConstants(subscript.base); rest && shift)

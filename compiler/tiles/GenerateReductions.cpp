@@ -83,8 +83,11 @@ bool Generator::staysPartial(AccumulateOp accumulator, const Pass &pass) {
 
 Type Generator::carriedType(AccumulateOp accumulator, const Pass &pass) {
   SmallVector<tile::Axis> axes = axesOf(accumulator.getNow());
-  if (staysPartial(accumulator, pass))
+  if (staysPartial(accumulator, pass)) {
     axes.push_back({tiling.indices[pass.index].axis.name, tile::Axis::partial});
+    if (pass.inner)
+      axes.push_back(tiling.indices[pass.inner].axis);
+  }
   return tile::tileOf(axes, accumulator.getNow().getType());
 }
 
@@ -98,9 +101,26 @@ Value Generator::reduceAxis(Combiner combiner, Value value, Value index, bool is
                                 value, tiled.axis.name, !isPartial && tiled.blocks > 1, nullptr);
 }
 
+Value Generator::reduceWholly(Combiner combiner, Value value, const Pass &pass) {
+  if (!pass.inner)
+    return reduceAxis(combiner, value, pass.index, /*isPartial=*/false);
+  // The inner axis is the cheaper, but a partial one can only be the first.
+  auto [first, second] = tiling.indices[pass.index].isWhole ? std::pair(pass.inner, pass.index)
+                                                            : std::pair(pass.index, pass.inner);
+  return reduceAxis(combiner, reduceAxis(combiner, value, first, /*isPartial=*/false), second,
+                    /*isPartial=*/false);
+}
+
+/// Where threads keep partial sums, the start is added at the end, or each would count it.
+bool Generator::beginsAtStart(AccumulateOp accumulator) {
+  return accumulator.getStart() && tiling.products.contains(accumulator);
+}
+
 Value Generator::initialOf(AccumulateOp accumulator, const Pass &pass) {
   DType type = dtypeOf(accumulator.getNow());
-  return b.broadcast(b.constant(neutralOf(accumulator.getCombiner(), type), type),
+  return b.broadcast(beginsAtStart(accumulator)
+                         ? values.lookup(accumulator.getStart())
+                         : b.constant(neutralOf(accumulator.getCombiner(), type), type),
                      carriedType(accumulator, pass));
 }
 
@@ -111,18 +131,57 @@ void Generator::emitBody(ReduceOp loop, ValueRange unrolled) {
       emit(&op);
     return;
   }
-  for (int position : llvm::seq(tiling.unrolled[unrolled.front()])) {
-    bind(unrolled.front(), {b.size(position), b.size(position)});
-    emitBody(loop, unrolled.drop_front());
-  }
+  Value index = unrolled.front();
+  auto emitPiece = [&](Value first, int count) {
+    for (int offset : llvm::seq(count)) {
+      Value position = b.add(first, b.size(offset));
+      bind(index, {position, position});
+      emitBody(loop, unrolled.drop_front());
+    }
+  };
+  int length = tiling.unrolled[index];
+  if (!tiling.loopsOverPieces)
+    return emitPiece(b.size(0), length);
+  plan::Expr pieces = floorDiv(extentOf(index), length);
+  emitSteps(b.size(0), b.size(pieces), [&](Value step) { emitPiece(b.mul(step, length), length); });
+  if (extentOf(index).knownDivisor() % length)
+    emitSteps(b.size(pieces * length), b.size(extentOf(index)),
+              [&](Value step) { emitPiece(step, 1); });
+}
+
+/// A loop that carries the accumulators of the reduction in hand.
+void Generator::emitSteps(Value begin, Value end, function_ref<void(Value)> emitStep) {
+  Pass &pass = *current;
+  auto accumulators = llvm::to_vector(pass.loop.getOps<AccumulateOp>());
+  auto carried = [&] {
+    return llvm::map_to_vector(accumulators, [&](AccumulateOp op) { return pass.carried[op]; });
+  };
+  auto carry = [&](ValueRange totals) {
+    for (auto [accumulator, total] : llvm::zip(accumulators, totals)) {
+      pass.carried[accumulator] = total;
+      values.map(accumulator.getNow(), total);
+    }
+  };
+  scf::ForOp steps = startLoop(b, begin, end, carried());
+  carry(steps.getRegionIterArgs());
+  emitStep(steps.getInductionVar());
+  scf::YieldOp::create(b, carried());
+  b.setInsertionPointAfter(steps);
+  // What a one-step reduction inside it reads may be the same at every step.
+  mlir::moveLoopInvariantCode(steps);
+  carry(steps.getResults());
 }
 
 void Generator::emitReduction(ReduceOp loop) {
   Pass pass;
   pass.loop = loop;
   for (Value index : loop.getIndices())
-    if (tiling.indices.contains(index))
-      pass.index = index;
+    if (auto tiled = tiling.indices.find(index); tiled != tiling.indices.end())
+      (tiled->second.isInner ? pass.inner : pass.index) = index;
+  if (pass.inner)
+    bind(pass.inner, originAt(b, b.size(0), tiling.indices[pass.inner]));
+  SmallVector<Value> order(llvm::reverse(loop.getIndices()));
+  llvm::erase(order, pass.inner);
   llvm::SaveAndRestore enclosing(current, &pass);
   if (tiling.unrolled.contains(loop.getIndices().front())) {
     for (auto accumulator : loop.getOps<AccumulateOp>())
@@ -130,8 +189,7 @@ void Generator::emitReduction(ReduceOp loop) {
     emitBody(loop, loop.getIndices());
     return finishReduction(pass);
   }
-  if (pass.index && tiling.indices[pass.index].isWhole && loop.getIndices().size() == 1 &&
-      !loop.getPart()) {
+  if (pass.index && tiling.indices[pass.index].isWhole && order.size() == 1 && !loop.getPart()) {
     bind(pass.index, originAt(b, b.size(0), tiling.indices[pass.index]));
     emitBody(loop);
     return finishReduction(pass);
@@ -140,7 +198,7 @@ void Generator::emitReduction(ReduceOp loop) {
     tiling.indices[pass.index].isWhole = false;
 
   // All indices share one loop, the tiled one fastest, so that a pipeline runs through them.
-  SmallVector<Value> order(loop.getIndices().rbegin(), loop.getIndices().rend());
+
   std::stable_partition(order.begin(), order.end(),
                         [&](Value index) { return index == pass.index; });
   auto ranges =
@@ -160,33 +218,23 @@ void Generator::emitReduction(ReduceOp loop) {
                   "a reduction over several indices would take more than 2^31 steps");
   }
 
-  auto accumulators = llvm::to_vector(loop.getOps<AccumulateOp>());
-  auto initial =
-      llvm::map_to_vector(accumulators, [&](AccumulateOp op) { return initialOf(op, pass); });
-  scf::ForOp steps = startLoop(b, begin, end, initial);
-  Value number = steps.getInductionVar();
-  for (auto [index, range] : llvm::zip(order, ranges)) {
-    Value step = number;
-    if (order.size() > 1) {
-      step =
-          b.add(range.begin, index == order.back() ? number : b.remainder(number, countOf(range)));
-      number = b.quotient(number, countOf(range));
+  for (auto accumulator : loop.getOps<AccumulateOp>())
+    pass.carried[accumulator] = initialOf(accumulator, pass);
+  emitSteps(begin, end, [&](Value number) {
+    for (auto [index, range] : llvm::zip(order, ranges)) {
+      Value step = number;
+      if (order.size() > 1) {
+        step = b.add(range.begin,
+                     index == order.back() ? number : b.remainder(number, countOf(range)));
+        number = b.quotient(number, countOf(range));
+      }
+      bind(index, originAt(b, step, tiling.indices.lookup(index)));
+      if (index == pass.index)
+        pass.isEdge = b.apply(Function::Or, {b.less(step, range.firstClear),
+                                             b.apply(Function::LessEqual, {range.endClear, step})});
     }
-    bind(index, originAt(b, step, tiling.indices.lookup(index)));
-    if (index == pass.index)
-      pass.isEdge = b.apply(Function::Or, {b.less(step, range.firstClear),
-                                           b.apply(Function::LessEqual, {range.endClear, step})});
-  }
-  for (auto [accumulator, value] : llvm::zip(accumulators, steps.getRegionIterArgs()))
-    pass.carried[accumulator] = value;
-  emitBody(loop);
-  scf::YieldOp::create(
-      b, llvm::map_to_vector(accumulators, [&](AccumulateOp op) { return pass.carried[op]; }));
-  b.setInsertionPointAfter(steps);
-  // What a one-step reduction inside it reads may be the same at every step.
-  mlir::moveLoopInvariantCode(steps);
-  for (auto [accumulator, value] : llvm::zip(accumulators, steps.getResults()))
-    values.map(accumulator.getNow(), value);
+    emitBody(loop);
+  });
   finishReduction(pass);
 }
 
@@ -204,12 +252,31 @@ void Generator::finishReduction(Pass &pass) {
       });
       partial = b.mul(partial, values.lookup(rule));
     }
-    values.map(accumulator.getNow(),
-               reduceAxis(accumulator.getCombiner(), partial, pass.index, false));
+    values.map(accumulator.getNow(), reduceWholly(accumulator.getCombiner(), partial, pass));
   }
+  for (auto sum : pass.loop.getOps<AccumulateOp>())
+    if (sum.getStart() && !beginsAtStart(sum))
+      values.map(sum.getNow(), b.apply(Function::Add, {values.lookup(sum.getStart()),
+                                                       values.lookup(sum.getNow())}));
   for (auto [result, value] :
        llvm::zip(pass.loop.getResults(), pass.loop.getBody()->back().getOperands()))
     values.map(result, values.lookup(value));
+}
+
+/// The weights of a rescaled sum are 0 wherever the maximum that they follow was masked.
+static bool vanishesInOverhang(MaskOp mask) {
+  Value value = mask.getValue();
+  while (auto rounding = value.getDefiningOp<CastOp>())
+    value = rounding.getInput();
+  auto isRunning = [&](Operation *op) {
+    return isa<AccumulateOp>(op) && op->getBlock() == mask->getBlock();
+  };
+  auto isRescaled = [](Operation *user) {
+    auto sum = dyn_cast<AccumulateOp>(user);
+    return sum && sum.getRescale();
+  };
+  return matchApply(value, Function::Exp2) && llvm::all_of(mask->getUsers(), isRescaled) &&
+         llvm::any_of(coneOf(value, mask->getParentOp()), isRunning);
 }
 
 void Generator::emitMask(MaskOp mask) {
@@ -224,7 +291,7 @@ void Generator::emitMask(MaskOp mask) {
       passes = b.both(passes, values.lookup(condition));
   if (passes)
     value = b.select(passes, value, neutral);
-  bool overhangs = pass.index && mayOverhang(pass.index);
+  bool overhangs = pass.index && mayOverhang(pass.index) && !vanishesInOverhang(mask);
   auto maskEdge = [&] {
     Value inside =
         overhangs ? b.isInRange(values.lookup(pass.index), extentOf(pass.index)) : Value();
@@ -305,8 +372,12 @@ void Generator::emitAccumulator(AccumulateOp accumulator) {
     if (pass.index) {
       SmallVector<tile::Axis> axes = tile::axesOf(term);
       axes.push_back(tiling.indices[pass.index].axis);
+      if (pass.inner)
+        axes.push_back(tiling.indices[pass.inner].axis);
       term = b.broadcast(term, tile::tileOf(axes, b.typeOf(type)));
-      term = reduceAxis(combiner, term, pass.index, staysPartial(accumulator, pass));
+      term = staysPartial(accumulator, pass)
+                 ? reduceAxis(combiner, term, pass.index, /*isPartial=*/true)
+                 : reduceWholly(combiner, term, pass);
     }
     now = b.broadcast(now ? combine(b, combiner, now, term) : term, carriedType(accumulator, pass));
   }

@@ -2,6 +2,7 @@
 
 #include "compiler/Rewriting.h"
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Pages.h"
 
 namespace heddle::compiler {
 
@@ -20,9 +21,11 @@ void Generator::bind(Value index, Origin origin) {
 
 bool Generator::mayOverhang(Value index) {
   IndexTiling tiled = tiling.indices.lookup(index);
+  if (tiled.isInner)
+    return false;
   plan::Expr extent = extentOf(index);
-  // Masks cost enough to be worth a variant without them. Zeros from a copy engine cost nothing,
-  // and the edges of the grid little.
+  // Masks cost enough to be worth a variant without them. So does testing each piece of a
+  // `cp.async`. Zeros from TMA cost nothing, and the edges of the grid little.
   auto isMasked = [&](MaskOp mask) {
     return llvm::any_of(mask->getUsers(), [&](Operation *user) {
       auto product = tiling.products.find(user);
@@ -30,25 +33,32 @@ bool Generator::mayOverhang(Value index) {
              !product->second.direct[user->getOperand(1) == mask];
     });
   };
-  bool isWorthAsking = !llvm::is_contained(tiling.grid, index) &&
-                       (llvm::is_contained(tiling.swept, index) ||
-                        llvm::any_of(index.getParentBlock()->getOps<MaskOp>(), isMasked));
+  bool checksEachPiece = !tiling.staged.empty() && schedule.copy == Schedule::Copy::Async;
+  bool isWorthAsking =
+      checksEachPiece || (!llvm::is_contained(tiling.grid, index) &&
+                          (llvm::is_contained(tiling.swept, index) ||
+                           llvm::any_of(index.getParentBlock()->getOps<MaskOp>(), isMasked)));
   bool divides = isWorthAsking ? facts.happensToDivide(tiled.span(), extent)
                                : extent.knownDivisor() % tiled.span() == 0;
   // The one step of a whole index is taken also if it is empty.
   return !divides || (tiled.isWhole && !facts.holds(less(0, extent)));
 }
 
+/// The index that `value` divides, or takes the remainder of, if each of its tiles lies within one
+/// multiple of the divisor.
+Value Generator::indexWithinPage(Value value, Function function) {
+  std::optional<PageSplit> split = matchPageSplit(value, function);
+  tile::Axis axis = split ? tiling.indices.lookup(split->index).axis : tile::Axis();
+  return axis && facts.happensToDivide(axis.size, split->size) && facts.holds(less(0, split->size))
+             ? split->index
+             : nullptr;
+}
+
 Value Generator::emitApply(Operation *op) {
   auto inputs = llvm::map_to_vector(op->getOperands(), [&](Value v) { return values.lookup(v); });
-  // A tile that lies within one block of a divisor has one quotient, as with a scale for each
-  // block.
-  if (ApplyOp quotient = matchApply(op->getResult(0), Function::Quotient)) {
-    Value index = quotient.getInputs().front();
-    tile::Axis axis = tiling.indices.lookup(index).axis;
-    if (axis && sizeOf(quotient.getInputs().back()).value_or(1).knownDivisor() % axis.size == 0)
-      inputs.front() = origins[index].block;
-  }
+  // Such a tile has one quotient, as with a scale for each block.
+  if (Value index = indexWithinPage(op->getResult(0), Function::Quotient))
+    inputs.front() = origins[index].block;
   return b.reapply(op, inputs);
 }
 

@@ -21,6 +21,8 @@ private:
     expr::ReduceOp loop;
     /// The tiled index, if there is one.
     Value index;
+    /// A second one, which every step covers.
+    Value inner;
     /// Whether this step needs its bounded conditions and its overhang masked; null if all do.
     Value isEdge;
     ValueSet bounded;
@@ -40,6 +42,7 @@ private:
   // Generator.cpp
   void bind(Value index, Origin origin);
   bool mayOverhang(Value index);
+  Value indexWithinPage(Value value, expr::Function function);
   Value emitApply(Operation *op);
   SmallVector<tile::Axis> axesOf(Value value);
   void describe(tile::LaunchOp launch);
@@ -62,8 +65,11 @@ private:
   bool staysPartial(expr::AccumulateOp accumulator, const Pass &pass);
   Type carriedType(expr::AccumulateOp accumulator, const Pass &pass);
   Value reduceAxis(expr::Combiner combiner, Value value, Value index, bool isPartial);
+  Value reduceWholly(expr::Combiner combiner, Value value, const Pass &pass);
+  bool beginsAtStart(expr::AccumulateOp accumulator);
   Value initialOf(expr::AccumulateOp accumulator, const Pass &pass);
   void emitBody(expr::ReduceOp loop, ValueRange unrolled = {});
+  void emitSteps(Value begin, Value end, function_ref<void(Value)> emitStep);
   void emitReduction(expr::ReduceOp loop);
   void finishReduction(Pass &pass);
   void emitMask(expr::MaskOp mask);

@@ -232,6 +232,9 @@ LogicalResult AccumulateOp::verify() {
     return emitOpError("needs one term of the result's type, or two factors");
   if (getRescale() && getCombiner() != Combiner::Sum)
     return emitOpError("can rescale only a sum");
+  if (getStart() && (getCombiner() != Combiner::Sum || getRescale() ||
+                     getStart().getType() != getNow().getType()))
+    return emitOpError("can start only a plain sum, and only from a value of its type");
   return success();
 }
 

@@ -257,14 +257,15 @@ def Expr_AccumulateOp : Expr_Op<"accumulate", [Pure, HasParent<"ReduceOp">,
     sums must be from 0 to 32767.
 
     `where` promises that the term is neutral if it fails, so that those steps may be skipped;
-    masking the terms is left to `expr.mask`.
+    masking the terms is left to `expr.mask`. A sum begins at `start`, if there is one.
   }];
   let arguments = (ins Expr_Combiner:$combiner, Variadic<Expr_Scalar>:$terms, I32:$over,
-                       Optional<I1>:$where, Optional<F32>:$rescale, OptionalAttr<I32Attr>:$packed);
+                       Optional<I1>:$where, Optional<F32>:$rescale, Optional<Expr_Scalar>:$start,
+                       OptionalAttr<I32Attr>:$packed);
   let results = (outs Expr_Scalar:$now, Expr_Scalar:$before);
   let assemblyFormat = [{
     $combiner $terms `:` type($terms) `over` $over (`where` $where^)? (`rescale` $rescale^)?
-    attr-dict `->` type($now)
+    (`from` $start^ `:` type($start))? attr-dict `->` type($now)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = "bool isProduct() { return getTerms().size() == 2; }";

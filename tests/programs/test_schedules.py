@@ -135,3 +135,14 @@ def test_illegal_schedules(
         tool.call("compile", parse_sizes(SIZES[sample]), "--arch", "sm_90a", "--config", fields)
     assert refusal.value.status == 1
     assert re.search(reason, refusal.value.message)
+
+
+def test_the_plain_form_is_right_and_says_why(tool_for: Callable[[str], Tool], device: str) -> None:
+    tool = tool_for("""kernel two(A: f32[M, K], B: f32[N, K], C: f32[M, J], D: f32[N, J]) -> (Y: f32[M, N]) {
+        Y[m, n] = sum[k](abs(A[m, k] - B[n, k])) + max[j](C[m, j] * D[n, j])
+    }""")
+    sizes = {"M": 40, "N": 50, "K": 100, "J": 70}
+    assert [launch["form"] for launch in tool.explain(sizes)["launches"]] == ["plain"]
+    tool.verify(device, sizes)
+    with pytest.raises(ToolError, match="reads its inputs again for many results"):
+        tool.call("compile", sizes, "--require-fast")
