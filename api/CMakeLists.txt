@@ -23,8 +23,12 @@ target_link_libraries(Heddle PRIVATE
   HeddleManifest HeddleProbe HeddleReference HeddleTensorFile HeddleTuner
   nlohmann_json::nlohmann_json)
 add_dependencies(Heddle heddle-worker)
-target_link_options(Heddle PRIVATE -Wl,--version-script=${exports} -Wl,--no-undefined
+target_link_options(Heddle PRIVATE -Wl,--version-script=${exports}
   -Wl,--wrap=__cxa_atexit -Wl,-z,nodelete)
+# A sanitizer's own functions are in the program that loads the library.
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  target_link_options(Heddle PRIVATE -Wl,--no-undefined)
+endif()
 
 # The Python package, importable from the build tree with PYTHONPATH=build/python.
 file(GLOB modules CONFIGURE_DEPENDS python/heddle/*.py python/heddle/py.typed)
