@@ -108,7 +108,7 @@ public:
       const std::string &configuration = contender->configuration;
       if (order.size() > 4 && configuration == failsInFinals)
         throw Rejection{contender, Outcome::Fault, "now and then"};
-      clock += sliceSeconds;
+      clock += sliceSeconds * (objective == Objective::Energy ? energyOverhead : 1);
       timedSeconds[configuration] += sliceSeconds;
       heat = 1 - (1 - heat) * std::exp(-sliceSeconds / 0.3);
       double seconds = trueSeconds(configuration) * (1 + 0.15 * heat) *
@@ -124,6 +124,7 @@ public:
 
   Space space;
   double clock = 0, compileSeconds = 0.5, noise = 0.01;
+  double energyOverhead = 1.1;
   std::size_t cores = 8;
   std::function<Outcome(const std::string &)> fateOf = [](auto &) { return Outcome::Ok; };
   std::string failsInFinals;

@@ -204,6 +204,17 @@ TEST_F(SearchTest, ALaunchsWinnerIsTriedFirstInOtherPrograms) {
   EXPECT_EQ(cache.findTuned(other).value().configuration, splitByLaunch(best, 2)[0]);
 }
 
+TEST_F(SearchTest, ARaceForEnergyEndsThoughItsReadingsAreSlow) {
+  for (double budget : {4, 6, 8, 10, 15}) {
+    ScriptedWorld slow;
+    slow.energyOverhead = 1.35;
+    TuneResult result = run(slow, {.budgetSeconds = budget, .objective = Objective::Energy});
+    EXPECT_TRUE(result.isStored) << budget;
+    EXPECT_GT(result.best.joules, 0) << budget;
+    EXPECT_LE(slow.clock, budget + 2);
+  }
+}
+
 TEST_F(SearchTest, EnergyHasAWinnerOfItsOwn) {
   TuneResult result = run(world, {.budgetSeconds = 30, .objective = Objective::Energy});
   EXPECT_TRUE(has(result.best.configuration, "group=4"));

@@ -21,6 +21,8 @@ constexpr double heatSeconds = 0.75, heatShare = 0.3;
 constexpr double shortestSlice = 0.002, longestSlice = 0.025;
 /// The energy counter moves about 11 times a second, and a slice needs a few of its steps.
 constexpr double energySlice = 0.4;
+/// Loading NVML, and starting and ending each reading, take time as well.
+constexpr double energySetup = 0.4, energyOverhead = 1.15;
 constexpr int wantedRounds = 5;
 
 double median(std::vector<double> values) {
@@ -29,6 +31,10 @@ double median(std::vector<double> values) {
 }
 
 double heatFor(double seconds) { return std::min(heatSeconds, seconds * heatShare); }
+
+double secondsForRounds(double seconds, Objective objective) {
+  return seconds - heatFor(seconds) - (objective == Objective::Energy ? energySetup : 0);
+}
 
 std::vector<Cost> mirroredRound(Measurer &measurer, const std::vector<Contender> &contenders,
                                 double sliceSeconds, Objective objective) {
@@ -94,20 +100,23 @@ std::vector<double> sharesOfPieces(Measurer &measurer, const Contender &program,
 }
 
 std::size_t raceCapacity(double seconds, double callSeconds, Objective objective) {
-  double each = objective == Objective::Energy ? 2 * std::max(energySlice, 4 * callSeconds)
-                                               : 2 * 3 * std::max(shortestSlice, callSeconds);
-  return static_cast<std::size_t>(std::clamp((seconds - heatFor(seconds)) / each, 0.0, 1e6));
+  double each = objective == Objective::Energy
+                    ? 2 * energyOverhead * std::max(energySlice, 4 * callSeconds)
+                    : 2 * 3 * std::max(shortestSlice, callSeconds);
+  return static_cast<std::size_t>(
+      std::clamp(secondsForRounds(seconds, objective) / each, 0.0, 1e6));
 }
 
 std::vector<Timing> race(Measurer &measurer, const std::vector<Contender> &contenders,
                          double seconds, Objective objective) {
-  double heat = heatFor(seconds), left = seconds - heat;
+  double heat = heatFor(seconds), left = secondsForRounds(seconds, objective);
   auto slices = static_cast<double>(2 * contenders.size());
   double callSeconds = measurer.time({contenders[0]}, heat, Objective::Time)[0].seconds;
   double slice = objective == Objective::Energy
                      ? energySlice
                      : std::clamp(left / slices / wantedRounds, shortestSlice, longestSlice);
-  double roundSeconds = slices * std::max(slice, callSeconds);
+  double roundSeconds =
+      slices * std::max(slice, callSeconds) * (objective == Objective::Energy ? energyOverhead : 1);
 
   std::vector<std::vector<Cost>> rounds;
   do

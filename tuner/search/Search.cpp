@@ -15,8 +15,9 @@ using Phase = Progress::Phase;
 
 constexpr std::size_t finalistLimit = 7, neighbourLimit = 3, baselineAttempts = 8;
 constexpr double pollSeconds = 0.02, progressSeconds = 0.05, saveSeconds = 1;
-/// A race that has begun may run this far over the budget.
-constexpr double graceSeconds = 0.3;
+/// A race that has begun may run this far over the budget. Without its race, a search for energy
+/// would have nothing to show.
+constexpr double graceSeconds = 0.3, graceSecondsForEnergy = 2;
 /// A screening must win by this much to unseat the winner of an earlier race.
 constexpr double clearGain = 0.97;
 
@@ -323,7 +324,7 @@ private:
     std::vector<std::string> names = gatherFinalists();
     names.push_back(result.defaultConfiguration);
     checked[names.back()] = baseline;
-    deadline = end + graceSeconds;
+    deadline = end + (isForEnergy() ? graceSecondsForEnergy : graceSeconds);
     for (;;) {
       std::vector<Contender> contenders;
       for (const std::string &name : names)
