@@ -17,6 +17,7 @@ import heddle
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--thorough", action="store_true", help="take every case, and not a spread")
+    parser.addoption("--every-schedule", action="store_true", help="take all of a sample's schedules, not each kind")
     parser.addoption("--seeds", default="24", help="the generated programs: COUNT, or FIRST-LAST")
     parser.addoption("--shard", default="0/1", help="I/N takes every Nth test, from the Ith, counted from 0")
 

@@ -31,6 +31,35 @@ SIZES = {
     "cross_entropy": "R=5 C=20011",
     "transpose": "R=200 C=139",
     "sum": "N=100003",
+    "attention_alibi": "B=1 H=2 S=150 T=300 D=32",
+    "attention_softcap": "B=1 H=1 S=150 T=300 D=32",
+    "attention_window": "B=1 H=1 S=400 T=400 D=32 window=170",
+    "conv": "N=2 H=9 W=11 C=40 K=72",
+    "conv_backward": "N=2 H=9 W=11 C=24 K=40",
+    "conv_grouped": "N=2 H=9 W=15 C=24 G=4",
+    "edit_distance": "B=5 M=70 N=45",
+    "floyd_warshall": "N=37",
+    "histogram": "N=30001 BINS=300",
+    "layernorm_mlp_fp8": "M=70 E=144 F=80",
+    "linear_backward": "M=140 N=72 K=88",
+    "linear_fp8": "M=140 N=72 K=144",
+    "linear_fp8_delayed": "M=140 N=72 K=144",
+    "linear_gelu_tanh": "M=140 N=136 K=72",
+    "llama_layer": "B=1 S=40 E=64 H=2 D=32 F=72",
+    "llama_layer_fp8": "B=1 S=40 E=64 H=2 D=32 F=80",
+    "matmul_int4": "M=140 N=72 K=288",
+    "min_plus": "M=140 N=72 K=37",
+    "min_plus_u8": "M=140 N=72 K=37",
+    "needleman_wunsch": "M=70 B=5 N=45 A=256",
+    "resize_normalise": "H=37 W=53 ROWS=24 COLUMNS=30",
+    "resnext_block": "N=1 H=9 W=11 C=40 K=24 G=4",
+    "rmsnorm": "R=37 C=1000",
+    "rmsnorm_residual": "R=5 C=9000",
+    "segment_sum": "N=3001 D=24 S=7",
+    "smith_waterman": "M=70 B=5 N=45 A=256",
+    "swin_block": "B=1 H=7 W=14 C=32 A=1 D=32 F=40",
+    "time_warping": "B=5 M=70 N=45",
+    "viterbi": "S=19 B=3 T=11",
 }
 
 
@@ -63,7 +92,11 @@ def test_every_kind_of_schedule(
     tool_for: Callable[[str], Tool], samples: Path, pytestconfig: pytest.Config, device: str, sample: str
 ) -> None:
     tool, sizes = tool_for((samples / f"{sample}.hd").read_text()), parse_sizes(SIZES[sample])
-    for schedule in covering(tool.configs(sizes), pairs=pytestconfig.getoption("thorough")):
+    # A program's launches depend on the number of SMs, and the emulator has few.
+    schedules = tool.configs(sizes, *(["--max-sms", "4"] if device == "emulator" else []))
+    if not pytestconfig.getoption("every_schedule"):
+        schedules = covering(schedules, pairs=pytestconfig.getoption("thorough"))
+    for schedule in schedules:
         tool.verify(device, sizes, "--config", schedule)
 
 
