@@ -9,6 +9,7 @@ heddle_library(HeddlePasses
   Schedule.cpp
   analysis/Alignment.cpp
   analysis/Cycle.cpp
+  analysis/Density.cpp
   analysis/Dependence.cpp
   analysis/Fingerprint.cpp
   analysis/Pages.cpp

@@ -2,6 +2,7 @@
 
 #include "compiler/Crew.h"
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Density.h"
 #include "compiler/forms/ProductShape.h"
 #include "runtime/plan/Message.h"
 
@@ -53,20 +54,25 @@ private:
 ProductForm::ProductForm(EquationOp equation, SmallVector<ProductShape, 2> shapes, Context &context)
     : equation(equation), shapes(std::move(shapes)), target(context.target), facts(context.facts) {
   report.form = "product";
-  if (this->shapes.front().orientation.isChained())
+  const ProductShape &shape = this->shapes.front();
+  if (shape.orientation.isChained())
     fields.push_back("overlap");
-  if (this->shapes.front().repackedBytes > 0)
+  if (shape.repackedBytes > 0)
     fields.push_back("repack");
   Dependence dependence;
-  for (const ProductShape::Step &step : this->shapes.front().steps) {
+  AccumulateOp last = shape.steps.back().product.op;
+  double density = estimateDensity(last.getWhere(), facts);
+  for (const ProductShape::Step &step : shape.steps) {
     AccumulateOp sum = step.product.op;
     int bits = storageBits(step.type);
     double packing = double(bits) / sum.getPacked().value_or(bits), operations = 2 * packing;
     for (Value index : dependence.of(sum.getTerms()))
-      operations *= this->shapes.front().length(index);
+      operations *= shape.length(index);
     if (sum->getParentOp()->getNumOperands())
       operations *= estimatePoints(sum->getParentOp()->getOperands(), facts);
-    report.operations += operations;
+    // Steps that a `where` leaves out are no work, also for the products inside them.
+
+    report.operations += operations * (last->getParentOp()->isAncestor(sum) ? density : 1);
     report.peakOperations = operationsPerClock(step.type, target) * packing *
                             (step.isSparse ? 2 : 1) * target.smCount * clockFor(step.type, target);
     if (step.type == DType::f32 && sum.getCombiner() == Combiner::Sum)

@@ -63,3 +63,14 @@ def test_the_product_has_hopper_instructions(tool_for: Callable[[str], Tool], sa
     tool.call("compile", benchmark_sizes("matmul", tool), "--arch", "sm_90a", "-o", "matmul.cubin")
     code = subprocess.run([disassembler, "matmul.cubin"], capture_output=True, text=True, check=True).stdout
     assert all(instruction in code for instruction in ("HGMMA", "UTMALDG", "UTMASTG"))
+
+
+def test_masked_terms_are_not_counted_as_work(tool_for: Callable[[str], Tool], samples: Path) -> None:
+    def operations(sample: str, **more: int) -> float:
+        tool = tool_for((samples / f"{sample}.hd").read_text())
+        return float(tool.explain(benchmark_sizes(sample, tool) | more)["launches"][0]["operations"])
+
+    full = operations("attention")
+    assert full == 4 * 4 * 16 * 4096 * 4096 * 128
+    assert operations("attention_causal") / full == pytest.approx(0.5, abs=0.03)
+    assert operations("attention_window", window=1024) / full == pytest.approx(7 / 32, abs=0.03)
