@@ -13,9 +13,12 @@ thread_local std::size_t allocations = 0;
 
 // Replaces the library's too, so that a test can see that a call allocates nothing.
 #pragma GCC visibility push(default)
-void *operator new(std::size_t bytes) {
+void *operator new(std::size_t bytes, const std::nothrow_t &) noexcept {
   ++allocations;
-  if (void *memory = std::malloc(bytes))
+  return std::malloc(bytes);
+}
+void *operator new(std::size_t bytes) {
+  if (void *memory = operator new(bytes, std::nothrow))
     return memory;
   throw std::bad_alloc();
 }

@@ -1,6 +1,7 @@
 heddle_library(HeddleDriverShim DriverShim.cpp USES HeddleCudaHeader)
 
 add_library(OldDriver MODULE OldDriver.c)
+target_link_libraries(OldDriver PRIVATE HeddleCudaHeader)
 set_target_properties(OldDriver PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 add_executable(write-header WriteHeader.cpp)

@@ -1,5 +1,7 @@
 /* A driver from before tensor maps. */
-__attribute__((visibility("default"))) int cuDriverGetVersion(int *version) {
+#include <cuda.h>
+
+__attribute__((visibility("default"))) CUresult cuDriverGetVersion(int *version) {
   *version = 11080;
-  return 0;
+  return CUDA_SUCCESS;
 }
