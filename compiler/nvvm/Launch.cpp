@@ -1,8 +1,11 @@
 #include "compiler/nvvm/Launch.h"
 
+#include "compiler/analysis/Dependence.h"
+
 namespace heddle::compiler {
 
 constexpr unsigned sharedSpace = 3;
+constexpr int sharedAlignment = 1024;
 constexpr llvm::StringLiteral sharedName = "heddle_shared";
 
 Launch::Launch(tile::LaunchOp op, Context &context)
@@ -10,7 +13,7 @@ Launch::Launch(tile::LaunchOp op, Context &context)
   MLIRContext *mlir = b.getContext();
   if (!op->getParentOfType<mlir::ModuleOp>().lookupSymbol(sharedName))
     LLVM::GlobalOp::create(b, LLVM::LLVMArrayType::get(b.getI8Type(), 0), /*isConstant=*/false,
-                           LLVM::Linkage::External, sharedName, Attribute(), /*alignment=*/1024,
+                           LLVM::Linkage::External, sharedName, Attribute(), sharedAlignment,
                            sharedSpace);
   function = LLVM::LLVMFuncOp::create(
       b, op.getName(), LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(mlir), {}));
@@ -26,12 +29,19 @@ Launch::Launch(tile::LaunchOp op, Context &context)
   Value number = NVVM::ThreadIdXOp::create(b, b.getI32Type());
   thread = op.getTeams() > 1 ? b.rem(number, teamThreads()) : number;
   uniformWarp = b.div(number, tile::lanesPerWarp);
+  auto fromFirstLane = [&](Value value) -> Value {
+    return NVVM::ShflOp::create(b, b.getI32Type(), b.i32(-1), value, b.i32(0), b.i32(31),
+                                NVVM::ShflKind::idx, nullptr);
+  };
   if (!op.getOps<tile::RolesOp>().empty())
-    uniformWarp = NVVM::ShflOp::create(b, b.getI32Type(), b.i32(-1), uniformWarp, b.i32(0),
-                                       b.i32(31), NVVM::ShflKind::idx, nullptr);
+    uniformWarp = fromFirstLane(uniformWarp);
   Value shared =
       LLVM::AddressOfOp::create(b, LLVM::LLVMPointerType::get(mlir, sharedSpace), sharedName);
   sharedBase = LLVM::PtrToIntOp::create(b, b.getI32Type(), shared);
+  // ptxas would work this out again at each step, from a slow special register, and a scaled
+  // product has nothing in flight meanwhile.
+  if (llvm::any_of(collect<tile::DotOp>(op), [](tile::DotOp dot) { return dot.getScale(); }))
+    sharedBase = b.bitAnd(fromFirstLane(sharedBase), -sharedAlignment);
 }
 
 void Launch::finish() {
