@@ -3,6 +3,7 @@
 #include "runtime/plan/Message.h"
 #include "tuner/Fields.h"
 #include "tuner/measure/Race.h"
+#include "tuner/search/Backlog.h"
 
 #include <algorithm>
 #include <cmath>
@@ -90,7 +91,7 @@ private:
     if (parseFields(configurationOf(space, nearestChoice(space, configuration))) ==
         parseFields(configuration))
       return true;
-    submit(configuration);
+    backlog.submit(configuration);
     return await(configuration).binary != nullptr;
   }
 
@@ -124,7 +125,7 @@ private:
     Measurement measurement =
         space.size() == 1 ? blank({0, baselineChoice[0]}) : Measurement{-1, configuration};
     startStrategy();
-    submit(configuration);
+    backlog.submit(configuration);
     feedBuilder();
     if (!measurer) {
       measurer = &setup.startMeasurer();
@@ -160,8 +161,7 @@ private:
   }
 
   void startStrategy() {
-    for (const std::string &dropped : setup.builder.dropWaiting())
-      compiling.erase(dropped);
+    backlog.dropWaiting();
     trials.clear();
     strategy.emplace(space, baselineChoice, shares);
     for (const Measurement &earlier : result.measurements)
@@ -188,13 +188,12 @@ private:
         deadline = end - finalsSeconds() - finalsCompileSeconds();
         poll();
         auto ready = std::ranges::find_if(
-            trials, [&](const auto &trial) { return compiled.contains(trial.first); });
+            trials, [&](const auto &trial) { return backlog.isReady(trial.first); });
         if (ready == trials.end()) {
-          collect(pollSeconds);
+          backlog.collect(pollSeconds);
           continue;
         }
-        screenTrial(ready->second, compiled.at(ready->first));
-        compiled.erase(ready->first);
+        screenTrial(ready->second, backlog.take(ready->first));
         trials.erase(ready);
         if (setup.now() > lastSave + saveSeconds)
           save();
@@ -208,15 +207,15 @@ private:
 
   /// Keeps every core busy, and no more than that: a later proposal is a better informed one.
   void feedBuilder() {
-    while (collect(0)) {
+    while (backlog.collect(0)) {
     }
     std::size_t width = setup.builder.width();
-    while (compiling.size() <= width && trials.size() <= width + width / 2 + 1) {
+    while (backlog.underWay() <= width && trials.size() <= width + width / 2 + 1) {
       std::optional<Trial> trial = strategy->propose();
       if (!trial)
         break;
       trials.emplace_back(configurationOf(space, strategy->choiceOf(*trial)), *trial);
-      submit(trials.back().first);
+      backlog.submit(trials.back().first);
     }
   }
 
@@ -293,12 +292,11 @@ private:
   }
 
   std::vector<std::string> gatherFinalists() {
-    for (const std::string &dropped : setup.builder.dropWaiting())
-      compiling.erase(dropped);
+    backlog.dropWaiting();
     std::vector<std::string> wanted = finalists();
     for (const std::string &finalist : wanted)
       if (!checked.contains(finalist))
-        submit(finalist);
+        backlog.submit(finalist);
     deadline = end - finalsSeconds() / 2;
     try {
       for (const std::string &finalist : wanted) {
@@ -443,26 +441,12 @@ private:
     result.isStored = cache.storeTuned(setup.key, best);
   }
 
-  void submit(const std::string &configuration) {
-    if (!compiled.contains(configuration) && compiling.insert(configuration).second)
-      setup.builder.submit(configuration);
-  }
-
-  bool collect(double seconds) {
-    std::optional<Built> built = setup.builder.next(seconds);
-    if (built) {
-      compiling.erase(built->configuration);
-      compiled[built->configuration] = *built;
-    }
-    return built.has_value();
-  }
-
   Built await(const std::string &configuration) {
-    while (!compiled.contains(configuration)) {
+    while (!backlog.isReady(configuration)) {
       poll();
-      collect(pollSeconds);
+      backlog.collect(pollSeconds);
     }
-    return std::move(compiled.extract(configuration).mapped());
+    return backlog.take(configuration);
   }
 
   void stopIfCancelled() {
@@ -515,10 +499,9 @@ private:
   std::vector<double> shares;
   std::optional<Strategy> strategy;
 
-  /// A trial's configuration moves from `compiling` to `compiled`, and if it does well, `checked`.
+  /// A trial's configuration goes through the backlog, and if it does well, into `checked`.
   std::vector<std::pair<std::string, Trial>> trials;
-  std::set<std::string> compiling;
-  std::map<std::string, Built> compiled;
+  Backlog backlog{setup.builder};
   std::map<std::string, Contender> checked;
 };
 
