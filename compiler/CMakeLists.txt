@@ -24,6 +24,7 @@ heddle_library(HeddlePasses
   equations/FuseEquations.cpp
   equations/Import.cpp
   equations/Inlining.cpp
+  equations/MergeLaunches.cpp
   equations/MergeReductions.cpp
   equations/NarrowIntegers.cpp
   equations/PackOperands.cpp

@@ -14,11 +14,6 @@ std::optional<Shift> shiftOf(Value value);
 /// A bound on the absolute value of an integer. 2^31 stands for anything from there on.
 plan::Expr magnitudeOf(Value value);
 
-/// The write of an equation that has only one.
-inline expr::WriteOp soleWriteOf(expr::EquationOp equation) {
-  return *equation.getOps<expr::WriteOp>().begin();
-}
-
 /// How the equations of a recurrence read each other.
 class Cycle {
 public:

@@ -49,4 +49,9 @@ SmallVector<Op> collect(Operation *scope) {
 
 SmallVector<expr::AccumulateOp> productsIn(Operation *scope);
 
+/// The write of an equation that has only one.
+inline expr::WriteOp soleWriteOf(expr::EquationOp equation) {
+  return *equation.getOps<expr::WriteOp>().begin();
+}
+
 } // namespace heddle::compiler

@@ -10,6 +10,7 @@
 #include "compiler/analysis/Alignment.h"
 #include "compiler/analysis/Windows.h"
 #include "compiler/equations/Inlining.h"
+#include "compiler/equations/Planner.h"
 #include "compiler/forms/Orientation.h"
 
 #include "llvm/ADT/SetOperations.h"
@@ -18,97 +19,10 @@ namespace heddle::compiler {
 
 using namespace expr;
 
-namespace {
-
-/// What lies behind a tensor, if nothing before it were stored.
-struct Traits {
-  bool hasReduction = false, hasProduct = false;
-  /// One of its inputs has a product behind it.
-  bool followsProduct = false;
-  /// It is a product, or elementwise work on one.
-  bool isProductSized = false;
-  /// It is far larger than what it is made from, so that storing it costs more than making it.
-  bool expands = false;
-};
-
-using Reads = SmallVector<ReadOp>;
-using Names = DenseSet<StringAttr>;
-
-class Planner {
-public:
-  Planner(Context &context, const Names &stored)
-      : context(context), facts(context.facts), stored(stored) {}
-  void run(KernelOp kernel);
-
-private:
-  Traits findTraits(EquationOp equation);
-  void decide(EquationOp equation);
-  void tryWriteFromReader(EquationOp equation, EquationOp launch, const Reads &reads);
-  bool isCheaperStored(EquationOp equation, EquationOp launch, const Reads &reads);
-  bool isSmall(EquationOp equation, const Reads &reads);
-  std::optional<ValueSet> findRepeats(EquationOp equation, ReadOp read, Dependence &dependence);
-  bool areColumns(const ValueSet &indices);
-  bool canHold(EquationOp launch, const ValueSet &indices, EquationOp producer);
-  bool fits(EquationOp equation, EquationOp launch, const Reads &reads);
-  bool canLead(EquationOp equation, EquationOp launch);
-  bool keepsProductForm(EquationOp equation, EquationOp launch);
-  bool tryMerge(ReadOp a, ReadOp b);
-  void mergeNeighbours(KernelOp kernel);
-
-  Context &context;
-  Facts &facts;
-  /// Temporaries that are not to be inlined.
-  const Names &stored;
-  DenseMap<Value, Traits> traits;
-  DenseMap<Operation *, ValueSet> held;
-};
-
-} // namespace
-
-static WriteOp writeOf(EquationOp equation) { return *equation.getOps<WriteOp>().begin(); }
-static bool hasLoop(EquationOp equation) { return !equation.getOps<ReduceOp>().empty(); }
-static EquationOp launchOf(Operation *op) { return op->getParentOfType<EquationOp>(); }
-/// Whether it is part of a recurrence or a scatter, whose launches are settled.
-static bool isSettled(Operation *op) { return !isa<KernelOp>(launchOf(op)->getParentOp()); }
-
 /// Only a 16-bit operand can come straight from another product's registers.
 static bool canBeChained(AccumulateOp product) {
   return llvm::any_of(product.getTerms(),
                       [](Value term) { return storageBits(dtypeOf(term)) == 16; });
-}
-
-/// The reads of a tensor, by launch, in the order of the launches.
-static SmallVector<std::pair<EquationOp, Reads>> findReaders(Value tensor) {
-  MapVector<EquationOp, Reads> byLaunch;
-  for (Operation *user : tensor.getUsers())
-    if (auto read = dyn_cast<ReadOp>(user); read && !isSettled(read))
-      byLaunch[launchOf(read)].push_back(read);
-  SmallVector<std::pair<EquationOp, Reads>> readers(byLaunch.begin(), byLaunch.end());
-  llvm::sort(readers, [](auto &a, auto &b) { return a.first->isBeforeInBlock(b.first); });
-  return readers;
-}
-
-Value inlineAt(EquationOp equation, ReadOp read) {
-  Builder b(read);
-  IRMapping mapping;
-  Value isInside;
-  for (auto [index, subscript] : llvm::zip(equation.getIndices(), read.getSubscripts())) {
-    if (read.getGuarded())
-      isInside = b.both(isInside, b.isInRange(subscript, extentOf(index)));
-    mapping.map(index, b.convert(subscript, DType::i32, /*isExact=*/true));
-  }
-  for (Operation &op : *equation.getBody())
-    if (!isa<WriteOp>(op))
-      b.clone(op, mapping)->walk([&](ReadOp inner) {
-        inner.setGuarded(inner.getGuarded() || isInside);
-      });
-  Value value = mapping.lookup(writeOf(equation).getValue());
-  if (isInside)
-    value = b.select(isInside, value, b.like(value, 0));
-  read.replaceAllUsesWith(value);
-  addCovered(launchOf(read), coveredBy(equation));
-  read.erase();
-  return value;
 }
 
 Traits Planner::findTraits(EquationOp equation) {
@@ -172,7 +86,7 @@ bool Planner::canHold(EquationOp launch, const ValueSet &indices, EquationOp pro
       (already.size() != indices.size() || !llvm::set_is_subset(indices, already)))
     return false;
   double row = estimatePoints(indices.getArrayRef(), facts);
-  bool followsProduct = traits[writeOf(producer).getTensor()].hasProduct;
+  bool followsProduct = traits[soleWriteOf(producer).getTensor()].hasProduct;
 
   if (SmallVector<AccumulateOp> products = productsIn(launch); !products.empty())
     return followsProduct && areColumns(indices) && llvm::all_of(products, canBeChained);
@@ -203,14 +117,14 @@ bool Planner::canLead(EquationOp equation, EquationOp launch) {
     return llvm::all_of(equation.getOps<ReduceOp>(),
                         [&](ReduceOp own) { return own.getExtents() == other.getExtents(); });
   };
-  return traits[writeOf(equation).getTensor()].followsProduct && areColumns(held[launch]) &&
+  return traits[soleWriteOf(equation).getTensor()].followsProduct && areColumns(held[launch]) &&
          llvm::all_of(others, isAlike) && llvm::all_of(productsIn(equation), canBeChained);
 }
 
 bool Planner::keepsProductForm(EquationOp equation, EquationOp launch) {
   auto trial = cast<EquationOp>(Builder(launch).clone(*launch));
   for (ReadOp read : collect<ReadOp>(trial))
-    if (read.getTensor() == writeOf(equation).getTensor())
+    if (read.getTensor() == soleWriteOf(equation).getTensor())
       inlineAt(equation, read);
   simplify(trial);
   bool keeps = !findOrientations(trial, facts).empty() || !findSlides(trial, facts).empty() ||
@@ -221,7 +135,7 @@ bool Planner::keepsProductForm(EquationOp equation, EquationOp launch) {
 
 bool Planner::fits(EquationOp equation, EquationOp launch, const Reads &reads) {
   constexpr double shortLoop = 16;
-  Traits own = traits[writeOf(equation).getTensor()];
+  Traits own = traits[soleWriteOf(equation).getTensor()];
   Dependence dependence;
   ValueSet repeated;
   size_t inLoops = 0;
@@ -236,7 +150,7 @@ bool Planner::fits(EquationOp equation, EquationOp launch, const Reads &reads) {
     pointsRead += estimatePoints(dependence.of(read).getArrayRef(), facts);
   }
   bool isProduct = !productsIn(equation).empty(), launchHasProduct = !productsIn(launch).empty();
-  bool isNarrow = storageBits(dtypeOf(writeOf(equation).getValue())) < 32;
+  bool isNarrow = storageBits(dtypeOf(soleWriteOf(equation).getValue())) < 32;
   if (isProduct || (own.isProductSized && isNarrow)) {
     // A product is either the whole launch's, or each step's of the reductions that read it.
     bool isStepwise = inLoops == reads.size();
@@ -263,79 +177,6 @@ bool Planner::fits(EquationOp equation, EquationOp launch, const Reads &reads) {
   return true;
 }
 
-static bool readsWhatWrites(EquationOp reader, EquationOp writer) {
-  return llvm::any_of(writer.getOps<WriteOp>(), [&](WriteOp write) {
-    return llvm::any_of(write.getTensor().getUsers(),
-                        [&](Operation *user) { return reader->isAncestor(user); });
-  });
-}
-
-/// Makes one launch of two, if two reads of a tensor show how their indices correspond.
-bool Planner::tryMerge(ReadOp a, ReadOp b) {
-  auto weight = [](ReadOp read) {
-    return std::pair(launchOf(read).getIndices().size(), hasLoop(launchOf(read)));
-  };
-  if (weight(a) < weight(b))
-    std::swap(a, b);
-  EquationOp large = launchOf(a), small = launchOf(b);
-  IRMapping mapping;
-  ValueSet missing(llvm::from_range, large.getIndices());
-  auto isIndexOf = [](Value value, EquationOp launch) {
-    return llvm::is_contained(launch.getIndices(), value);
-  };
-  for (auto [x, y] : llvm::zip(a.getSubscripts(), b.getSubscripts()))
-    if (isIndexOf(x, large) && isIndexOf(y, small) && extentOf(x) == extentOf(y) &&
-        !mapping.contains(y) && missing.remove(x))
-      mapping.map(y, x);
-  // Two launches that both hold an index may name it only in what they write.
-  if (held[small].size() == 1 && held[large].size() == 1 && !mapping.contains(held[small][0]) &&
-      extentOf(held[small][0]) == extentOf(held[large][0]) && missing.remove(held[large][0]))
-    mapping.map(held[small][0], held[large][0]);
-  if (mapping.getValueMap().size() != small.getIndices().size())
-    return false;
-  // Elementwise work can join a reduction along its rows, by holding them.
-  bool startsHolding = hasLoop(small) && !hasLoop(large);
-  auto runsAlongRow = [&](ReduceOp loop) {
-    return loop.getIndices().size() == 1 && extentOf(loop.getIndices()[0]) == extentOf(missing[0]);
-  };
-  if (startsHolding &&
-      (missing.size() != 1 || missing[0] != large.getIndices().back() ||
-       !llvm::all_of(small.getOps<ReduceOp>(), runsAlongRow) || !canHold(large, missing, small)))
-    return false;
-  if (hasLoop(small) && hasLoop(large) &&
-      (!llvm::set_is_subset(missing, held[large]) ||
-       (!productsIn(small).empty() && held[small].empty())))
-    return false;
-  if (!llvm::all_of(held[small], [&](Value i) { return held[large].contains(mapping.lookup(i)); }))
-    return false;
-
-  auto [first, last] =
-      small->isBeforeInBlock(large) ? std::pair(small, large) : std::pair(large, small);
-  bool firstCanWait = true, lastCanHurry = true;
-  for (Operation *op = first; op != last; op = op->getNextNode())
-    if (isa<RecurrenceOp, ScatterOp>(op)) {
-      return false;
-    } else if (auto between = dyn_cast<EquationOp>(op)) {
-      firstCanWait &= between == first || !readsWhatWrites(between, first);
-      lastCanHurry &= !readsWhatWrites(last, between);
-    }
-  if (readsWhatWrites(last, first) || !(firstCanWait || lastCanHurry) ||
-      !llvm::all_of(missing, [&](Value index) { return facts.holds(less(0, extentOf(index))); }))
-    return false;
-  if (large != (firstCanWait ? last : first))
-    large->moveBefore(small);
-  Builder builder = Builder::atEnd(large.getBody());
-  for (Operation &op : *small.getBody())
-    builder.clone(op, mapping);
-  addCovered(large, coveredBy(small));
-  held.erase(small);
-  if (startsHolding)
-    held[large].insert_range(missing);
-  small.erase();
-  simplify(large);
-  return true;
-}
-
 /// The first launch that reads a tensor can write it for the others, if it reads all of it.
 void Planner::tryWriteFromReader(EquationOp equation, EquationOp launch, const Reads &reads) {
   const ReadOp *whole = llvm::find_if(reads, [&](ReadOp read) {
@@ -355,7 +196,8 @@ void Planner::tryWriteFromReader(EquationOp equation, EquationOp launch, const R
       !fits(equation, launch, reads))
     return;
   Builder b = Builder::atEnd(launch.getBody());
-  WriteOp::create(b, ReadOp(*whole), writeOf(equation).getTensor(), ReadOp(*whole).getSubscripts());
+  WriteOp::create(b, ReadOp(*whole), soleWriteOf(equation).getTensor(),
+                  ReadOp(*whole).getSubscripts());
   for (ReadOp read : reads)
     inlineAt(equation, read);
   equation.erase();
@@ -367,7 +209,7 @@ bool Planner::isCheaperStored(EquationOp equation, EquationOp launch, const Read
   constexpr double manyRepeats = 1024, manyPoints = 1 << 20;
   double points = estimatePoints(equation.getIndices(), facts);
   auto isWider = [&](ReadOp input) {
-    return storageBits(dtypeOf(input)) > storageBits(dtypeOf(writeOf(equation).getValue())) &&
+    return storageBits(dtypeOf(input)) > storageBits(dtypeOf(soleWriteOf(equation).getValue())) &&
            estimateElements(input.getTensor().getType(), facts) >= points;
   };
   auto isRepeated = [&](ReadOp read) {
@@ -376,15 +218,15 @@ bool Planner::isCheaperStored(EquationOp equation, EquationOp launch, const Read
            estimatePoints(launch.getIndices(), facts) * estimatePoints(loop.getIndices(), facts) >=
                manyRepeats * points;
   };
-  TensorOp tensor = declarationOf(writeOf(equation).getTensor());
-  bool isQuantised =
-      storageBits(dtypeOf(writeOf(equation).getValue())) <= 8 && !tensor.getName().contains('.');
+  TensorOp tensor = declarationOf(soleWriteOf(equation).getTensor());
+  bool isQuantised = storageBits(dtypeOf(soleWriteOf(equation).getValue())) <= 8 &&
+                     !tensor.getName().contains('.');
   return isQuantised && points >= manyPoints && llvm::any_of(equation.getOps<ReadOp>(), isWider) &&
          llvm::any_of(reads, isRepeated);
 }
 
 void Planner::decide(EquationOp equation) {
-  Value tensor = writeOf(equation).getTensor();
+  Value tensor = soleWriteOf(equation).getTensor();
   if (llvm::any_of(tensor.getUsers(), isSettled) ||
       stored.contains(declarationOf(tensor).getNameAttr()))
     return;
@@ -420,35 +262,10 @@ void Planner::decide(EquationOp equation) {
     equation.erase();
 }
 
-/// Launches that read the same tensor at the same points can read it once.
-void Planner::mergeNeighbours(KernelOp kernel) {
-  constexpr size_t mostWrites = 8;
-  auto isOpen = [&](EquationOp launch) {
-    return productsIn(launch).empty() && llvm::range_size(launch.getOps<WriteOp>()) < mostWrites;
-  };
-  for (auto tensor : kernel.getOps<TensorOp>())
-    for (size_t next = 1;;) {
-      auto readers = findReaders(tensor);
-      if (next >= readers.size())
-        break;
-      auto &[x, xReads] = readers[next - 1];
-      auto &[y, yReads] = readers[next];
-      // A small launch that rides along would be repeated for each point of a much larger one.
-      bool isAlike = x.getIndices().size() == y.getIndices().size() || hasLoop(x) || hasLoop(y);
-      auto pick = [](Reads &reads) {
-        auto *outer =
-            llvm::find_if(reads, [](ReadOp read) { return isa<EquationOp>(read->getParentOp()); });
-        return outer == reads.end() ? reads.front() : *outer;
-      };
-      if (!isAlike || !isOpen(x) || !isOpen(y) || !tryMerge(pick(xReads), pick(yReads)))
-        ++next;
-    }
-}
-
 void Planner::run(KernelOp kernel) {
   auto equations = llvm::to_vector(kernel.getOps<EquationOp>());
   for (EquationOp equation : equations)
-    traits[writeOf(equation).getTensor()] = findTraits(equation);
+    traits[soleWriteOf(equation).getTensor()] = findTraits(equation);
   for (EquationOp equation : llvm::reverse(equations))
     decide(equation);
   for (auto launch : kernel.getOps<EquationOp>())
@@ -470,7 +287,7 @@ static Names findBetterCuts(KernelOp original, KernelOp planned, const Facts &fa
     return storageBits(dtypeOf(tensor.getType().getElementType()));
   };
   for (auto equation : original.getOps<EquationOp>()) {
-    TensorOp first = declarationOf(writeOf(equation).getTensor()), best = first;
+    TensorOp first = declarationOf(soleWriteOf(equation).getTensor()), best = first;
     if (!hasLoop(equation) || first.getRole() != Role::Temporary ||
         !kept.contains(first.getNameAttr()))
       continue;
@@ -478,7 +295,7 @@ static Names findBetterCuts(KernelOp original, KernelOp planned, const Facts &fa
       auto readers = findReaders(tensor);
       if (readers.size() != 1 || hasLoop(readers[0].first))
         break;
-      tensor = declarationOf(writeOf(readers[0].first).getTensor());
+      tensor = declarationOf(soleWriteOf(readers[0].first).getTensor());
       if (kept.contains(tensor.getNameAttr()) ||
           estimateElements(tensor.getType(), facts) != estimateElements(first.getType(), facts))
         break;

@@ -1,10 +1,31 @@
 #include "compiler/equations/Inlining.h"
 
-#include "compiler/analysis/Cycle.h"
-
 namespace heddle::compiler {
 
 using namespace expr;
+
+Value inlineAt(EquationOp equation, ReadOp read) {
+  Builder b(read);
+  IRMapping mapping;
+  Value isInside;
+  for (auto [index, subscript] : llvm::zip(equation.getIndices(), read.getSubscripts())) {
+    if (read.getGuarded())
+      isInside = b.both(isInside, b.isInRange(subscript, extentOf(index)));
+    mapping.map(index, b.convert(subscript, DType::i32, /*isExact=*/true));
+  }
+  for (Operation &op : *equation.getBody())
+    if (!isa<WriteOp>(op))
+      b.clone(op, mapping)->walk([&](ReadOp inner) {
+        inner.setGuarded(inner.getGuarded() || isInside);
+      });
+  Value value = mapping.lookup(soleWriteOf(equation).getValue());
+  if (isInside)
+    value = b.select(isInside, value, b.like(value, 0));
+  read.replaceAllUsesWith(value);
+  addCovered(read->getParentOfType<EquationOp>(), coveredBy(equation));
+  read.erase();
+  return value;
+}
 
 static EquationOp findElementwiseWriter(Value tensor) {
   constexpr size_t mostOperations = 100;
