@@ -51,8 +51,10 @@ Access Generator::buildAccess(Value tensor, ValueRange subscripts, bool isGuarde
         subscript.step = step;
       }
     }
-    if (!along && (along = indexWithinPage(value, Function::Remainder)))
-      subscript.axis = tiling.indices[along].axis.name;
+    if (Value paged = indexWithinPage(value, Function::Remainder)) {
+      along = paged;
+      subscript.axis = tiling.indices[paged].axis.name;
+    }
     if (along)
       subscript.base = atOrigin(value, along);
     if (auto [rest, shift] = gatherConstants(subscript.base); rest && shift)
