@@ -209,7 +209,7 @@ private:
     addMeasuringFlags(command);
     addText(command, "--budget", "TIME", budget, "The time for each case (default: 10s)");
     command.add_flag("--exhaustive", tuning.search.exhaustive,
-                     "Try every legal configuration, however long it takes");
+                     "Try all that `heddle configs` lists, however long it takes");
     command.add_flag("--fresh", tuning.search.fresh, "Search again, whatever the cache knows");
     addText(command, "--shard", "I/N", shard,
             "Take every Nth case of a sweep, from the Ith (0 on)");
