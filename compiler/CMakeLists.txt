@@ -12,6 +12,7 @@ heddle_library(HeddlePasses
   analysis/Density.cpp
   analysis/Dependence.cpp
   analysis/Fingerprint.cpp
+  analysis/Linear.cpp
   analysis/Pages.cpp
   analysis/Windows.cpp
   equations/AllocateWorkspace.cpp

@@ -5,34 +5,6 @@ namespace heddle::compiler {
 using namespace expr;
 using plan::Expr;
 
-static std::optional<Shift> shiftOf(Value value, int depth) {
-  constexpr int deepest = 8;
-  constexpr int64_t largest = int64_t(1) << 31;
-  if (isa<BlockArgument>(value))
-    return Shift{value, 0};
-  if (std::optional<plan::Expr> size = sizeOf(value)) {
-    int64_t number = size->constant().value_or(0);
-    return -largest < number && number < largest ? std::optional(Shift{{}, *size}) : std::nullopt;
-  }
-  if (auto conversion = value.getDefiningOp<CastOp>()) {
-    DType from = dtypeOf(conversion.getInput()), to = dtypeOf(value);
-    bool isExact = !isFloat(from) && !isFloat(to) && (conversion.getExact() || holdsAll(to, from));
-    return isExact ? shiftOf(conversion.getInput(), depth) : std::nullopt;
-  }
-  bool subtracts = matchApply(value, Function::Sub);
-  ApplyOp sum = matchApply(value, subtracts ? Function::Sub : Function::Add);
-  if (!sum || depth > deepest || !(sum.getExact() || dtypeOf(value) == DType::i64))
-    return std::nullopt;
-  std::optional<Shift> a = shiftOf(sum.getInputs()[0], depth + 1);
-  std::optional<Shift> b = a ? shiftOf(sum.getInputs()[1], depth + 1) : std::nullopt;
-  if (!b || (b->index && (subtracts || a->index)))
-    return std::nullopt;
-  return Shift{a->index ? a->index : b->index,
-               subtracts ? a->offset - b->offset : a->offset + b->offset};
-}
-
-std::optional<Shift> shiftOf(Value value) { return shiftOf(value, 0); }
-
 static Expr magnitudeOf(Value value, int depth) {
   constexpr int deepest = 6;
   constexpr int64_t huge = int64_t(1) << 31;

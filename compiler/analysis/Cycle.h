@@ -1,15 +1,8 @@
 #pragma once
 
-#include "compiler/analysis/Dependence.h"
+#include "compiler/analysis/Linear.h"
 
 namespace heddle::compiler {
-
-/// An index, or none, plus an expression of sizes.
-struct Shift {
-  Value index;
-  plan::Expr offset;
-};
-std::optional<Shift> shiftOf(Value value);
 
 /// A bound on the absolute value of an integer. 2^31 stands for anything from there on.
 plan::Expr magnitudeOf(Value value);

@@ -19,10 +19,17 @@ using enum Function;
 
 namespace {
 
-/// An index of the result equals `data - offset`.
+/// A count from `offset` through indices of the result, the fastest first, as `y * W + x` is.
+struct Position {
+  SmallVector<Value> indices;
+  plan::Expr offset, count = 1;
+};
+
+/// An index of the result equals `(data - offset) // stride`, modulo `period` if there is one.
 struct Key {
   Value data;
-  plan::Expr offset;
+  plan::Expr offset, stride;
+  std::optional<plan::Expr> period;
 };
 
 class Scatterer {
@@ -35,7 +42,7 @@ private:
   /// Makes the value that is scattered from the term, given the subscripts of its bin.
   using Change = function_ref<Value(Value, ValueRange)>;
 
-  std::optional<Shift> matchIndex(Value side);
+  std::optional<Position> matchPosition(Value side);
   bool tryKey(Value condition);
   Value buildKey(const Key &key, IRMapping &mapping);
   Value temporary(StringRef kind, DType type);
@@ -58,21 +65,43 @@ private:
 
 } // namespace
 
-/// An index of the result, which a comparison may have converted to the data's type.
-std::optional<Shift> Scatterer::matchIndex(Value side) {
+static std::optional<Position> positionOf(Value value) {
+  std::optional<Linear> sum = linearOf(value);
+  if (!sum || sum->slopes.empty())
+    return std::nullopt;
+  Position found{{}, sum->offset};
+  while (!sum->slopes.empty()) {
+    // An index of extent 1 has the same slope as the next, and must come first.
+    auto rank = [&](auto &term) {
+      return std::pair(term.second == found.count, extentOf(term.first) == 1);
+    };
+    auto *next =
+        llvm::max_element(sum->slopes, [&](auto &a, auto &b) { return rank(a) < rank(b); });
+    if (next->second != found.count)
+      return std::nullopt;
+    found.indices.push_back(next->first);
+    found.count = found.count * extentOf(next->first);
+    sum->slopes.erase(next);
+  }
+  return found;
+}
+
+/// A position in the result, which a comparison may have converted to the data's type.
+std::optional<Position> Scatterer::matchPosition(Value side) {
   auto conversion = side.getDefiningOp<CastOp>();
-  std::optional<Shift> shift = shiftOf(conversion ? conversion.getInput() : side);
-  if (!shift || !llvm::is_contained(equation.getIndices(), shift->index) ||
-      keys.contains(shift->index))
+  std::optional<Position> at = positionOf(conversion ? conversion.getInput() : side);
+  if (!at || !llvm::all_of(at->indices, [&](Value index) {
+        return llvm::is_contained(equation.getIndices(), index) && !keys.contains(index);
+      }))
     return std::nullopt;
   DType type = dtypeOf(side);
   if (!conversion || type == DType::i64)
-    return shift;
+    return at;
   int64_t exact = type == DType::f32 ? 1 << 24 : std::numeric_limits<int32_t>::max();
   bool fits = llvm::is_contained({DType::i32, DType::f32, DType::f64}, type) &&
-              context.facts.holds(both(atMost(-exact, shift->offset),
-                                       atMost(shift->offset + extentOf(shift->index) - 1, exact)));
-  return fits ? shift : std::nullopt;
+              context.facts.holds(
+                  both(atMost(-exact, at->offset), atMost(at->offset + at->count - 1, exact)));
+  return fits ? at : std::nullopt;
 }
 
 bool Scatterer::tryKey(Value condition) {
@@ -83,12 +112,21 @@ bool Scatterer::tryKey(Value condition) {
     if (llvm::none_of(loop.getIndices(), isUsed) ||
         llvm::none_of(coneOf(data, equation), llvm::IsaPred<ReadOp>))
       continue;
-    std::optional<Shift> shift = matchIndex(comparison.getInputs()[1 - side]);
-    if (!shift || isUsed(shift->index) || llvm::any_of(keys, [&](auto &other) {
-          return dependence.uses(other.second.data, shift->index);
-        }))
+    auto isNeeded = [&](Value index) {
+      return isUsed(index) || llvm::any_of(keys, [&](auto &other) {
+               return dependence.uses(other.second.data, index);
+             });
+    };
+    std::optional<Position> at = matchPosition(comparison.getInputs()[1 - side]);
+    if (!at || llvm::any_of(at->indices, isNeeded))
       continue;
-    keys[shift->index] = {data, shift->offset};
+    plan::Expr stride = 1;
+    for (Value index : at->indices) {
+      Key &key = keys[index] = {data, at->offset, stride, std::nullopt};
+      if (index != at->indices.back())
+        key.period = extentOf(index);
+      stride = stride * extentOf(index);
+    }
     return true;
   }
   return false;
@@ -97,8 +135,15 @@ bool Scatterer::tryKey(Value condition) {
 /// Conversions saturate, so a key that is outside the bins stays outside.
 Value Scatterer::buildKey(const Key &key, IRMapping &mapping) {
   Value data = rebuild(b, key.data, equation, mapping), whole = data;
+  auto adjust = [&](Function function, const plan::Expr &by) {
+    whole = b.apply(function, {b.convert(whole, DType::i64), b.size(by, DType::i64)});
+  };
   if (key.offset != 0)
-    whole = b.apply(Sub, {b.convert(data, DType::i64), b.size(key.offset, DType::i64)});
+    adjust(Sub, key.offset);
+  if (key.stride != 1)
+    adjust(FloorDiv, key.stride);
+  if (key.period)
+    adjust(Mod, *key.period);
   whole = b.convert(whole, DType::i32);
   if (!isFloat(dtypeOf(data)))
     return whole;

@@ -34,6 +34,31 @@ def test_two_keys_with_weights_a_batch_and_a_condition(root: Path) -> None:
     program.check("h", *SCHEDULES)
 
 
+@pytest.mark.parametrize("kind", ["i32", "i64", "f32"])
+@pytest.mark.parametrize(
+    ("position", "is_scatter"),
+    [
+        ("(z * H + y) * W + x", True),
+        ("x * D * H + z + D * y - 7", True),
+        ("y * W + x", True),
+        ("y * (W + 1) + x", False),
+        ("y * W - x", False),
+        ("y + x", False),
+    ],
+)
+def test_a_key_that_counts_through_several_indices(root: Path, kind: str, position: str, is_scatter: bool) -> None:
+    source = f"""kernel f(key: {kind}[N], v: i32[N]) -> (h: i32[D, H, W]) {{
+      h[z, y, x] = sum[i where key[i] == {position}](v[i] + x * y)
+    }}"""
+    key = integers(-20, 130, 2000, dtype=np.int64)
+    if kind == "i64":
+        key[::7] += 5 * 7 * 2**32
+    inputs = {"key": key / 2 if kind == "f32" else key, "v": integers(1, 99, 2000)}
+    program = Program(root, source, inputs, "-D D=3 -D H=5 -D W=7")
+    assert ("scatter" in program.forms()) == is_scatter
+    program.check("h")
+
+
 @pytest.mark.parametrize("kind", ["i32", "i64", "f32", "f64"])
 def test_extremes(root: Path, kind: str) -> None:
     source = f"""kernel f(key: f32[N], x: {kind}[N]) -> (low: {kind}[S], high: {kind}[S]) {{
