@@ -3,7 +3,7 @@ if(NOT TARGET Heddle)
 endif()
 
 heddle_test(KernelTest ControlsTest.cpp Fixture.cpp KernelTest.cpp LaunchingTest.cpp TunedTest.cpp
-  USES Heddle HeddleCache HeddleDriver HeddleIo HeddleTarget)
+  USES Heddle HeddleAllocations HeddleCache HeddleDriver HeddleIo HeddleTarget)
 heddle_pack_test(KernelTest)
 
 add_executable(CInterfaceTest CInterfaceTest.c)

@@ -1,30 +1,12 @@
 // The C++ interface: arguments, plans, aliasing and the cache.
 
 #include "tests/api/Fixture.h"
+#include "tests/runtime/Allocations.h"
 
 #include <dlpack/dlpack.h>
 
 #include <cstdio>
 #include <unistd.h>
-
-namespace {
-thread_local std::size_t allocations = 0;
-}
-
-// Replaces the library's too, so that a test can see that a call allocates nothing.
-#pragma GCC visibility push(default)
-void *operator new(std::size_t bytes, const std::nothrow_t &) noexcept {
-  ++allocations;
-  return std::malloc(bytes);
-}
-void *operator new(std::size_t bytes) {
-  if (void *memory = operator new(bytes, std::nothrow))
-    return memory;
-  throw std::bad_alloc();
-}
-void operator delete(void *memory) noexcept { std::free(memory); }
-void operator delete(void *memory, std::size_t) noexcept { std::free(memory); }
-#pragma GCC visibility pop
 
 namespace heddle::test {
 namespace {
@@ -136,10 +118,10 @@ TEST_P(Calling, AWarmCallAllocatesNothing) {
   Plan plan = product.prepare({a, b});
   Buffer scratch(plan.workspaceBytes());
   product({a, b}, {c});
-  std::size_t before = allocations;
+  std::size_t before = allocationCount();
   product({b, a}, {c});
   plan.launch({a, b}, {c}, nullptr, {scratch.data(), scratch.size()});
-  EXPECT_EQ(allocations, before);
+  EXPECT_EQ(allocationCount(), before);
 }
 
 TEST_P(Calling, AnOutputMayBeAnInput) {

@@ -11,7 +11,7 @@ add_custom_command(OUTPUT example.h DEPENDS write-header version1.json
   COMMAND write-header ${CMAKE_CURRENT_SOURCE_DIR}/version1.json example.h)
 
 heddle_test(LaunchTest CallTest.cpp HeaderAsC.c LaunchTest.cpp RecordingDriver.cpp example.h
-  USES HeddleDriverShim HeddleIo HeddleLaunch HeddleManifest)
+  USES HeddleAllocations HeddleDriverShim HeddleIo HeddleLaunch HeddleManifest)
 # Not a system folder, so that the header's own warnings count.
 target_include_directories(LaunchTest PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 set_source_files_properties(HeaderAsC.c PROPERTIES

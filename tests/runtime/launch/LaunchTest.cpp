@@ -1,6 +1,7 @@
 #include "runtime/io/Files.h"
 #include "runtime/launch/LoadedKernel.h"
 #include "runtime/plan/Manifest.h"
+#include "tests/runtime/Allocations.h"
 #include "tests/runtime/Refuses.h"
 #include "tests/runtime/launch/DriverShim.h"
 #include "tests/runtime/launch/RecordingDriver.h"
@@ -13,15 +14,6 @@
 
 extern "C" CUresult launchFromC(const example_kernel *kernel, const example_arguments *arguments,
                                 CUdeviceptr workspace, size_t workspaceBytes, const char **why);
-
-static thread_local int allocations = 0;
-
-void *operator new(std::size_t bytes) {
-  ++allocations;
-  return std::malloc(bytes);
-}
-void operator delete(void *memory) noexcept { std::free(memory); }
-void operator delete(void *memory, std::size_t) noexcept { std::free(memory); }
 
 namespace heddle::runtime {
 
@@ -154,12 +146,13 @@ TEST_F(Launch, ChoosesByGuardsAndPreferences) {
 TEST_F(Launch, AWarmCallNeitherEncodesNorAllocates) {
   Case repeated, moved{.x = 8192};
   recording().isQuiet = true;
-  int before = allocations;
+  std::size_t before = allocationCount();
+  ASSERT_GT(before, 0U) << "allocations are not being counted";
   for (const Case *c : {&repeated, &repeated, &repeated, &moved}) {
     Call call = bind(*c);
     kernel.launch(call, *kernel.choose(call), workspace);
   }
-  EXPECT_EQ(allocations, before);
+  EXPECT_EQ(allocationCount(), before);
   EXPECT_EQ(recording().encodedMaps, 2);
   EXPECT_EQ(recording().quietLaunches, 8);
 }
