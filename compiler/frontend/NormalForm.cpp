@@ -1,9 +1,27 @@
+// Stored tuning results are found by this text, so a program's must be the same in every release.
+// It leaves out the requirements of a call, which change whenever the proof of ranges improves.
+
 #include "compiler/frontend/Frontend.h"
 
+#include <array>
 #include <sstream>
 
 namespace heddle::frontend {
 namespace {
+
+// Names, since a new function would change the numbers of those after it.
+constexpr std::array functionNames{
+    // clang-format off
+    "add", "sub", "mul", "div", "floordiv", "mod", "pow", "neg", "abs", "min", "max",
+    "and", "or", "xor", "not", "shl", "shr", "popcount",
+    "eq", "ne", "lt", "le", "isnan", "select",
+    "exp", "exp2", "log", "log2", "log1p", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf",
+    "floor", "ceil", "round",
+    // clang-format on
+};
+constexpr std::array reducerNames{"sum", "prod", "mean", "max", "min", "argmax", "argmin"};
+static_assert(functionNames.size() == std::size_t(Function::Round) + 1);
+static_assert(reducerNames.size() == std::size_t(Reducer::ArgMin) + 1);
 
 class Printer {
 public:
@@ -15,8 +33,6 @@ public:
     line("kernel", signature.name, signature.sizes);
     for (const plan::Parameter &p : signature.parameters)
       line(p.isOutput ? "output" : "input", p.name, p.type, p.shape, p.isSparse, p.defaultValue);
-    for (const plan::Requirement &requirement : signature.requirements)
-      line("requires", requirement.holds);
     for (const Tensor &tensor : program.tensors)
       line("tensor", tensor.name, tensor.type, tensor.shape);
     for (const Index &index : program.indices)
@@ -42,9 +58,9 @@ private:
   void describe(const IndexValue &value) { line("index", value.index); }
   void describe(const Read &read) { line("read", read.tensor, read.subscripts, read.fallback); }
   void describe(const Cast &cast) { line("cast", cast.operand); }
-  void describe(const Apply &apply) { line("apply", int(apply.function), apply.operands); }
+  void describe(const Apply &apply) { line("apply", apply.function, apply.operands); }
   void describe(const Reduce &reduce) {
-    line("reduce", int(reduce.reducer), reduce.indices, reduce.where, reduce.term);
+    line("reduce", reduce.reducer, reduce.indices, reduce.where, reduce.term);
   }
   void describe(const Softmax &softmax) {
     line("softmax", softmax.index, softmax.where, softmax.term);
@@ -57,6 +73,8 @@ private:
 
   void print(const auto &value) { text << value << ';'; }
   void print(DType type) { print(nameOf(type)); }
+  void print(Function function) { print(functionNames.at(std::size_t(function))); }
+  void print(Reducer reducer) { print(reducerNames.at(std::size_t(reducer))); }
   void print(const Number &number) {
     std::visit([&](auto value) { print(value); }, number);
   }

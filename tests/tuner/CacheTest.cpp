@@ -198,6 +198,15 @@ TEST_F(CacheTest, NoChangeGivesAStaleKernel) {
   EXPECT_TRUE(warnings.empty());
 }
 
+TEST_F(CacheTest, OtherRequirementsKeepTheResultButNotTheKernel) {
+  frontend::Program proved = program;
+  proved.signature.requirements.pop_back();
+  cache.storeTuned(keyAt(1000), tunedAs("c"));
+  cache.storeKernel(requestAt(1000), toolchain, binaryOf("code"));
+  EXPECT_TRUE(cache.findTuned(caseOf(requestAt(1000, &proved), "Card")));
+  EXPECT_FALSE(cache.findKernel(requestAt(1000, &proved), toolchain));
+}
+
 TEST_F(CacheTest, GuardsTellKernelsOfOneBucketApart) {
   plan::Expr isEven = plan::equal(plan::mod(plan::Expr::variable("M"), 2), 0);
   cache.storeKernel(requestAt(1000), toolchain, binaryOf("even", {isEven}));

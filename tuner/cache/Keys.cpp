@@ -148,6 +148,8 @@ std::string kernelKeyOf(const compiler::Request &request, const Toolchain &toolc
   text << "\nnames " << key.kernel;
   for (const plan::Parameter &parameter : request.program.signature.parameters)
     text << ' ' << parameter.name;
+  for (const plan::Requirement &requirement : request.program.signature.requirements)
+    text << "\nrequires " << requirement.holds;
   text << '\n' << key.program;
   return text.str();
 }

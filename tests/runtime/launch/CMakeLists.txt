@@ -7,8 +7,9 @@ set_target_properties(OldDriver PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURR
 add_executable(write-header WriteHeader.cpp)
 target_link_libraries(write-header PRIVATE HeddleIo HeddleManifest)
 set_target_properties(write-header PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-add_custom_command(OUTPUT example.h DEPENDS write-header version1.json
-  COMMAND write-header ${CMAKE_CURRENT_SOURCE_DIR}/version1.json example.h)
+set(manifest ${PROJECT_SOURCE_DIR}/tests/stored/version1/manifest.json)
+add_custom_command(OUTPUT example.h DEPENDS write-header ${manifest}
+  COMMAND write-header ${manifest} example.h)
 
 heddle_test(LaunchTest CallTest.cpp HeaderAsC.c LaunchTest.cpp RecordingDriver.cpp example.h
   USES HeddleAllocations HeddleDriverShim HeddleIo HeddleLaunch HeddleManifest)

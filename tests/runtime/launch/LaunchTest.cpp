@@ -26,7 +26,7 @@ using Lines = std::vector<std::string>;
 constexpr CUdeviceptr workspace = 1024, weights = 1ULL << 50, result = 1ULL << 51;
 
 /// Written by hand in version 1, which every later release must read.
-std::string manifest() { return readFile("tests/runtime/launch/version1.json"); }
+std::string manifest() { return readFile("tests/stored/version1/manifest.json"); }
 
 struct Case {
   std::int64_t rows = 300, columns = 64;
