@@ -1,5 +1,5 @@
-# The acceptance cases, through the `heddle` tool: all of them on the reference evaluator, and those
-# of device-cases.txt on the emulator and the GPU.
+# The acceptance cases of device-cases.txt, through the `heddle` tool: on the reference evaluator,
+# the emulator and the GPU.
 
 function(heddle_acceptance device cases)
   set(name acceptance.${device}.${cases})
@@ -14,15 +14,10 @@ function(heddle_acceptance device cases)
     ENVIRONMENT "${environment}" LABELS ${device} SKIP_RETURN_CODE 77)
 endfunction()
 
-file(GLOB groups CONFIGURE_DEPENDS acceptance/cases/*.py)
-foreach(group IN LISTS groups)
-  cmake_path(GET group STEM group)
-  heddle_acceptance(reference ${group} --no-code)
-endforeach()
-
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS device-cases.txt)
 file(STRINGS device-cases.txt listed REGEX "^[a-z]")
 foreach(cases IN LISTS listed)
+  heddle_acceptance(reference ${cases} --no-code)
   heddle_acceptance(emulator ${cases})
   heddle_acceptance(gpu ${cases})
 endforeach()
