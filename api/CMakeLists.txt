@@ -5,7 +5,7 @@ add_library(Heddle SHARED
   commands/Case.cpp commands/Compile.cpp commands/Housekeeping.cpp commands/Measure.cpp
   commands/Probe.cpp commands/Run.cpp
   jit/Aliasing.cpp jit/Binding.cpp jit/Builder.cpp jit/Dispatcher.cpp jit/Enqueue.cpp
-  jit/Search.cpp jit/Site.cpp)
+  jit/Platform.cpp jit/Search.cpp)
 add_library(Heddle::heddle ALIAS Heddle)
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

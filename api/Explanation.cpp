@@ -52,13 +52,13 @@ plan::Bindings sizesAmong(const plan::Bindings &values, const plan::Signature &s
 
 Explanation::Explanation(Builder &builder, const plan::Bindings &example) {
   const plan::Signature &signature = builder.program.signature;
-  Site site = Site::assumed(builder.options);
-  auto [compiled, source] = builder.compile(site, builder.requestFor(site, example));
+  Platform platform = Platform::assumed(builder.options);
+  auto [compiled, source] = builder.compile(platform, builder.requestFor(platform, example));
   plan::Bindings values = compiled.example;
   values.insert(builder.fixed.begin(), builder.fixed.end());
 
   kernel = signature.name;
-  arch = site.target.arch;
+  arch = platform.target.arch;
   configuration = compiled.configuration;
   origin = source;
   sizes = sizesAmong(values, signature);
@@ -68,16 +68,17 @@ Explanation::Explanation(Builder &builder, const plan::Bindings &example) {
 
   compiler::Assembly assembly;
   if (std::optional<compiler::Assembler> assembler = compiler::Assembler::find())
-    assembly = assembler->assemble(compiled.ptx, site.cubinArch.empty() ? arch : site.cubinArch);
+    assembly =
+        assembler->assemble(compiled.ptx, platform.cubinArch.empty() ? arch : platform.cubinArch);
   const plan::Variant &variant = compiled.plan.variants.at(0);
   workspaceBytes = variant.workspaceBytes.evaluate(values);
   for (const plan::Launch &launch : variant.launches) {
     const compiler::EntryResources *resources = assembly.find(launch.entry);
-    launches.push_back({compiled.launches.at(launches.size()), launch,
-                        launch.clusters.evaluate(values),
-                        countInstructions(compiled.ptx, launch.entry),
-                        resources ? std::optional(*resources) : std::nullopt,
-                        Occupancy::of(launch, resources ? resources->registers : 0, site.target)});
+    launches.push_back(
+        {compiled.launches.at(launches.size()), launch, launch.clusters.evaluate(values),
+         countInstructions(compiled.ptx, launch.entry),
+         resources ? std::optional(*resources) : std::nullopt,
+         Occupancy::of(launch, resources ? resources->registers : 0, platform.target)});
     std::vector<std::string> &notes = launches.back().report.notes;
     if (resources)
       for (const std::string &note : resources->performanceNotes)

@@ -36,7 +36,7 @@ std::vector<Dims> outputShapesFor(const plan::Signature &signature, const plan::
 
 struct Plan::State {
   std::shared_ptr<Kernel::State> kernel;
-  api::Residence &residence;
+  api::ContextState &context;
   api::Variant &variant;
   /// With every size fixed.
   runtime::CallLayout layout;
@@ -76,25 +76,24 @@ void Kernel::operator()(Arguments inputs, Arguments outputs, Stream stream,
   binding.requireTensors(/*outputsToo=*/true);
   binding.call.finish();
   api::Aliasing aliasing(binding, state->inPlaceInputs);
-  api::Residence &residence = state->residenceFor(binding, stream);
-  residence.checkMemory(binding, aliasing);
-  api::enqueue(residence, state->select(residence, binding.call), binding, aliasing, stream,
-               workspace);
+  api::ContextState &context = state->contextFor(binding, stream);
+  context.checkMemory(binding, aliasing);
+  api::enqueue(context, state->select(context, binding.call), binding, aliasing, stream, workspace);
 }
 
 Plan Kernel::prepare(Arguments inputs, Arguments outputs, Stream stream) const {
   api::Binding binding(state->layout, inputs, outputs);
   binding.call.finish();
   api::Aliasing aliasing(binding, state->inPlaceInputs);
-  api::Residence &residence = state->residenceFor(binding, stream);
-  auto [variant, choice] = state->select(residence, binding.call);
+  api::ContextState &context = state->contextFor(binding, stream);
+  auto [variant, choice] = state->select(context, binding.call);
 
   const plan::Signature &signature = state->layout.signature();
   plan::Bindings values = binding.call.bindings(), fixed = state->builder.fixed;
   for (const std::string &size : signature.sizes)
     fixed[size] = values.at(size);
   return Plan(std::make_shared<Plan::State>(
-      Plan::State{state, residence, variant, runtime::CallLayout(signature, fixed),
+      Plan::State{state, context, variant, runtime::CallLayout(signature, fixed),
                   outputShapesFor(signature, values), api::workspaceBytesFor(choice, aliasing)}));
 }
 
@@ -115,7 +114,8 @@ std::string Kernel::explain(Arguments arguments) const {
 
 std::vector<std::string> Kernel::configurations(Arguments arguments) const {
   const api::Builder &builder = state->builder;
-  return builder.configurations(api::Site::assumed(builder.options), exampleOf(*state, arguments));
+  return builder.configurations(api::Platform::assumed(builder.options),
+                                exampleOf(*state, arguments));
 }
 
 Statistics Kernel::statistics() const {
@@ -131,14 +131,14 @@ void Plan::launch(Arguments inputs, Arguments outputs, Stream stream, Workspace 
   binding.requireTensors(/*outputsToo=*/true);
   binding.call.finish();
   api::Aliasing aliasing(binding, state->kernel->inPlaceInputs);
-  state->residence.checkMemory(binding, aliasing);
+  state->context.checkMemory(binding, aliasing);
   const runtime::LoadedKernel &code = state->variant.code;
   std::optional<runtime::Choice> choice = code.choose(binding.call);
   if (!choice)
     fail("the plan was prepared for tensors that lie otherwise: ", code.whyNot(binding.call));
   if (std::size_t needed = api::workspaceBytesFor(*choice, aliasing); needed && !workspace.data)
     fail("a plan never allocates, and this call needs a workspace of ", needed, " bytes");
-  api::enqueue(state->residence, {state->variant, *choice}, binding, aliasing, stream, workspace);
+  api::enqueue(state->context, {state->variant, *choice}, binding, aliasing, stream, workspace);
 }
 
 } // namespace heddle

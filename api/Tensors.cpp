@@ -2,7 +2,7 @@
 
 #include "heddle/heddle.h"
 
-#include "api/jit/Site.h"
+#include "api/jit/Platform.h"
 #include "runtime/plan/Message.h"
 #include "runtime/tensor/Sparse.h"
 

@@ -94,8 +94,8 @@ Report compile(const Job &job, const CompileSettings &settings) {
   for (const auto &[name, value] : job.defines)
     if (!builder.fixed.contains(name))
       job.note(concat("'", name, "' is a floating-point scalar, so it stays an argument"));
-  api::Site site = api::Site::assumed(builder.options);
-  compiler::Request request = builder.requestFor(site, {});
+  api::Platform platform = api::Platform::assumed(builder.options);
+  compiler::Request request = builder.requestFor(platform, {});
   request.withFallback = emit == "cubin" || emit == "header";
 
   const std::map<std::string, compiler::Level> levels{{"expr", compiler::Level::Expr},
@@ -103,11 +103,11 @@ Report compile(const Job &job, const CompileSettings &settings) {
                                                       {"llvm", compiler::Level::Llvm}};
   Files files;
   if (auto level = levels.find(emit); level != levels.end())
-    builder.withBestConfiguration(site, request, [&](const compiler::Request &best) {
+    builder.withBestConfiguration(platform, request, [&](const compiler::Request &best) {
       files = {{path, compiler::printIR(best, level->second)}};
     });
   else
-    files = emitCode(job, builder.compile(site, request), settings);
+    files = emitCode(job, builder.compile(platform, request), settings);
 
   Report report;
   std::vector<Json> written;
@@ -120,7 +120,7 @@ Report compile(const Job &job, const CompileSettings &settings) {
     written.emplace_back(file);
   }
   report.json = Json::object({{"kernel", bound.program.signature.name},
-                              {"arch", site.target.arch},
+                              {"arch", platform.target.arch},
                               {"emit", emit},
                               {"files", Json::array(written)},
                               {"text", path.empty() ? Json(report.text) : Json()}})
@@ -138,7 +138,8 @@ Report explain(const Job &job) {
 Report configs(const Job &job) {
   Case bound(job);
   api::Builder builder(bound.program, bound.options());
-  std::vector<std::string> lines = builder.configurations(api::Site::assumed(builder.options), {});
+  std::vector<std::string> lines =
+      builder.configurations(api::Platform::assumed(builder.options), {});
   Report report{.json = Json::arrayOf(lines).str()};
   for (const std::string &line : lines)
     report.text += line + "\n";

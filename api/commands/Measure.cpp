@@ -174,25 +174,25 @@ Report bench(const Job &job, double seconds, Objective objective) {
   gpu.synchronize();
 
   api::Builder &builder = onGpu.kernel->builder;
-  api::Site site = api::Site::on(gpu, job.options);
-  compiler::Request request = builder.requestFor(site, binding.call.bindings());
-  auto [compiled, origin] = builder.compile(site, request);
+  api::Platform platform = api::Platform::on(gpu, job.options);
+  compiler::Request request = builder.requestFor(platform, binding.call.bindings());
+  auto [compiled, origin] = builder.compile(platform, request);
   Work work;
   for (const compiler::LaunchReport &launch : compiled.launches) {
     work.operations += launch.operations;
     work.bytes += launch.bytes;
     work.computeSeconds += secondsAt(launch.operations, launch.peakOperations);
   }
-  work.memorySeconds = secondsAt(work.bytes, site.target.memoryBytesPerSecond);
+  work.memorySeconds = secondsAt(work.bytes, platform.target.memoryBytesPerSecond);
   tuner::Timing timing =
-      tuner::bench(api::tunerCallFor(request, binding.call, gpu, site),
-                   builder.assemble(site, compiled), seconds, api::toTuner(objective));
+      tuner::bench(api::tunerCallFor(request, binding.call, gpu, platform),
+                   builder.assemble(platform, compiled), seconds, api::toTuner(objective));
 
   const plan::Signature &signature = bound.program.signature;
   plan::Bindings sizes = api::sizesAmong(request.example, signature);
   Report report;
   report.text =
-      concat(signature.name, " ", api::describeSizes(sizes), " on ", site.card, "\n",
+      concat(signature.name, " ", api::describeSizes(sizes), " on ", platform.card, "\n",
              "  configuration  ", compiled.configuration, " (", origin, ")\n", "  time           ",
              formatSeconds(timing.seconds), " (rounds from ", formatSeconds(timing.fastest), " to ",
              formatSeconds(timing.slowest), ")\n", work.describe(timing.seconds));
@@ -200,8 +200,8 @@ Report bench(const Job &job, double seconds, Objective objective) {
     report.text += concat("  energy         ", timing.joules, " J\n");
   Json::Members members{{"kernel", signature.name},
                         {"sizes", Json::objectOf(sizes)},
-                        {"device", site.card},
-                        {"arch", site.target.arch},
+                        {"device", platform.card},
+                        {"arch", platform.target.arch},
                         {"configuration", compiled.configuration},
                         {"configuration_origin", origin},
                         {"seconds", timing.seconds},

@@ -2,7 +2,7 @@
 
 #include "api/Json.h"
 #include "api/commands/Commands.h"
-#include "api/jit/Site.h"
+#include "api/jit/Platform.h"
 #include "runtime/io/Files.h"
 #include "runtime/plan/Message.h"
 #include "tuner/cache/Cache.h"
@@ -54,7 +54,8 @@ runtime::Device deviceFor(const ProbeSettings &settings) {
 
 /// Says what it did, for the end of the report.
 std::string storeRates(const ProbeSettings &settings, const runtime::Device &device,
-                       const api::Site &site, const tuner::CardRates &rates, bool &isStored) {
+                       const api::Platform &platform, const tuner::CardRates &rates,
+                       bool &isStored) {
   std::string list;
   for (const auto &field : tuner::CardRates::fields)
     if (rates.*field.measured > 0)
@@ -63,8 +64,8 @@ std::string storeRates(const ProbeSettings &settings, const runtime::Device &dev
     return "";
   tuner::Cache cache(settings.options.cache);
   // A short run, or older instructions, would misjudge the card.
-  isStored = !settings.isQuick && site.target.arch == device.facts().arch &&
-             cache.storeRates(site.card, device.facts().smCount, rates);
+  isStored = !settings.isQuick && platform.target.arch == device.facts().arch &&
+             cache.storeRates(platform.card, device.facts().smCount, rates);
   return concat("\nRates for the cost model and `heddle bench`, ",
                 isStored ? "stored in " + cache.path() : "not stored", "\n", list);
 }
@@ -73,11 +74,12 @@ std::string storeRates(const ProbeSettings &settings, const runtime::Device &dev
 
 Report probe(const ProbeSettings &settings) {
   runtime::Device device = deviceFor(settings);
-  api::Site site = api::Site::on(device, settings.options);
+  api::Platform platform = api::Platform::on(device, settings.options);
   probe::Effort effort = settings.onlyChecks ? probe::Effort::Check
                          : settings.isQuick  ? probe::Effort::Quick
                                              : probe::Effort::Full;
-  probe::Settings how{device, site.target, site.findAssembler(), site.cubinArch, effort};
+  probe::Settings how{device, platform.target, platform.findAssembler(), platform.cubinArch,
+                      effort};
   how.onGroup = [&](const std::string &group) { settings.note("probing " + group); };
   if (!settings.ptxFolder.empty())
     how.onKernel = [&](const std::string &entry, const std::string &ptx) {
@@ -90,8 +92,9 @@ Report probe(const ProbeSettings &settings) {
 
   const std::string &card = device.facts().name;
   bool isStored = false;
-  Report report{concat(card, ", with code for ", site.target.arch, "\n\n", probe::textOf(groups),
-                       storeRates(settings, device, site, rates, isStored))};
+  Report report{concat(card, ", with code for ", platform.target.arch, "\n\n",
+                       probe::textOf(groups),
+                       storeRates(settings, device, platform, rates, isStored))};
   Json::Members named, measured;
   for (const probe::Group &group : groups) {
     named.emplace_back(group.name, jsonOf(group));
@@ -105,7 +108,7 @@ Report probe(const ProbeSettings &settings) {
   report.json = Json::object({{"format", "heddle-probe"},
                               {"version", formatVersion},
                               {"device", card},
-                              {"arch", site.target.arch},
+                              {"arch", platform.target.arch},
                               {"effort", efforts[static_cast<int>(effort)]},
                               {"groups", Json::object(named)},
                               {"rates", Json::object(measured)},

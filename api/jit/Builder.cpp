@@ -56,9 +56,9 @@ Builder::Builder(frontend::Program checked, Options chosen)
     fail("the most SMs to use must be positive, or 0 for all, but it is ", options.maxSms);
 }
 
-compiler::Request Builder::requestFor(const Site &site, plan::Bindings example) const {
+compiler::Request Builder::requestFor(const Platform &platform, plan::Bindings example) const {
   return {.program = program,
-          .target = site.target,
+          .target = platform.target,
           .options = {options.fastAccum, options.deterministic, options.requireFast},
           .fixed = fixed,
           .example = std::move(example),
@@ -79,40 +79,40 @@ std::optional<std::string> Builder::findTuned(const tuner::CaseKey &key) {
 }
 
 std::string_view
-Builder::withBestConfiguration(const Site &site, const compiler::Request &request,
+Builder::withBestConfiguration(const Platform &platform, const compiler::Request &request,
                                const std::function<void(const compiler::Request &)> &use) {
   auto serves = [&](const std::string &configuration) {
     return !configuration.empty() && succeeds(request, configuration, use);
   };
-  if (serves(findTuned(tuner::caseOf(request, site.card)).value_or("")))
+  if (serves(findTuned(tuner::caseOf(request, platform.card)).value_or("")))
     return "tuned";
-  std::vector<std::string> shared = tuner::findSharedFields(request, site.card, cache);
+  std::vector<std::string> shared = tuner::findSharedFields(request, platform.card, cache);
   if (serves(tuner::joinByLaunch(shared)) || serves(legalPartOf(shared, request)))
     return "shared";
   use(request);
   return options.configuration.empty() ? "default" : "pinned";
 }
 
-Build Builder::compile(const Site &site, const compiler::Request &request) {
+Build Builder::compile(const Platform &platform, const compiler::Request &request) {
   Build build;
-  build.origin = withBestConfiguration(site, request, [&](const compiler::Request &best) {
+  build.origin = withBestConfiguration(platform, request, [&](const compiler::Request &best) {
     build.compiled = compiler::compile(best);
   });
   return build;
 }
 
-tuner::Binary Builder::assemble(const Site &site, compiler::Compiled compiled) const {
-  std::optional<compiler::Assembler> assembler = site.findAssembler();
+tuner::Binary Builder::assemble(const Platform &platform, compiler::Compiled compiled) const {
+  std::optional<compiler::Assembler> assembler = platform.findAssembler();
   return {std::move(compiled.plan),
-          assembler ? assembler->assemble(compiled.ptx, site.cubinArch).cubin : compiled.ptx,
+          assembler ? assembler->assemble(compiled.ptx, platform.cubinArch).cubin : compiled.ptx,
           compiled.configuration};
 }
 
-tuner::Binary Builder::obtain(const Site &site, plan::Bindings example) {
-  std::optional<compiler::Assembler> assembler = site.findAssembler();
+tuner::Binary Builder::obtain(const Platform &platform, plan::Bindings example) {
+  std::optional<compiler::Assembler> assembler = platform.findAssembler();
   tuner::Toolchain toolchain = toolchainOf(assembler);
-  if (assembler && site.cubinArch != site.target.arch)
-    toolchain.assembler += " for " + site.cubinArch;
+  if (assembler && platform.cubinArch != platform.target.arch)
+    toolchain.assembler += " for " + platform.cubinArch;
 
   std::optional<tuner::Binary> binary;
   auto findOrCompile = [&](const compiler::Request &request) {
@@ -121,16 +121,17 @@ tuner::Binary Builder::obtain(const Site &site, plan::Bindings example) {
       ++cacheHits;
       return;
     }
-    binary = assemble(site, compiler::compile(request));
+    binary = assemble(platform, compiler::compile(request));
     ++compiles;
     cache.storeKernel(request, toolchain, *binary);
   };
-  withBestConfiguration(site, requestFor(site, std::move(example)), findOrCompile);
+  withBestConfiguration(platform, requestFor(platform, std::move(example)), findOrCompile);
   return std::move(*binary);
 }
 
-std::vector<std::string> Builder::configurations(const Site &site, plan::Bindings example) const {
-  auto launches = compiler::listCandidates(requestFor(site, std::move(example)));
+std::vector<std::string> Builder::configurations(const Platform &platform,
+                                                 plan::Bindings example) const {
+  auto launches = compiler::listCandidates(requestFor(platform, std::move(example)));
   std::erase_if(launches, [](const auto &candidates) { return candidates.empty(); });
   std::vector<std::string> best;
   for (const auto &candidates : launches)

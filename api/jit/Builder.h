@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/jit/Site.h"
+#include "api/jit/Platform.h"
 #include "compiler/Compiler.h"
 #include "tuner/cache/Cache.h"
 
@@ -36,22 +36,23 @@ public:
   std::atomic<std::int64_t> compiles = 0, cacheHits = 0;
 
   /// With the pinned configuration, and not the tuned one.
-  compiler::Request requestFor(const Site &site, plan::Bindings example) const;
+  compiler::Request requestFor(const Platform &platform, plan::Bindings example) const;
 
   /// Calls `use` on the request with the case's tuned configuration. If there is none, or it is not
   /// legal, takes what equal launches of any program were tuned to, and failing that the request as
   /// it is. Returns the configuration's origin.
-  std::string_view withBestConfiguration(const Site &site, const compiler::Request &request,
+  std::string_view withBestConfiguration(const Platform &platform, const compiler::Request &request,
                                          const std::function<void(const compiler::Request &)> &use);
 
-  Build compile(const Site &site, const compiler::Request &request);
+  Build compile(const Platform &platform, const compiler::Request &request);
 
-  /// Code that the site can load and that serves `example`: from the cache, or compiled and stored.
-  tuner::Binary obtain(const Site &site, plan::Bindings example);
-  tuner::Binary assemble(const Site &site, compiler::Compiled compiled) const;
+  /// Code that the platform can load and that serves `example`: from the cache, or compiled and
+  /// stored.
+  tuner::Binary obtain(const Platform &platform, plan::Bindings example);
+  tuner::Binary assemble(const Platform &platform, compiler::Compiled compiled) const;
 
   /// The legal configurations, each for all launches, best guess first.
-  std::vector<std::string> configurations(const Site &site, plan::Bindings example) const;
+  std::vector<std::string> configurations(const Platform &platform, plan::Bindings example) const;
 
   /// Keeps a search's result, so that it serves even if the cache could not store it.
   void remember(const tuner::CaseKey &key, const std::string &configuration);

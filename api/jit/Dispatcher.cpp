@@ -17,7 +17,7 @@ std::optional<std::size_t> findPersisting(const plan::Signature &signature,
 
 } // namespace
 
-void Residence::checkAddress(std::uint64_t address, std::string_view name) {
+void ContextState::checkAddress(std::uint64_t address, std::string_view name) {
   std::atomic<std::uint64_t> &known = knownAddresses[address % knownAddresses.size()];
   if (address != 0 && known.load(std::memory_order_relaxed) == address)
     return;
@@ -29,7 +29,7 @@ void Residence::checkAddress(std::uint64_t address, std::string_view name) {
     known.store(address, std::memory_order_relaxed);
 }
 
-void Residence::checkMemory(const Binding &binding, const Aliasing &aliasing) {
+void ContextState::checkMemory(const Binding &binding, const Aliasing &aliasing) {
   if (!device.driver().isEmulator)
     binding.refuseHostMemory();
   for (std::size_t index = 0; index < binding.given.size(); ++index)
@@ -44,7 +44,7 @@ Dispatcher::Dispatcher(frontend::Program program, Options options)
       inPlaceInputs(findInPlaceInputs(builder.program)),
       persisting(findPersisting(builder.program.signature, builder.options.persist)) {}
 
-Residence &Dispatcher::residenceFor(const Binding &binding, CUstream stream) {
+ContextState &Dispatcher::contextFor(const Binding &binding, CUstream stream) {
   Device kind = builder.options.device;
   if (kind == Device::automatic && binding.isOnHost())
     kind = Device::emulator;
@@ -53,27 +53,27 @@ Residence &Dispatcher::residenceFor(const Binding &binding, CUstream stream) {
   const runtime::Driver &driver = driverOf(kind);
 
   auto find = [&](std::uint64_t contextId) {
-    return residences.find([&](const Residence &each) {
+    return contexts.find([&](const ContextState &each) {
       return &each.device.driver() == &driver && each.device.contextId() == contextId;
     });
   };
   auto findPrimary = [&] {
     return primaries.find([&](const runtime::Device &each) { return &each.driver() == &driver; });
   };
-  CUcontext context = runtime::Device::contextOf(driver, stream);
-  if (const runtime::Device *primary = context ? nullptr : findPrimary())
-    context = primary->context();
-  if (unsigned long long id = 0; context && driver.cuCtxGetId(context, &id) == CUDA_SUCCESS)
-    if (Residence *known = find(id))
+  CUcontext handle = runtime::Device::contextOf(driver, stream);
+  if (const runtime::Device *primary = handle ? nullptr : findPrimary())
+    handle = primary->context();
+  if (unsigned long long id = 0; handle && driver.cuCtxGetId(handle, &id) == CUDA_SUCCESS)
+    if (ContextState *known = find(id))
       return *known;
 
-  runtime::Device device = runtime::Device::fromContext(driver, context);
-  std::lock_guard lock(residenceMutex);
-  if (!context && !findPrimary())
+  runtime::Device device = runtime::Device::fromContext(driver, handle);
+  std::lock_guard lock(contextMutex);
+  if (!handle && !findPrimary())
     primaries.add(device);
-  if (Residence *known = find(device.contextId()))
+  if (ContextState *known = find(device.contextId()))
     return *known;
-  return residences.add(device, Site::on(device, builder.options));
+  return contexts.add(device, Platform::on(device, builder.options));
 }
 
 runtime::LoadOptions Dispatcher::loadOptionsFor(const runtime::Call &call) const {
@@ -90,10 +90,10 @@ bool Dispatcher::isInBucket(const Variant &variant, const runtime::Call &call) c
   return std::ranges::equal(variant.bucket, sizesOf(call), {}, {}, tuner::bucketOf);
 }
 
-std::optional<Selection> Dispatcher::findLoaded(Residence &residence,
+std::optional<Selection> Dispatcher::findLoaded(ContextState &context,
                                                 const runtime::Call &call) const {
   std::optional<runtime::Choice> choice;
-  Variant *found = residence.variants.find([&](const Variant &variant) {
+  Variant *found = context.variants.find([&](const Variant &variant) {
     if (variant.isRetired.load(std::memory_order_relaxed) || !isInBucket(variant, call))
       return false;
     choice = variant.code.choose(call);
@@ -102,15 +102,15 @@ std::optional<Selection> Dispatcher::findLoaded(Residence &residence,
   return found ? std::optional(Selection{*found, *choice}) : std::nullopt;
 }
 
-Selection Dispatcher::select(Residence &residence, const runtime::Call &call) {
-  if (std::optional<Selection> warm = findLoaded(residence, call))
+Selection Dispatcher::select(ContextState &context, const runtime::Call &call) {
+  if (std::optional<Selection> warm = findLoaded(context, call))
     return *warm;
   std::lock_guard lock(compileMutex);
-  if (std::optional<Selection> justLoaded = findLoaded(residence, call))
+  if (std::optional<Selection> justLoaded = findLoaded(context, call))
     return *justLoaded;
 
-  tuner::Binary binary = builder.obtain(residence.site, call.bindings());
-  runtime::LoadedKernel code(residence.device, std::move(binary.plan), binary.image,
+  tuner::Binary binary = builder.obtain(context.platform, call.bindings());
+  runtime::LoadedKernel code(context.device, std::move(binary.plan), binary.image,
                              loadOptionsFor(call));
   std::optional<runtime::Choice> choice = code.choose(call);
   if (!choice)
@@ -118,15 +118,15 @@ Selection Dispatcher::select(Residence &residence, const runtime::Call &call) {
   std::vector<std::int64_t> bucket;
   std::ranges::transform(sizesOf(call), std::back_inserter(bucket), tuner::bucketOf);
   ++variantCount;
-  return {residence.variants.add(std::move(bucket), std::move(code), binary.configuration,
-                                 choice->isPreferred),
+  return {context.variants.add(std::move(bucket), std::move(code), binary.configuration,
+                               choice->isPreferred),
           *choice};
 }
 
-void Dispatcher::retireAllBut(Residence &residence, const runtime::Call &call,
+void Dispatcher::retireAllBut(ContextState &context, const runtime::Call &call,
                               const std::string &configuration) {
   std::lock_guard lock(compileMutex);
-  residence.variants.find([&](Variant &variant) {
+  context.variants.find([&](Variant &variant) {
     if (variant.configuration != configuration && isInBucket(variant, call) &&
         variant.code.choose(call))
       variant.isRetired = true;

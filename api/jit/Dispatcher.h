@@ -7,7 +7,7 @@
 
 /// From a call to the code that serves it.
 ///
-/// A kernel keeps a `Residence` for each context that it has met, and there a `Variant` for each
+/// A kernel keeps a `ContextState` for each context that it has met, and there a `Variant` for each
 /// class of calls. A warm call walks the two lists and takes the first variant of its size bucket
 /// whose guards and preferences hold: no lock, no allocation, no cache. Only if there is none does
 /// it take the lock and ask the `Builder`. Nothing is unloaded while the kernel lives, because
@@ -25,9 +25,9 @@ struct Variant {
   std::atomic<bool> isRetired = false;
 };
 
-struct Residence {
+struct ContextState {
   runtime::Device device;
-  Site site;
+  Platform platform;
   GrowingList<Variant> variants = {};
   /// Addresses that the driver has vouched for. Asking again would cost more than all the rest.
   std::array<std::atomic<std::uint64_t>, 509> knownAddresses = {};
@@ -52,27 +52,27 @@ public:
   std::atomic<std::int64_t> variantCount = 0;
 
   /// Where a call runs: in the stream's context, else the thread's, else the first GPU's.
-  Residence &residenceFor(const Binding &binding, CUstream stream);
+  ContextState &contextFor(const Binding &binding, CUstream stream);
 
   /// Compiles if it must. The call is finished.
-  Selection select(Residence &residence, const runtime::Call &call);
+  Selection select(ContextState &context, const runtime::Call &call);
 
   /// Makes later calls like this one look for the configuration that a search has just found.
-  void retireAllBut(Residence &residence, const runtime::Call &call,
+  void retireAllBut(ContextState &context, const runtime::Call &call,
                     const std::string &configuration);
 
 private:
   runtime::LoadOptions loadOptionsFor(const runtime::Call &call) const;
   std::span<const std::int64_t> sizesOf(const runtime::Call &call) const;
   bool isInBucket(const Variant &variant, const runtime::Call &call) const;
-  std::optional<Selection> findLoaded(Residence &residence, const runtime::Call &call) const;
+  std::optional<Selection> findLoaded(ContextState &context, const runtime::Call &call) const;
 
   /// The parameter to keep in the L2.
   const std::optional<std::size_t> persisting;
   /// The first GPU's primary context, and the emulator's, kept for threads that have no context.
   GrowingList<runtime::Device> primaries;
-  GrowingList<Residence> residences;
-  std::mutex residenceMutex, compileMutex;
+  GrowingList<ContextState> contexts;
+  std::mutex contextMutex, compileMutex;
 };
 
 } // namespace heddle::api

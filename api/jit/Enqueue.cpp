@@ -48,17 +48,17 @@ void copyAliasedInputs(const runtime::Device &device, runtime::Call &call, const
     }
 }
 
-void launch(Residence &residence, const Selection &selection, runtime::Call &call,
+void launch(ContextState &context, const Selection &selection, runtime::Call &call,
             const Aliasing &aliasing, CUstream stream, CUdeviceptr workspace) {
   std::optional<runtime::StreamBuffer> allocated;
   if (std::size_t needed = workspaceBytesFor(selection.choice, aliasing)) {
     if (workspace)
-      residence.checkAddress(workspace, "workspace");
+      context.checkAddress(workspace, "workspace");
     else
-      workspace = allocated.emplace(residence.device, needed, stream).address();
+      workspace = allocated.emplace(context.device, needed, stream).address();
   }
   if (aliasing.copyBytes())
-    copyAliasedInputs(residence.device, call, aliasing, workspace + copiesOffset(selection.choice),
+    copyAliasedInputs(context.device, call, aliasing, workspace + copiesOffset(selection.choice),
                       stream);
   selection.variant.code.launch(call, selection.choice, workspace, stream);
 }
@@ -69,7 +69,7 @@ std::size_t workspaceBytesFor(const runtime::Choice &choice, const Aliasing &ali
   return aliasing.copyBytes() ? copiesOffset(choice) + aliasing.copyBytes() : choice.workspaceBytes;
 }
 
-void enqueue(Residence &residence, const Selection &selection, Binding &binding,
+void enqueue(ContextState &context, const Selection &selection, Binding &binding,
              const Aliasing &aliasing, CUstream stream, Workspace workspace) {
   std::size_t needed = workspaceBytesFor(selection.choice, aliasing);
   auto address = reinterpret_cast<CUdeviceptr>(workspace.data);
@@ -83,15 +83,15 @@ void enqueue(Residence &residence, const Selection &selection, Binding &binding,
   if (onHost.empty()) {
     if (needed && address % plan::workspaceAlignment)
       fail("the workspace must be aligned to ", plan::workspaceAlignment, " bytes");
-    return launch(residence, selection, binding.call, aliasing, stream, address);
+    return launch(context, selection, binding.call, aliasing, stream, address);
   }
 
-  Loan loan(residence.device);
+  Loan loan(context.device);
   for (Extent extent : onHost)
     loan.add(extent);
   // The caller's workspace would be an array with no alignment to speak of.
-  launch(residence, selection, binding.call, aliasing, stream, 0);
-  residence.device.synchronize(stream);
+  launch(context, selection, binding.call, aliasing, stream, 0);
+  context.device.synchronize(stream);
 }
 
 } // namespace heddle::api

@@ -20,13 +20,13 @@ tuner::Objective toTuner(Objective objective) {
 }
 
 tuner::Call tunerCallFor(const compiler::Request &request, const runtime::Call &call,
-                         const runtime::Device &device, const Site &site) {
+                         const runtime::Device &device, const Platform &platform) {
   return {.request = request,
           .reals = call.reals(),
           .driver = device.driver(),
-          .card = site.card,
-          .assembler = site.findAssembler(),
-          .cubinArch = site.cubinArch};
+          .card = platform.card,
+          .assembler = platform.findAssembler(),
+          .cubinArch = platform.cubinArch};
 }
 
 tuner::TuneResult search(Dispatcher &kernel, Binding &binding, const TuneOptions &options,
@@ -35,13 +35,13 @@ tuner::TuneResult search(Dispatcher &kernel, Binding &binding, const TuneOptions
     fail("the budget must be above zero, but it is ", options.budget.count(), " s");
   binding.requireTensors(/*outputsToo=*/false);
   binding.call.finish();
-  Residence &residence = kernel.residenceFor(binding, options.stream);
-  const runtime::Device &device = residence.device;
+  ContextState &context = kernel.contextFor(binding, options.stream);
+  const runtime::Device &device = context.device;
   runtime::Device::Scope scope(device);
   refuseCapture(device.driver(), options.stream);
   if (device.driver().isEmulator)
     fail("tuning needs a GPU, and tensors in its memory: the emulator measures no time");
-  residence.checkMemory(binding, Aliasing(binding, kernel.inPlaceInputs));
+  context.checkMemory(binding, Aliasing(binding, kernel.inPlaceInputs));
   device.synchronize(options.stream);
 
   bool isCancelled = false;
@@ -57,12 +57,12 @@ tuner::TuneResult search(Dispatcher &kernel, Binding &binding, const TuneOptions
   settings.isCancelled = [&] { return isCancelled; };
 
   Builder &builder = kernel.builder;
-  compiler::Request request = builder.requestFor(residence.site, binding.call.bindings());
+  compiler::Request request = builder.requestFor(context.platform, binding.call.bindings());
   tuner::TuneResult result = tuner::tune(
-      tunerCallFor(request, binding.call, device, residence.site), builder.cache, settings);
+      tunerCallFor(request, binding.call, device, context.platform), builder.cache, settings);
   if (result.best.seconds > 0) {
     builder.remember(result.key, result.best.configuration);
-    kernel.retireAllBut(residence, binding.call, result.best.configuration);
+    kernel.retireAllBut(context, binding.call, result.best.configuration);
   }
   return result;
 }

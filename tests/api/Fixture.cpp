@@ -1,6 +1,6 @@
 #include "tests/api/Fixture.h"
 
-#include "api/jit/Site.h"
+#include "api/jit/Platform.h"
 
 #include <bit>
 #include <cstring>

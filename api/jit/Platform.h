@@ -12,7 +12,7 @@ namespace heddle::api {
 HEDDLE_API const runtime::Driver &driverOf(Device device);
 
 /// Where code is to run, as the compiler and the cache need to know it.
-struct Site {
+struct Platform {
   compiler::Target target;
   /// The GPU's name. Empty if tuning results from any card of the architecture will do.
   std::string card;
@@ -26,11 +26,11 @@ struct Site {
 
   /// With the rates that `heddle probe` left in the cache. `options.arch` may be empty, or older
   /// than the device's. Throws `Error` if the device cannot run it.
-  static Site on(const runtime::Device &device, const Options &options);
+  static Platform on(const runtime::Device &device, const Options &options);
 
   /// For work that runs nothing: the device that a run would take if there is one that can run
   /// `options.arch`, and else a typical card.
-  static Site assumed(const Options &options);
+  static Platform assumed(const Options &options);
 };
 
 } // namespace heddle::api

@@ -1,4 +1,4 @@
-#include "api/jit/Site.h"
+#include "api/jit/Platform.h"
 
 #include "runtime/emulator/Emulator.h"
 #include "runtime/plan/Message.h"
@@ -26,7 +26,7 @@ const runtime::Driver &driverOf(Device device) {
   return device == Device::emulator ? runtime::emulatorDriver() : runtime::nvidiaDriver();
 }
 
-std::optional<compiler::Assembler> Site::findAssembler() const {
+std::optional<compiler::Assembler> Platform::findAssembler() const {
   if (cubinArch.empty())
     return std::nullopt;
   std::optional<compiler::Assembler> assembler = compiler::Assembler::find();
@@ -36,17 +36,17 @@ std::optional<compiler::Assembler> Site::findAssembler() const {
   return assembler;
 }
 
-Site Site::on(const runtime::Device &device, const Options &options) {
+Platform Platform::on(const runtime::Device &device, const Options &options) {
   const runtime::DeviceFacts &facts = device.facts();
-  Site site{compiler::Target::forArch(options.arch.empty() ? facts.arch : options.arch)};
-  compiler::Target &target = site.target;
+  Platform platform{compiler::Target::forArch(options.arch.empty() ? facts.arch : options.arch)};
+  compiler::Target &target = platform.target;
   if (!canRun(facts, target))
     fail("code for ", target.arch, " cannot run on ", facts.name, ", which is sm_", facts.major,
          facts.minor);
   target.smCount = cappedSms(facts.smCount, options);
   target.sharedBytesPerBlock = std::min(target.sharedBytesPerBlock, facts.sharedBytesPerBlock);
   if (device.driver().isEmulator)
-    return site;
+    return platform;
 
   target.l2Bytes = facts.l2Bytes;
   double transfers = 2e3 * device.attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
@@ -62,16 +62,16 @@ Site Site::on(const runtime::Device &device, const Options &options) {
   if (target.smCount < allSms)
     target.clockHertz =
         std::min(target.clockHertz * allSms / target.smCount, target.scalarClockHertz);
-  site.card = facts.name;
-  site.cudaRelease = facts.driverVersion / 1000;
+  platform.card = facts.name;
+  platform.cudaRelease = facts.driverVersion / 1000;
   if (device.takesCubin(target.arch))
-    site.cubinArch = target.arch;
+    platform.cubinArch = target.arch;
   else if (device.takesCubin(facts.arch))
-    site.cubinArch = facts.arch;
-  return site;
+    platform.cubinArch = facts.arch;
+  return platform;
 }
 
-Site Site::assumed(const Options &options) {
+Platform Platform::assumed(const Options &options) {
   auto typical = compiler::Target::forArch(options.arch.empty() ? "sm_90a" : options.arch);
   if (options.device == Device::emulator || runtime::hasGpu()) {
     runtime::Device device(driverOf(options.device));
