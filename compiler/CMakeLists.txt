@@ -14,6 +14,7 @@ heddle_library(HeddlePasses
   analysis/Fingerprint.cpp
   analysis/Linear.cpp
   analysis/Pages.cpp
+  analysis/StoredValues.cpp
   analysis/Windows.cpp
   equations/AllocateWorkspace.cpp
   equations/ChainSums.cpp

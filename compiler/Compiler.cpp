@@ -4,6 +4,7 @@
 #include "compiler/Passes.h"
 #include "compiler/Pipeline.h"
 #include "compiler/analysis/Fingerprint.h"
+#include "compiler/analysis/StoredValues.h"
 #include "compiler/equations/Import.h"
 #include "compiler/forms/Form.h"
 #include "runtime/plan/Message.h"
@@ -136,6 +137,14 @@ std::vector<Fingerprint> fingerprintLaunches(const Request &request) {
     for (Operation *launch : launchesOf(session.lower(context, Level::Expr)))
       fingerprints.push_back(fingerprintOf(launch, context.facts));
     return fingerprints;
+  });
+}
+
+std::vector<StoredValue> listStoredValues(const Request &request) {
+  return onLargeStack([&] {
+    Session session(request);
+    Context context = session.makeContext(/*isFallback=*/false);
+    return storedValuesOf(session.lower(context, Level::Expr), request);
   });
 }
 

@@ -1,5 +1,6 @@
 #include "compiler/equations/Import.h"
 
+#include "compiler/analysis/StoredValues.h"
 #include "compiler/equations/Inlining.h"
 
 #include <set>
@@ -245,6 +246,7 @@ Value Importer::emit(NodeId id, const frontend::Cast &conversion) {
     return body();
   if (!outlinedFor.contains(id)) {
     Outlined narrow = outline(freeIndices[id], nameOf(typeOf(id)), body);
+    setOrigin(narrow.tensor, program.nodes[id]);
     outlinedFor[id] = {narrow};
   }
   return read(outlinedFor[id].front());
@@ -265,6 +267,8 @@ Value Importer::emit(NodeId id, const frontend::Reduce &node) {
                                                        : Combiner::Sum;
     Outlined total = reduce(combiner, node.indices, freeIndices[id], node.where,
                             [&] { return emit(node.term); });
+    if (node.reducer != Reducer::Mean)
+      setOrigin(total.tensor, program.nodes[id]);
     outlinedFor[id] = {total};
   }
   return node.reducer == Reducer::Mean ? emitMean(id, node) : read(outlinedFor[id].front());
@@ -386,7 +390,7 @@ void Importer::importStage(const frontend::Stage &stage) {
 
 void Importer::run() {
   for (const frontend::Tensor &tensor : program.tensors)
-    tensors.push_back(declare(tensor));
+    setOrigin(tensors.emplace_back(declare(tensor)), tensor);
   for (const frontend::Node &node : program.nodes)
     freeIndices.push_back(findFreeIndices(node));
   for (const frontend::Stage &stage : program.stages)
