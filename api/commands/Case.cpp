@@ -48,7 +48,7 @@ Case::Case(const Job &job, frontend::Program checked)
 void Case::readInput(const std::string &name, const std::string &file) {
   std::size_t index = findTensor(program.signature, name, /*isOutput=*/false);
   const plan::Parameter &parameter = program.signature.parameters[index];
-  runtime::HostTensor tensor = runtime::readTensor(file);
+  runtime::HostTensor tensor = runtime::readTensor(file, parameter.type);
   if (parameter.isScalar()) {
     if (tensor.size() != 1)
       fail("'", name, "' is a scalar, but ", file, " has shape ",

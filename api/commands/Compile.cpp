@@ -2,6 +2,7 @@
 
 #include "api/Explanation.h"
 #include "api/commands/Case.h"
+#include "api/commands/Outputs.h"
 #include "compiler/frontend/Frontend.h"
 #include "runtime/io/Files.h"
 #include "runtime/plan/CHeader.h"
@@ -35,8 +36,20 @@ Job narrowed(Job job, const plan::Signature &signature, const std::vector<fronte
   return job;
 }
 
-/// Files to write: a path, which is empty for standard output, and the contents.
-using Files = std::vector<std::pair<std::string, std::string>>;
+struct Emitted {
+  std::string code;
+  /// Only of a cubin.
+  std::string manifest;
+};
+
+runtime::FileKind kindOf(const std::string &emit) {
+  using enum runtime::FileKind;
+  return emit == "cubin"    ? Cubin
+         : emit == "header" ? Header
+         : emit == "ptx"    ? Ptx
+         : emit == "llvm"   ? LlvmIr
+                            : Mlir;
+}
 
 std::string manifestPathFor(const std::string &cubin) {
   constexpr std::string_view ending = ".cubin";
@@ -44,11 +57,25 @@ std::string manifestPathFor(const std::string &cubin) {
          ".json";
 }
 
-Files emitCode(const Job &job, const api::Build &build, const CompileSettings &settings) {
-  const auto &[emit, path, prefix] = settings;
+/// Returns the paths: none for standard output, else the code's and perhaps its manifest's.
+std::vector<std::string> claimOutputs(runtime::OutputFiles &files,
+                                      const CompileSettings &settings) {
+  const std::string &path = settings.path;
+  if (path.empty())
+    return {};
+  files.claim(path, kindOf(settings.emit), "the code");
+  // There is no place beside a device or a pipe.
+  if (settings.emit != "cubin" || runtime::Destination(path).isStream)
+    return {path};
+  files.claim(manifestPathFor(path), runtime::FileKind::Manifest, "the cubin's manifest");
+  return {path, manifestPathFor(path)};
+}
+
+Emitted emitCode(const Job &job, const api::Build &build, const CompileSettings &settings) {
+  const std::string &emit = settings.emit;
   const compiler::Compiled &compiled = build.compiled;
   if (emit == "ptx")
-    return {{path, compiled.ptx}};
+    return {compiled.ptx};
 
   std::optional<compiler::Assembler> assembler = compiler::Assembler::find();
   if (!assembler && emit == "cubin")
@@ -62,8 +89,8 @@ Files emitCode(const Job &job, const api::Build &build, const CompileSettings &s
                                            {"configuration_origin", std::string(build.origin)},
                                            {"heddle", version()}};
   if (emit == "header")
-    return {{path, plan::writeCHeader(compiled.plan, image, about, prefix)}};
-  return {{path, image}, {manifestPathFor(path), plan::writeManifest(compiled.plan, about)}};
+    return {plan::writeCHeader(compiled.plan, image, about, settings.prefix)};
+  return {image, plan::writeManifest(compiled.plan, about)};
 }
 
 } // namespace
@@ -89,6 +116,8 @@ Report check(const Job &job) {
 
 Report compile(const Job &job, const CompileSettings &settings) {
   const std::string &emit = settings.emit, &path = settings.path;
+  runtime::OutputFiles files = outputsSparing(job.options.cache, job.file);
+  std::vector<std::string> paths = claimOutputs(files, settings);
   Case bound(job);
   api::Builder builder(bound.program, bound.options());
   for (const auto &[name, value] : job.defines)
@@ -101,28 +130,26 @@ Report compile(const Job &job, const CompileSettings &settings) {
   const std::map<std::string, compiler::Level> levels{{"expr", compiler::Level::Expr},
                                                       {"tile", compiler::Level::Tile},
                                                       {"llvm", compiler::Level::Llvm}};
-  Files files;
+  Emitted emitted;
   if (auto level = levels.find(emit); level != levels.end())
     builder.withBestConfiguration(platform, request, [&](const compiler::Request &best) {
-      files = {{path, compiler::printIR(best, level->second)}};
+      emitted.code = compiler::printIR(best, level->second);
     });
   else
-    files = emitCode(job, builder.compile(platform, request), settings);
+    emitted = emitCode(job, builder.compile(platform, request), settings);
 
   Report report;
-  std::vector<Json> written;
-  for (const auto &[file, contents] : files) {
-    if (file.empty()) {
-      report.text = contents;
-      continue;
-    }
-    runtime::writeFile(file, contents);
-    written.emplace_back(file);
-  }
+  if (paths.empty())
+    report.text = emitted.code;
+  else
+    files.put(paths[0], emitted.code);
+  if (paths.size() > 1)
+    files.put(paths[1], emitted.manifest);
+  files.commit();
   report.json = Json::object({{"kernel", bound.program.signature.name},
                               {"arch", platform.target.arch},
                               {"emit", emit},
-                              {"files", Json::array(written)},
+                              {"files", Json::arrayOf(paths)},
                               {"text", path.empty() ? Json(report.text) : Json()}})
                     .str();
   return report;

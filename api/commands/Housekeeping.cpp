@@ -3,8 +3,8 @@
 #include "api/commands/Commands.h"
 
 #include "api/Json.h"
+#include "api/commands/Outputs.h"
 #include "api/jit/Builder.h"
-#include "runtime/io/Files.h"
 #include "runtime/plan/Message.h"
 #include "runtime/tensor/Sparse.h"
 #include "runtime/tensor/TensorFile.h"
@@ -77,10 +77,14 @@ Report listCache(const std::string &path) {
 }
 
 Report exportCache(const std::string &cache, const std::string &path) {
-  std::string json = tuner::Cache(cache).exportJson();
-  if (path.empty())
+  if (path.empty()) {
+    std::string json = tuner::Cache(cache).exportJson();
     return {json, json};
-  runtime::writeFile(path, json);
+  }
+  runtime::OutputFiles files = outputsSparing(cache);
+  files.claim(path, runtime::FileKind::CacheExport, "the export");
+  files.put(path, tuner::Cache(cache).exportJson());
+  files.commit();
   return {"", Json::object({{"file", path}}).str()};
 }
 
@@ -112,7 +116,10 @@ Report sparsify(const std::string &from, const std::string &to, const std::strin
   if (!type.empty() && !wanted)
     fail("unknown type '", type,
          "': expected one of the language's, such as f16, bf16, e4m3 or i8");
-  runtime::HostTensor tensor = runtime::readTensor(from);
+  std::string name = runtime::TensorLocation(from).name.value_or("tensor");
+  runtime::TensorOutputs files(outputsSparing(/*cache=*/""));
+  files.claim(name, to);
+  runtime::HostTensor tensor = runtime::readTensor(from, wanted);
   if (wanted)
     tensor = tensor.convertedTo(*wanted, from);
   std::int64_t pruned = prune ? runtime::pruneSparse(tensor) : 0;
@@ -122,10 +129,8 @@ Report sparsify(const std::string &from, const std::string &to, const std::strin
   } catch (const Error &fault) {
     fail(fault.what(), prune ? "" : "\n--prune keeps the two largest of each four.");
   }
-  constexpr std::string_view separator = ".safetensors:";
-  std::size_t named = from.rfind(separator);
-  runtime::writeSparseTensor(
-      to, tensor, named == std::string::npos ? "tensor" : from.substr(named + separator.size()));
+  files.putSparse(name, tensor);
+  files.commit();
   return {concat(to, ": ", nameOf(tensor.type()), runtime::describe(tensor.shape()), " in ", bytes,
                  " bytes, ", pruned, " values pruned\n"),
           Json::object({{"file", to},

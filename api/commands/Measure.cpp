@@ -2,8 +2,8 @@
 
 #include "api/Explanation.h"
 #include "api/commands/Case.h"
+#include "api/commands/Outputs.h"
 #include "api/jit/Search.h"
-#include "runtime/io/Files.h"
 #include "runtime/plan/Message.h"
 #include "tuner/Tuner.h"
 #include "tuner/report/Report.h"
@@ -111,6 +111,40 @@ Json jsonOf(const tuner::TuneResult &result, const plan::Bindings &sizes) {
   return Json::object(members);
 }
 
+runtime::OutputFiles claimOutputs(const Job &job, const TuneSettings &settings) {
+  runtime::OutputFiles files = outputsSparing(job.options.cache, job.file);
+  if (!settings.reportFile.empty())
+    files.claim(settings.reportFile, runtime::FileKind::TuningReport, "the report");
+  if (!settings.recordFile.empty())
+    files.claim(settings.recordFile, runtime::FileKind::Recording, "the recording");
+  return files;
+}
+
+/// Returns the fault, if any, since it must not cost the user the printed results.
+std::string writeOutputs(runtime::OutputFiles &files, const TuneSettings &settings,
+                         const std::vector<tuner::TuneResult> &results) {
+  // A page that shows nothing must not replace an earlier search's.
+  if (std::ranges::none_of(results, [](const auto &result) {
+        return result.best.seconds > 0 || !result.measurements.empty();
+      }))
+    return "";
+  std::string failure;
+  try {
+    if (!settings.recordFile.empty())
+      files.put(settings.recordFile, tuner::recordingOf(results.front()));
+  } catch (const Error &fault) {
+    failure = fault.what();
+  }
+  try {
+    if (!settings.reportFile.empty())
+      files.put(settings.reportFile, tuner::htmlReport(results));
+    files.commit();
+  } catch (const Error &fault) {
+    failure = fault.what();
+  }
+  return failure;
+}
+
 } // namespace
 
 std::string formatSeconds(double seconds) {
@@ -121,6 +155,7 @@ std::string formatSeconds(double seconds) {
 }
 
 Report tune(const std::vector<Job> &jobs, const TuneSettings &settings) {
+  runtime::OutputFiles files = claimOutputs(jobs.empty() ? Job() : jobs.front(), settings);
   Report report;
   std::vector<tuner::TuneResult> results;
   std::vector<Json> cases;
@@ -151,15 +186,8 @@ Report tune(const std::vector<Job> &jobs, const TuneSettings &settings) {
     }
   }
   report.json = Json::object({{"cases", Json::array(cases)}}).str();
-
-  try {
-    if (!settings.reportFile.empty())
-      runtime::writeFile(settings.reportFile, tuner::htmlReport(results));
-    if (!settings.recordFile.empty() && !results.empty())
-      runtime::writeFile(settings.recordFile, tuner::recordingOf(results.front()));
-  } catch (const Error &fault) {
-    report.failure = fault.what();
-  }
+  if (std::string failure = writeOutputs(files, settings, results); !failure.empty())
+    report.failure = failure;
   return report;
 }
 

@@ -2,8 +2,8 @@
 
 #include "api/Json.h"
 #include "api/commands/Commands.h"
+#include "api/commands/Outputs.h"
 #include "api/jit/Platform.h"
-#include "runtime/io/Files.h"
 #include "runtime/plan/Message.h"
 #include "tuner/cache/Cache.h"
 
@@ -70,9 +70,45 @@ std::string storeRates(const ProbeSettings &settings, const runtime::Device &dev
                 isStored ? "stored in " + cache.path() : "not stored", "\n", list);
 }
 
+/// Kernels get their names as they are built, so any `.ptx` file that is there may be replaced.
+void checkPtxFolder(const ProbeSettings &settings) {
+  namespace fs = std::filesystem;
+  const std::string &folder = settings.ptxFolder;
+  std::error_code error;
+  fs::create_directories(folder, error);
+  fs::directory_iterator entries =
+      error ? fs::directory_iterator() : fs::directory_iterator(folder, error);
+  if (error)
+    fail("cannot write PTX into '", folder, "': ", error.message());
+  for (const fs::path &file : entries)
+    if (file.extension() == ".ptx")
+      outputsSparing(settings.options.cache).claim(file, runtime::FileKind::Ptx, "a kernel");
+}
+
+void writePtx(const ProbeSettings &settings, const std::string &entry, const std::string &ptx) {
+  std::string path = concat(settings.ptxFolder, "/", entry, ".ptx");
+  runtime::OutputFiles files = outputsSparing(settings.options.cache);
+  files.claim(path, runtime::FileKind::Ptx, "a kernel");
+  files.put(path, ptx);
+  files.commit();
+}
+
+runtime::OutputFiles claimOutputs(const ProbeSettings &settings) {
+  // This comes first, since the others may go into that folder.
+  if (!settings.ptxFolder.empty())
+    checkPtxFolder(settings);
+  runtime::OutputFiles files = outputsSparing(settings.options.cache);
+  if (!settings.jsonFile.empty())
+    files.claim(settings.jsonFile, runtime::FileKind::ProbeResults, "the JSON");
+  if (!settings.reportFile.empty())
+    files.claim(settings.reportFile, runtime::FileKind::ProbeReport, "the report");
+  return files;
+}
+
 } // namespace
 
 Report probe(const ProbeSettings &settings) {
+  runtime::OutputFiles files = claimOutputs(settings);
   runtime::Device device = deviceFor(settings);
   api::Platform platform = api::Platform::on(device, settings.options);
   probe::Effort effort = settings.onlyChecks ? probe::Effort::Check
@@ -83,10 +119,7 @@ Report probe(const ProbeSettings &settings) {
   how.onGroup = [&](const std::string &group) { settings.note("probing " + group); };
   if (!settings.ptxFolder.empty())
     how.onKernel = [&](const std::string &entry, const std::string &ptx) {
-      // If this fails, writing says why.
-      std::error_code ignored;
-      std::filesystem::create_directories(settings.ptxFolder, ignored);
-      runtime::writeFile(concat(settings.ptxFolder, "/", entry, ".ptx"), ptx);
+      writePtx(settings, entry, ptx);
     };
   auto [groups, rates] = probe::probe(how, settings.groups);
 
@@ -115,14 +148,15 @@ Report probe(const ProbeSettings &settings) {
                               {"stored", isStored}})
                     .str();
 
-  for (const auto &[file, contents] : {std::pair(settings.jsonFile, report.json + "\n"),
-                                       std::pair(settings.reportFile, probe::htmlOf(groups, card))})
-    try {
-      if (!file.empty())
-        runtime::writeFile(file, contents);
-    } catch (const Error &fault) {
-      report.failure = fault.what();
-    }
+  if (!settings.jsonFile.empty())
+    files.put(settings.jsonFile, report.json + "\n");
+  if (!settings.reportFile.empty())
+    files.put(settings.reportFile, probe::htmlOf(groups, card));
+  try {
+    files.commit();
+  } catch (const Error &fault) {
+    report.failure = fault.what();
+  }
   return report;
 }
 

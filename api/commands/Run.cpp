@@ -2,6 +2,7 @@
 
 #include "api/Explanation.h"
 #include "api/commands/Case.h"
+#include "api/commands/Outputs.h"
 #include "compiler/reference/Verify.h"
 #include "runtime/plan/Message.h"
 #include "runtime/tensor/TensorFile.h"
@@ -14,14 +15,13 @@ using api::Json;
 /// How many values of an output to show when it goes to no file.
 constexpr std::int64_t previewLength = 8;
 
-void checkOutputs(const plan::Signature &signature, const RunSettings &settings) {
-  std::map<std::string, std::string> writers;
-  for (const auto &[name, file] : settings.outputs) {
-    findTensor(signature, name, /*isOutput=*/true);
-    auto [first, isNew] = writers.emplace(file, name);
-    if (!isNew && !file.ends_with(".safetensors") && file != "/dev/null")
-      fail("the outputs '", first->second, "' and '", name, "' would both be written to ", file);
+runtime::TensorOutputs claimOutputs(const Case &bound, const RunSettings &settings) {
+  runtime::TensorOutputs files(outputsSparing(bound.job.options.cache, bound.job.file));
+  for (const auto &[name, location] : settings.outputs) {
+    findTensor(bound.program.signature, name, /*isOutput=*/true);
+    files.claim(name, location);
   }
+  return files;
 }
 
 reference::Evaluator evaluatorFor(const Case &bound) {
@@ -57,7 +57,7 @@ Json jsonOf(const reference::Verdict &verdict) {
 Report run(const Job &job, const RunSettings &settings) {
   Case bound(job);
   const plan::Signature &signature = bound.program.signature;
-  checkOutputs(signature, settings);
+  runtime::TensorOutputs files = claimOutputs(bound, settings);
   bound.complete();
 
   std::string device = !settings.device.empty() ? settings.device : hasGpu() ? "gpu" : "emulator";
@@ -83,9 +83,7 @@ Report run(const Job &job, const RunSettings &settings) {
     runtime::HostTensor tensor = onDevice ? onDevice->readOutput(index) : evaluator->whole(name);
     auto file = settings.outputs.find(name);
     bool isWritten = file != settings.outputs.end();
-    if (isWritten)
-      runtime::writeTensor(file->second, tensor, name);
-    else
+    if (!isWritten)
       report.text += concat(name, ": ", nameOf(tensor.type()), runtime::describe(tensor.shape()),
                             " =", preview(tensor), "\n");
     Json::Members members{{"type", nameOf(tensor.type())},
@@ -101,7 +99,10 @@ Report run(const Job &job, const RunSettings &settings) {
         report.failure = concat("'", name, "' differs from the reference by more than its bound");
     }
     outputs.emplace_back(name, Json::object(members));
+    if (isWritten)
+      files.put(name, std::move(tensor));
   }
+  files.commit();
   report.json =
       Json::object({{"kernel", signature.name},
                     {"device", device},

@@ -1,1 +1,1 @@
-heddle_library(HeddleIo Files.cpp USES ${CMAKE_DL_LIBS})
+heddle_library(HeddleIo FileKind.cpp Files.cpp NewFile.cpp OutputFiles.cpp USES ${CMAKE_DL_LIBS})

@@ -1,10 +1,15 @@
 #pragma once
 
+#include "runtime/io/FileKind.h"
 #include "runtime/io/Files.h"
+#include "runtime/io/NewFile.h"
 #include "runtime/plan/Message.h"
 #include "runtime/tensor/HostTensor.h"
 
-/// What `TensorFile.cpp` and the two formats share.
+#include <map>
+#include <ranges>
+
+/// What `TensorFile.cpp` and the formats share.
 namespace heddle::runtime {
 
 /// A tensor as a file holds it.
@@ -14,6 +19,8 @@ struct StoredTensor {
   /// layout's version, the type, and the dense length of a row.
   std::string sparseTag;
 };
+
+using StoredTensors = std::map<std::string, StoredTensor>;
 
 /// An element type of a file.
 struct FileType {
@@ -34,7 +41,7 @@ public:
 };
 
 /// Reads the elements that come next, allocating only once they are known to be there.
-HostTensor readElements(InputFile &file, const FileType &type, const Shape &shape,
+HostTensor readElements(ByteSource &file, const FileType &type, const Shape &shape,
                         bool isBigEndian = false);
 
 /// Text from a file, made short and safe for a terminal.
@@ -44,16 +51,34 @@ inline std::string_view asText(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char *>(bytes.data()), bytes.size()};
 }
 
-inline constexpr std::string_view npyMagic = "\x93NUMPY";
+/// The tensor of an archive that a location means.
+std::string chooseTensor(const std::vector<std::string> &names,
+                         const std::optional<std::string> &wanted);
 
-/// The readers are given the file's first eight bytes, which told its format. The writers are given
-/// only types that their format has.
-StoredTensor readNpy(InputFile &file, std::string_view start);
-void writeNpy(const std::string &path, const HostTensor &tensor, std::string_view sparseTag);
+template <typename Value>
+std::vector<std::string> namesOf(const std::map<std::string, Value> &tensors) {
+  auto names = std::views::keys(tensors);
+  return {names.begin(), names.end()};
+}
+
+// A reader is given the file's first eight bytes, which told its format. A check throws unless
+// tensors can be added to the archive. A writer is given only types that its format has, and keeps
+// the other tensors of `old`, which may be null.
+
+StoredTensor readNpy(ByteSource &file, std::string_view start, std::optional<DType> declared);
+/// All that comes before the elements.
+std::string npyHeader(const StoredTensor &stored);
+
+StoredTensor readNpz(InputFile &file, std::string_view start, std::optional<std::string> name,
+                     std::optional<DType> declared);
+void checkNpz(InputFile &file);
+void writeNpz(NewFile &file, InputFile *old, const StoredTensors &tensors);
+
+inline constexpr std::string_view safetensorsMetadataKey = "__metadata__";
 
 StoredTensor readSafetensors(InputFile &file, std::string_view start,
                              const std::optional<std::string> &name);
-void writeSafetensors(const std::string &path, const std::string &name, const HostTensor &tensor,
-                      std::string_view sparseTag);
+void checkSafetensors(InputFile &file);
+void writeSafetensors(NewFile &file, InputFile *old, const StoredTensors &tensors);
 
 } // namespace heddle::runtime

@@ -121,18 +121,52 @@ private:
   std::string_view rest;
 };
 
-const FileType &typeOf(std::string_view descr) {
+/// NumPy saves most types of ml_dtypes as raw bytes, of which it records only the width.
+DType settleRawType(std::string_view descr, std::optional<DType> declared) {
+  bool isWide = descr.ends_with('2');
+  // ml_dtypes marks a byte order, as NumPy's own raw type does not, and calls float8_e5m2 "f1".
+  // So "<V1" is one of its other types.
+  bool fits = isWide ? declared == DType::bf16
+                     : declared == DType::e4m3 || declared == DType::i4 || declared == DType::u4 ||
+                           (declared == DType::e5m2 && descr == "|V1");
+  if (fits)
+    return *declared;
+  throw BadFile("its elements, of type '", descr, "', are raw bytes, as NumPy saves ",
+                isWide ? "bfloat16" : "float8_e4m3fn, int4 and uint4",
+                ", and are read only where the type is declared as ",
+                isWide ? "bf16" : "e4m3, i4 or u4",
+                declared ? concat(", not ", nameOf(*declared)) : "",
+                "; save the array as float32 or another plain type");
+}
+
+FileType typeOf(std::string_view descr, std::optional<DType> declared) {
   std::string_view code = descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
   auto found = std::ranges::find(fileTypes(), code == "?" ? "b1" : code, &FileType::npy);
   if (!code.empty() && found != fileTypes().end())
     return *found;
+  if (code == "f1")
+    return {.type = DType::e5m2};
+  if (code == "V1" || code == "V2")
+    return {.type = settleRawType(excerpt(descr), declared)};
   std::string_view kind = code.starts_with('O')   ? "pickled Python objects"
                           : code.starts_with('c') ? "complex numbers"
-                          : code.starts_with('V') ? "raw bytes, as NumPy saves bfloat16 and FP8"
+                          : code.starts_with('V') ? "raw bytes"
                           : code.starts_with('U') || code.starts_with('S') ? "text"
                                                                            : "not supported";
   throw BadFile("its elements, of type '", excerpt(descr), "', are ", kind,
                 "; save the array as float32 or another plain type");
+}
+
+/// ml_dtypes gives each 4-bit integer a byte, whose high half is zeros or a copy of the sign.
+HostTensor packNibbles(const HostTensor &bytes, DType type) {
+  HostTensor packed(type, bytes.shape());
+  for (std::int64_t i = 0; i < bytes.size(); ++i) {
+    std::uint64_t byte = bytes.getBits(i);
+    if (byte > 0xf && (type == DType::u4 || byte < 0xf8))
+      throw BadFile("its elements are raw bytes, and number ", i, " is no ", nameOf(type));
+    packed.setBits(i, byte);
+  }
+  return packed;
 }
 
 HostTensor reverseDimensions(const HostTensor &tensor) {
@@ -145,7 +179,7 @@ HostTensor reverseDimensions(const HostTensor &tensor) {
 
 } // namespace
 
-StoredTensor readNpy(InputFile &file, std::string_view start) {
+StoredTensor readNpy(ByteSource &file, std::string_view start, std::optional<DType> declared) {
   auto readHeaderBytes = [&](std::size_t count) {
     std::string bytes = file.read(count);
     if (start.size() < 8 || bytes.size() < count)
@@ -165,15 +199,19 @@ StoredTensor readNpy(InputFile &file, std::string_view start) {
   Header header = HeaderParser(readHeaderBytes(length)).parse();
   if (header.isColumnMajor)
     std::ranges::reverse(header.shape);
-  HostTensor tensor =
-      readElements(file, typeOf(header.descr), header.shape, header.descr.starts_with('>'));
+  FileType type = typeOf(header.descr, declared);
+  HostTensor tensor = readElements(file, isPacked(type.type) ? FileType{.type = DType::u8} : type,
+                                   header.shape, header.descr.starts_with('>'));
   // NumPy lets further arrays follow, and reads the first.
   if (std::string next = file.read(npyMagic.size()); !next.empty() && next != npyMagic)
     throw BadFile("it has more data than its header's shape and type account for");
-  return {header.isColumnMajor ? reverseDimensions(tensor) : std::move(tensor), header.field};
+  if (header.isColumnMajor)
+    tensor = reverseDimensions(tensor);
+  return {isPacked(type.type) ? packNibbles(tensor, type.type) : std::move(tensor), header.field};
 }
 
-void writeNpy(const std::string &path, const HostTensor &tensor, std::string_view sparseTag) {
+std::string npyHeader(const StoredTensor &stored) {
+  const auto &[tensor, sparseTag] = stored;
   std::string_view code = std::ranges::find(fileTypes(), tensor.type(), &FileType::type)->npy;
   std::string descr = concat(storageBits(tensor.type()) == 8 ? "'|" : "'<", code, "'");
   if (!sparseTag.empty())
@@ -188,7 +226,7 @@ void writeNpy(const std::string &path, const HostTensor &tensor, std::string_vie
   header.append(63 - (preambleBytes + header.size()) % 64, ' ').push_back('\n');
   std::string versionAndLength = {1, 0, static_cast<char>(header.size()),
                                   static_cast<char>(header.size() >> 8)};
-  writeFile(path, {npyMagic, versionAndLength, header, asText(tensor.bytes())});
+  return concat(npyMagic, versionAndLength, header);
 }
 
 } // namespace heddle::runtime

@@ -6,25 +6,26 @@
 #include <bit>
 #include <cstring>
 
-#include <sys/stat.h>
-
 namespace heddle::runtime {
 namespace {
 
 using Json = nlohmann::json;
 
 constexpr std::uint64_t headerLimit = 16 << 20;
-constexpr std::string_view metadataKey = "__metadata__";
 
 struct Entry {
   std::string type;
   Shape shape;
   std::uint64_t begin = 0, end = 0;
+
+  std::uint64_t bytes() const { return end - begin; }
 };
 
 struct Header {
   std::map<std::string, Entry> entries;
   std::map<std::string, std::string> metadata;
+  /// Where in the file the offsets count from.
+  std::uint64_t dataStart = 0;
 };
 
 std::string sparseKeyOf(const std::string &name) { return "heddle.sparse:" + name; }
@@ -49,11 +50,11 @@ Header readHeader(InputFile &file, std::string_view start) {
   if (text.size() < length)
     throw BadFile("it is cut short in its header");
 
-  Header header;
+  Header header{.dataStart = sizeof length + length};
   try {
     Json json = parseShallowJson<Json>(text);
     for (const auto &[name, fields] : json.get_ref<const Json::object_t &>()) {
-      if (name == metadataKey) {
+      if (name == safetensorsMetadataKey) {
         if (!fields.is_null())
           fields.get_to(header.metadata);
         continue;
@@ -86,28 +87,13 @@ Header readHeader(InputFile &file, std::string_view start) {
   return header;
 }
 
-std::string listNames(const Header &header) {
-  constexpr std::size_t longest = 400;
-  std::string names;
-  for (const auto &[name, entry] : header.entries) {
-    if (names.size() > longest)
-      return concat(names, ", ... (", header.entries.size(), " in all)");
-    names += (names.empty() ? "" : ", ") + excerpt(name);
-  }
-  return names;
-}
-
-/// What a file holds already, so that writing one tensor loses none of the others.
-std::pair<Header, std::string> readExisting(const std::string &path) {
-  struct stat status{};
-  if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
-    return {};
-  try {
-    InputFile file(path);
-    Header header = readHeader(file, file.read(8));
-    return {std::move(header), file.read(UINT64_MAX)};
-  } catch (const BadFile &fault) {
-    fail("cannot add a tensor to '", path, "': ", fault.what());
+void copyBytes(InputFile &from, NewFile &to, std::uint64_t count) {
+  while (count > 0) {
+    std::string block = from.read(std::min<std::uint64_t>(count, 1 << 20));
+    if (block.empty())
+      throw BadFile("it was cut short while it was being read");
+    to.write(block);
+    count -= block.size();
   }
 }
 
@@ -116,16 +102,8 @@ std::pair<Header, std::string> readExisting(const std::string &path) {
 StoredTensor readSafetensors(InputFile &file, std::string_view start,
                              const std::optional<std::string> &name) {
   Header header = readHeader(file, start);
-  if (header.entries.empty())
-    throw BadFile("it holds no tensor");
-  if (!name && header.entries.size() > 1)
-    throw BadFile("it holds several tensors, so add ':NAME' to its path, with one of: ",
-                  listNames(header));
-  auto found = name ? header.entries.find(*name) : header.entries.begin();
-  if (found == header.entries.end())
-    throw BadFile("it has no tensor '", *name, "', only: ", listNames(header));
-
-  const auto &[key, entry] = *found;
+  std::string key = chooseTensor(namesOf(header.entries), name);
+  const Entry &entry = header.entries[key];
   auto type = std::ranges::find(fileTypes(), entry.type, &FileType::safetensors);
   if (type == fileTypes().end())
     throw BadFile("'", excerpt(key), "' has the type '", excerpt(entry.type),
@@ -133,54 +111,59 @@ StoredTensor readSafetensors(InputFile &file, std::string_view start,
   long double bytes = storageBits(type->type) / 8.0L;
   for (std::int64_t extent : entry.shape)
     bytes *= extent;
-  if (bytes != entry.end - entry.begin)
-    throw BadFile("'", excerpt(key), "' has ", entry.end - entry.begin,
-                  " bytes, which is wrong for ", entry.type, excerpt(describe(entry.shape)));
+  if (bytes != entry.bytes())
+    throw BadFile("'", excerpt(key), "' has ", entry.bytes(), " bytes, which is wrong for ",
+                  entry.type, excerpt(describe(entry.shape)));
   if (!file.skip(entry.begin))
     throw BadFile("it is cut short before '", excerpt(key), "'");
   return {readElements(file, *type, entry.shape), header.metadata[sparseKeyOf(key)]};
 }
 
-void writeSafetensors(const std::string &path, const std::string &name, const HostTensor &tensor,
-                      std::string_view sparseTag) {
-  if (name == metadataKey)
-    fail("cannot write '", path, "': no tensor may be called ", metadataKey);
-  auto [header, oldData] = readExisting(path);
-  header.entries.erase(name);
-  header.metadata.erase(sparseKeyOf(name));
-  if (!sparseTag.empty())
-    header.metadata[sparseKeyOf(name)] = sparseTag;
+void checkSafetensors(InputFile &file) { readHeader(file, file.read(8)); }
 
-  struct Piece {
-    std::string_view name, type;
-    const Shape *shape;
-    std::string_view bytes;
-  };
-  std::vector<Piece> pieces = {
-      {name, std::ranges::find(fileTypes(), tensor.type(), &FileType::type)->safetensors,
-       &tensor.shape(), asText(tensor.bytes())}};
-  for (const auto &[key, entry] : header.entries)
-    pieces.push_back({key, entry.type, &entry.shape,
-                      std::string_view(oldData).substr(std::min(entry.begin, oldData.size()),
-                                                       entry.end - entry.begin)});
+void writeSafetensors(NewFile &file, InputFile *old, const StoredTensors &tensors) {
+  Header header = old ? readHeader(*old, old->read(8)) : Header();
+  for (const auto &[name, stored] : tensors) {
+    const auto &[tensor, sparseTag] = stored;
+    auto type = std::ranges::find(fileTypes(), tensor.type(), &FileType::type);
+    header.entries[name] = {std::string(type->safetensors), tensor.shape(), 0,
+                            tensor.bytes().size()};
+    header.metadata.erase(sparseKeyOf(name));
+    if (!sparseTag.empty())
+      header.metadata[sparseKeyOf(name)] = sparseTag;
+  }
   // The format allows no gaps, so this order is what keeps every tensor aligned.
-  std::ranges::sort(pieces, std::greater(),
-                    [](const Piece &piece) { return std::countr_zero(piece.bytes.size() | 8); });
+  std::vector<std::string> names = namesOf(header.entries);
+  std::ranges::sort(names, std::greater(), [&](const std::string &name) {
+    return std::countr_zero(header.entries[name].bytes() | 8);
+  });
 
   Json json = Json::object();
   if (!header.metadata.empty())
-    json[metadataKey] = header.metadata;
-  std::string data;
-  for (const Piece &piece : pieces) {
-    json[piece.name] = {{"dtype", piece.type},
-                        {"shape", *piece.shape},
-                        {"data_offsets", {data.size(), data.size() + piece.bytes.size()}}};
-    data += piece.bytes;
+    json[safetensorsMetadataKey] = header.metadata;
+  std::uint64_t offset = 0;
+  for (const std::string &name : names) {
+    const Entry &entry = header.entries[name];
+    json[name] = {{"dtype", entry.type},
+                  {"shape", entry.shape},
+                  {"data_offsets", {offset, offset + entry.bytes()}}};
+    offset += entry.bytes();
   }
-  std::string text = json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string text = json.dump();
   text.append((8 - text.size() % 8) % 8, ' ');
   std::uint64_t length = text.size();
-  writeFile(path, {asText(std::as_bytes(std::span(&length, 1))), text, data});
+  if (length > headerLimit)
+    throw BadFile("its header would pass the limit of ", headerLimit, " bytes");
+  file.write(asText(std::as_bytes(std::span(&length, 1))));
+  file.write(text);
+
+  for (const std::string &name : names)
+    if (auto fresh = tensors.find(name); fresh != tensors.end()) {
+      file.write(asText(fresh->second.tensor.bytes()));
+    } else if (const Entry &entry = header.entries[name]; entry.bytes() > 0) {
+      old->seek(header.dataStart + entry.begin);
+      copyBytes(*old, file, entry.bytes());
+    }
 }
 
 } // namespace heddle::runtime

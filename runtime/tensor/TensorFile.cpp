@@ -3,39 +3,12 @@
 #include "runtime/tensor/FileFormats.h"
 #include "runtime/tensor/Sparse.h"
 
+#include <nlohmann/json.hpp>
+
 namespace heddle::runtime {
 namespace {
 
-constexpr std::string_view safetensorsSuffix = ".safetensors", sparsePrefix = "heddle-sparse-";
-
-struct Location {
-  explicit Location(const std::string &text) : path(text) {
-    if (std::size_t at = text.find(concat(safetensorsSuffix, ":")); at != std::string::npos) {
-      path = text.substr(0, at + safetensorsSuffix.size());
-      if (path.size() + 1 < text.size())
-        name = text.substr(path.size() + 1);
-    }
-  }
-
-  bool isSafetensors() const { return path.ends_with(safetensorsSuffix); }
-
-  std::string path;
-  std::optional<std::string> name;
-};
-
-HostTensor widenUnsigned(const HostTensor &raw) {
-  bool fits = true;
-  for (std::int64_t i = 0; i < raw.size(); ++i)
-    fits &= raw.getBits(i) >> 63 == 0;
-  HostTensor wide(raw.type() == DType::i16 ? DType::i32
-                  : fits                   ? DType::i64
-                                           : DType::f64,
-                  raw.shape());
-  for (std::int64_t i = 0; i < raw.size(); ++i)
-    wide.set(i, fits ? Number(static_cast<std::int64_t>(raw.getBits(i)))
-                     : Number(static_cast<double>(raw.getBits(i))));
-  return wide;
-}
+constexpr std::string_view sparsePrefix = "heddle-sparse-";
 
 HostTensor expand(const StoredTensor &stored) {
   std::istringstream tag(stored.sparseTag);
@@ -60,21 +33,25 @@ HostTensor expand(const StoredTensor &stored) {
   }
 }
 
-StoredTensor readAnyFormat(const Location &location) {
+StoredTensor readAnyFormat(const TensorLocation &location, std::optional<DType> declared) {
   InputFile file(location.path);
   std::string start = file.read(8);
   if (start.empty())
     throw BadFile("the file is empty");
-  if (start.starts_with(npyMagic))
-    return readNpy(file, start);
-  if (start.starts_with("PK\x03\x04"))
-    throw BadFile("it is a zip archive, such as .npz or a PyTorch checkpoint; save the tensor "
-                  "with numpy.save or safetensors");
+  if (start.starts_with(npyMagic)) {
+    if (location.name)
+      throw BadFile("it is a .npy file, whose one array has no name; leave out ':", *location.name,
+                    "'");
+    return readNpy(file, start, declared);
+  }
+  if (start.starts_with(zipMagic) || start.starts_with(emptyZipMagic))
+    return readNpz(file, start, location.name, declared);
   // The length of a safetensors header has zeros for its high bytes.
-  if (start.size() == 8 && (start.ends_with(std::string(4, '\0')) || location.isSafetensors()))
+  if (start.size() == 8 &&
+      (start.ends_with(std::string(4, '\0')) || location.kind == FileKind::Safetensors))
     return readSafetensors(file, start, location.name);
-  throw BadFile("it is neither a .npy nor a .safetensors file: it starts with '", excerpt(start),
-                "'");
+  throw BadFile("it is neither a .npy, a .npz nor a .safetensors file: it starts with '",
+                excerpt(start), "'");
 }
 
 DType nearestFileType(DType type, bool isSafetensors) {
@@ -86,93 +63,115 @@ DType nearestFileType(DType type, bool isSafetensors) {
   return type == DType::i4 ? DType::i8 : type == DType::u4 ? DType::u8 : DType::boolean;
 }
 
-void write(const Location &location, const HostTensor &tensor, std::string_view name,
-           std::string_view sparseTag) {
-  if (DType type = nearestFileType(tensor.type(), location.isSafetensors()); type != tensor.type())
-    write(location, tensor.convertedTo(type, name), name, sparseTag);
-  else if (location.isSafetensors())
-    writeSafetensors(location.path, location.name.value_or(std::string(name)), tensor, sparseTag);
-  else
-    writeNpy(location.path, tensor, sparseTag);
+void checkName(const TensorLocation &location) {
+  if (location.kind == FileKind::Safetensors && location.name == safetensorsMetadataKey)
+    fail("cannot write '", location.path, "': no tensor may be called ", *location.name);
+  try {
+    std::ignore = nlohmann::json(*location.name).dump();
+  } catch (const nlohmann::json::exception &) {
+    fail("cannot write '", location.path, "': the name '", excerpt(*location.name),
+         "' is not UTF-8");
+  }
+}
+
+/// Calls `use` with the archive that is there to be added to, or with null.
+void withOldArchive(const Destination &destination, const std::function<void(InputFile *)> &use) {
+  std::optional<InputFile> old;
+  if (!destination.isStream && kindOfFile(destination.path) != FileKind::Empty)
+    old.emplace(destination.path);
+  try {
+    use(old ? &*old : nullptr);
+  } catch (const BadFile &fault) {
+    fail("cannot add a tensor to '", destination.path, "': ", fault.what());
+  }
+}
+
+void write(NewFile &file, FileKind kind, const StoredTensors &tensors) {
+  if (kind == FileKind::Npy) {
+    const StoredTensor &only = tensors.begin()->second;
+    file.write(npyHeader(only));
+    return file.write(asText(only.tensor.bytes()));
+  }
+  withOldArchive(file.destination, [&](InputFile *old) {
+    (kind == FileKind::Zip ? writeNpz : writeSafetensors)(file, old, tensors);
+  });
 }
 
 } // namespace
 
-std::span<const FileType> fileTypes() {
-  static constexpr FileType types[] = {
-      {"f8", "F64", DType::f64},       {"f4", "F32", DType::f32},
-      {"f2", "F16", DType::f16},       {"", "BF16", DType::bf16},
-      {"", "F8_E4M3", DType::e4m3},    {"", "F8_E5M2", DType::e5m2},
-      {"i8", "I64", DType::i64},       {"i4", "I32", DType::i32},
-      {"i2", "I16", DType::i16},       {"i1", "I8", DType::i8},
-      {"u1", "U8", DType::u8},         {"b1", "BOOL", DType::boolean},
-      {"u8", "U64", DType::i64, true}, {"u4", "U32", DType::i32, true},
-      {"u2", "U16", DType::i16, true},
-  };
-  return types;
+TensorLocation::TensorLocation(const std::string &text) : path(text) {
+  std::string lower = text + ":";
+  for (char &c : lower)
+    c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  for (auto [ending, archive] : {std::pair(std::string_view(".npz:"), FileKind::Zip),
+                                 {".safetensors:", FileKind::Safetensors}})
+    if (std::size_t at = lower.find(ending); at < path.size()) {
+      path.resize(at + ending.size() - 1);
+      kind = archive;
+    }
+  if (path.size() + 1 < text.size())
+    name = text.substr(path.size() + 1);
 }
 
-std::string excerpt(std::string_view text) {
-  constexpr std::size_t longest = 80;
-  std::string shown(text.substr(0, longest));
-  std::ranges::replace_if(shown, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
-  return text.size() > longest ? shown + "..." : shown;
-}
-
-HostTensor readElements(InputFile &file, const FileType &type, const Shape &shape,
-                        bool isBigEndian) {
-  if (shape.size() > Dims::maxRank)
-    throw BadFile("its tensor has ", shape.size(), " dimensions, and the limit is ", Dims::maxRank);
-  std::uint64_t needed = 0;
+HostTensor readTensor(const std::string &location, std::optional<DType> declared) {
+  TensorLocation parsed(location);
   try {
-    Storage(type.type).denseStrides(shape);
-    needed = Storage(type.type).denseBytes(shape);
-  } catch (const Error &fault) {
-    throw BadFile(fault.what());
-  }
-  std::optional<std::uint64_t> remaining = file.remaining();
-  std::string piped = remaining ? "" : file.read(needed);
-  if (std::uint64_t present = remaining.value_or(piped.size()); present < needed)
-    throw BadFile("it is cut short: the shape ", describe(shape), " needs ", needed,
-                  " bytes of data, and there are ", present);
-
-  HostTensor tensor(type.type, shape);
-  std::span<std::byte> bytes = tensor.bytes();
-  if (!remaining)
-    std::ranges::copy(std::as_bytes(std::span(piped)), bytes.begin());
-  else if (!file.readInto(bytes))
-    throw BadFile("it was cut short while it was being read");
-  if (isBigEndian)
-    for (std::size_t at = 0, width = storageBits(type.type) / 8; at < bytes.size(); at += width)
-      std::ranges::reverse(bytes.subspan(at, width));
-  if (type.type == DType::boolean)
-    for (std::byte &byte : bytes)
-      byte = std::byte{byte != std::byte{}};
-  if (type.isWideUnsigned)
-    return widenUnsigned(tensor);
-  return tensor;
-}
-
-HostTensor readTensor(const std::string &location) {
-  Location parsed(location);
-  try {
-    StoredTensor stored = readAnyFormat(parsed);
+    StoredTensor stored = readAnyFormat(parsed, declared);
     return stored.sparseTag.empty() ? std::move(stored.tensor) : expand(stored);
   } catch (const BadFile &fault) {
     fail("cannot read '", parsed.path, "': ", fault.what());
   }
 }
 
-void writeTensor(const std::string &location, const HostTensor &tensor, std::string_view name) {
-  write(Location(location), tensor, name, "");
+void TensorOutputs::claim(const std::string &name, const std::string &location) {
+  Output output{TensorLocation(location), name, HostTensor()};
+  TensorLocation &where = output.location;
+  where.name = where.name.value_or(name);
+  bool isArchive = where.kind != FileKind::Npy;
+  if (isArchive) {
+    checkName(where);
+    for (const auto &[otherName, other] : outputs) {
+      if (other.location.kind != where.kind || placeOf(other.location.path) != placeOf(where.path))
+        continue;
+      if (other.location.name == where.name)
+        fail("'", otherName, "' and '", name, "' would both be written to '", where.path, ":",
+             *where.name, "'");
+      output.leader = other.leader;
+    }
+  }
+  if (output.leader == name) {
+    files.claim(where.path, where.kind, concat("'", name, "'"));
+    if (isArchive)
+      withOldArchive(Destination(where.path), [&](InputFile *old) {
+        if (old)
+          (where.kind == FileKind::Zip ? checkNpz : checkSafetensors)(*old);
+      });
+  }
+  outputs.emplace(name, std::move(output));
 }
 
-void writeSparseTensor(const std::string &location, const HostTensor &dense,
-                       std::string_view name) {
-  HostTensor compressed = compressSparse(dense, name);
-  write(Location(location), compressed, name,
-        concat(sparsePrefix, sparseLayoutVersion, " ", nameOf(dense.type()), " ",
-               dense.shape().back()));
+void TensorOutputs::put(const std::string &name, HostTensor tensor) {
+  Output &output = outputs.at(name);
+  DType type = nearestFileType(tensor.type(), output.location.kind == FileKind::Safetensors);
+  output.tensor = type == tensor.type() ? std::move(tensor) : tensor.convertedTo(type, name);
+}
+
+void TensorOutputs::putSparse(const std::string &name, const HostTensor &dense) {
+  put(name, compressSparse(dense, name));
+  outputs.at(name).sparseTag = concat(sparsePrefix, sparseLayoutVersion, " ", nameOf(dense.type()),
+                                      " ", dense.shape().back());
+}
+
+void TensorOutputs::commit() {
+  std::map<std::string, StoredTensors> byLeader;
+  for (auto &[name, output] : outputs)
+    byLeader[output.leader].emplace(*output.location.name,
+                                    StoredTensor{std::move(output.tensor), output.sparseTag});
+  for (const auto &[leader, tensors] : byLeader) {
+    const TensorLocation &location = outputs.at(leader).location;
+    files.put(location.path, [&](NewFile &file) { write(file, location.kind, tensors); });
+  }
+  files.commit();
 }
 
 } // namespace heddle::runtime

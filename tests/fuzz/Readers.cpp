@@ -4,6 +4,7 @@
 #include "compiler/frontend/Frontend.h"
 #include "runtime/io/Files.h"
 #include "runtime/tensor/TensorFile.h"
+#include "runtime/tensor/Zip.h"
 #include "tests/runtime/ScratchFolder.h"
 #include "tuner/Fields.h"
 #include "tuner/cache/Exchange.h"
@@ -37,16 +38,29 @@ void readProgram(std::string_view text) {
 Seeds tensorFiles(std::string_view name) {
   std::string path = scratchFile(name);
   Seeds seeds;
-  auto keep = [&] {
+  auto keep = [&](const auto &put) {
+    runtime::TensorOutputs files;
+    files.claim("x", path);
+    put(files);
+    files.commit();
     seeds.push_back(runtime::readFile(path));
     std::filesystem::remove(path);
   };
-  for (DType type : {DType::f32, DType::bf16, DType::i64, DType::u8}) {
-    runtime::writeTensor(path, runtime::HostTensor::random(type, {2, 3}, 1), "x");
-    keep();
-  }
-  runtime::writeSparseTensor(path, runtime::HostTensor(DType::f16, {2, 8}), "x");
-  keep();
+  for (DType type : {DType::f32, DType::bf16, DType::i64, DType::u8})
+    keep([&](auto &files) { files.put("x", runtime::HostTensor::random(type, {2, 3}, 1)); });
+  keep([](auto &files) { files.putSparse("x", runtime::HostTensor(DType::f16, {2, 8})); });
+  return seeds;
+}
+
+Seeds npzFiles() {
+  Seeds seeds = tensorFiles("seed.npz");
+  std::string path = scratchFile("deflated.npz");
+  runtime::NewFile file{runtime::Destination(path)};
+  runtime::ZipWriter zip(file);
+  zip.add("x.npy", {tensorFiles("seed.npy").back()}, /*deflates=*/true);
+  zip.finish();
+  file.publish();
+  seeds.push_back(runtime::readFile(path));
   return seeds;
 }
 
@@ -55,7 +69,7 @@ void readTensorFile(std::string_view bytes) {
   // Truncating a file makes some file systems write it out, which is far slower.
   std::filesystem::remove(path);
   std::ofstream(path, std::ios::binary) << bytes;
-  runtime::readTensor(path);
+  runtime::readTensor(path, DType::i4);
 }
 
 Seeds configurations() {
@@ -95,6 +109,7 @@ void readCacheExport(std::string_view text) {
 std::vector<Reader> readers() {
   return {{"program", samplePrograms, readProgram},
           {"npy", [] { return tensorFiles("seed.npy"); }, readTensorFile},
+          {"npz", npzFiles, readTensorFile},
           {"safetensors", [] { return tensorFiles("seed.safetensors"); }, readTensorFile},
           {"configuration", configurations, readConfiguration},
           {"export", cacheExports, readCacheExport}};

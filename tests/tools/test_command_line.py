@@ -8,10 +8,10 @@ import shlex
 import signal
 import subprocess
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pytest
+from command import Tool
 
 import heddle as package
 
@@ -19,31 +19,7 @@ needs_gpu = pytest.mark.skipif(not package.has_gpu(), reason="no GPU")
 needs_no_gpu = pytest.mark.skipif(package.has_gpu(), reason="there is a GPU")
 on_each_device = pytest.mark.parametrize("device", ["reference", "emulator", pytest.param("gpu", marks=needs_gpu)])
 
-AXPY = "kernel axpy(a: f32, x: f32[N]) -> (y: f32[N], total: f32) { y[i] = a * x[i]  total = sum[i](x[i]) }\n"
-PRODUCT = "kernel product(A: bf16[M, K], B: bf16[N, K]) -> (C: bf16[M, N]) { C[m, n] = sum[k](A[m, k] * B[n, k]) }\n"
 SIZES = "-D M=512 -D N=512 -D K=512"
-
-
-class Tool:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def __call__(self, line: str, status: int = 0, **options: Any) -> subprocess.CompletedProcess[str]:
-        options.setdefault("stdout", subprocess.PIPE)
-        done = subprocess.run([self.path, *shlex.split(line)], stderr=subprocess.PIPE, text=True, **options)
-        assert done.returncode == status, done.stderr
-        return done
-
-    def json(self, line: str) -> Any:
-        return json.loads(self(line + " --json").stdout)
-
-
-@pytest.fixture
-def heddle(root: Path, folder: Path) -> Tool:
-    for name, source in {"axpy": AXPY, "product": PRODUCT, "both": AXPY + PRODUCT}.items():
-        (folder / f"{name}.hd").write_text(source)
-    np.save("x.npy", np.arange(5, dtype=np.int64))
-    return Tool(root / "bin/heddle")
 
 
 COMMANDS = ["check", "compile", "run", "tune", "bench", "explain", "configs", "cache", "sparsify", "probe"]
@@ -261,16 +237,6 @@ def test_an_interrupted_search_keeps_its_best(heddle: Tool, device: str, request
         search.send_signal(signal.SIGINT)
         (case,) = json.loads(search.communicate()[0])["cases"]
     assert search.returncode == 0 and case["ending"] == "interrupted" and case["stored"]
-
-
-@pytest.fixture
-def pretend_gpu(root: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    """The emulator as the driver, with a clock by which blocks of fewer threads are faster."""
-    driver = root / "tests/tools/driver"
-    if not driver.exists():
-        pytest.skip("this is not a build tree")
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))
-    monkeypatch.setenv("HEDDLE_PTXAS", "none")
 
 
 @pytest.mark.usefixtures("pretend_gpu")

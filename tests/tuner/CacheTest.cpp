@@ -380,9 +380,40 @@ TEST_F(CacheTest, OtherFilesAreLeftUntouched) {
   expectRefusal("not a Heddle cache");
   alter("CREATE TABLE results (mine)");
   expectRefusal("not a Heddle cache");
+  alter("CREATE TABLE results (mine)");
+  std::filesystem::resize_file(path, 1000);
+  expectRefusal("malformed");
   cache.storeTuned(keyAt(7), tunedAs("c"));
   alter("PRAGMA user_version = 2");
   expectRefusal("newer Heddle (schema 2");
+}
+
+TEST_F(CacheTest, ClearingMendsADamagedCache) {
+  auto overwrite = [&](std::size_t from, std::size_t count) {
+    std::string bytes = runtime::readFile(path);
+    count = std::min(count, bytes.size() - from);
+    runtime::writeFile(path, bytes.replace(from, count, count, 'x'));
+  };
+  const std::function<void()> damages[] = {
+      [&] { std::filesystem::resize_file(path, 5000); },
+      [&] { std::filesystem::resize_file(path, 100); },
+      [&] { overwrite(0, 20); },
+      [&] { overwrite(100, 4000); },
+      [&] { overwrite(4096, SIZE_MAX); },
+      [&] { alter("DROP TABLE results"); },
+      [&] { alter("ALTER TABLE results DROP COLUMN tried"); },
+  };
+  for (const auto &damage : damages) {
+    SCOPED_TRACE(&damage - damages);
+    ASSERT_TRUE(cache.storeTuned(keyAt(1), tunedAs("before")));
+    damage();
+    EXPECT_TRUE(has(errorOf([&] { cache.list(); }), "remove the file"));
+    cache.clear();
+    EXPECT_TRUE(cache.list().entries.empty());
+    ASSERT_TRUE(cache.storeTuned(keyAt(1), tunedAs("after")));
+    EXPECT_EQ(cache.findTuned(keyAt(1))->configuration, "after");
+    EXPECT_EQ(integrity(), "ok");
+  }
 }
 
 TEST_F(CacheTest, AnImportKeepsTheBetterResultAndEveryMeasurement) {

@@ -109,7 +109,7 @@ private:
             "The kernel, if the file has several");
     addRepeated(command, "-D,--define", "NAME=VALUE", defines, "Set a size or a scalar");
     addRepeated(command, "--in", "NAME=FILE", inputs,
-                "Take an input and its sizes from FILE.npy or FILE.safetensors[:NAME]");
+                "Take an input and its sizes from a .npy, .npz[:NAME] or .safetensors[:NAME]");
   }
 
   void addArchFlag(CLI::App &command) {
@@ -195,7 +195,7 @@ private:
     addCompilerFlags(command);
     addSeedFlag(command);
     addRepeated(command, "--out", "NAME=FILE", outputs,
-                "Write an output to FILE.npy or FILE.safetensors[:NAME]");
+                "Write an output to a .npy, .npz[:NAME] or .safetensors[:NAME]");
     addChoice(command, "--device", running.device, {"gpu", "emulator", "reference"},
               "Where to run (default: the GPU, else the emulator)");
     command.add_flag("--verify", running.verifies, "Compare with the reference evaluator");

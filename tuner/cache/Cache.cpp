@@ -348,12 +348,22 @@ CacheCounts Cache::prune(const PruneOptions &options) {
 }
 
 CacheCounts Cache::clear() {
-  return state->remove([](Database &database) {
-    database.run("DELETE FROM rates");
-    return CacheCounts{database.change("DELETE FROM results"),
-                       database.change("DELETE FROM measurements"),
-                       database.change("DELETE FROM kernels")};
-  });
+  try {
+    return state->remove([](Database &database) {
+      // Deleting would not notice a lost column.
+      selectRecords(database);
+      database.run("DELETE FROM rates");
+      return CacheCounts{database.change("DELETE FROM results"),
+                         database.change("DELETE FROM measurements"),
+                         database.change("DELETE FROM kernels")};
+    });
+  } catch (const DamagedDatabase &) {
+    if (!isMarkedAsCache(state->path))
+      throw;
+    Database(state->path, /*mayCreate=*/false, patientMilliseconds).reset();
+    state->warn(concat(state->path, " was damaged, so it was emptied without counting its rows"));
+    return {};
+  }
 }
 
 } // namespace heddle::tuner

@@ -8,8 +8,17 @@ namespace heddle::tuner {
 namespace {
 
 void check(sqlite3 *connection, int status) {
-  if (status != SQLITE_OK && status != SQLITE_ROW && status != SQLITE_DONE)
-    fail(sqlite3_db_filename(connection, "main"), ": ", sqlite3_errmsg(connection));
+  if (status == SQLITE_OK || status == SQLITE_ROW || status == SQLITE_DONE)
+    return;
+  std::string path = sqlite3_db_filename(connection, "main");
+  std::string fault = concat(path, ": ", sqlite3_errmsg(connection));
+  // Our statements are sound, so a plain error means a missing table or column.
+  if (status == SQLITE_CORRUPT || status == SQLITE_ERROR)
+    throw DamagedDatabase(
+        concat(fault, "; to start afresh, run `heddle cache clear` on it, or remove the file"));
+  if (status == SQLITE_NOTADB)
+    throw DamagedDatabase(concat(fault, "; if it was a cache, remove the file"));
+  fail(fault);
 }
 
 /// SQLite takes a null pointer for NULL, even with a length of 0.
@@ -76,6 +85,12 @@ Database::Database(const std::string &path, bool mayCreate, int busyMilliseconds
 
 void Database::run(const std::string &sql) {
   check(connection.get(), sqlite3_exec(connection.get(), sql.c_str(), nullptr, nullptr, nullptr));
+}
+
+void Database::reset() {
+  sqlite3_db_config(connection.get(), SQLITE_DBCONFIG_RESET_DATABASE, 1, nullptr);
+  run("VACUUM");
+  sqlite3_db_config(connection.get(), SQLITE_DBCONFIG_RESET_DATABASE, 0, nullptr);
 }
 
 std::int64_t Database::changes() const { return sqlite3_changes(connection.get()); }

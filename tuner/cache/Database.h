@@ -1,5 +1,7 @@
 #pragma once
 
+#include "heddle/error.h"
+
 #include <concepts>
 #include <cstdint>
 #include <memory>
@@ -11,6 +13,12 @@ struct sqlite3_stmt;
 /// The little of SQLite that the cache needs. Values are always bound, never spliced into the SQL,
 /// and every fault is an `Error` that names the file.
 namespace heddle::tuner {
+
+/// The file is no sound database, or its tables are not as the schema has them.
+class DamagedDatabase : public Error {
+public:
+  using Error::Error;
+};
 
 struct Blob {
   std::string_view bytes;
@@ -67,6 +75,9 @@ public:
 
   /// Runs any number of statements.
   void run(const std::string &sql);
+
+  /// Makes the file an empty database, however damaged it is. Other connections stay safe.
+  void reset();
 
 private:
   std::int64_t changes() const;

@@ -2,7 +2,11 @@
 
 #include "runtime/plan/Message.h"
 
+#include <array>
 #include <filesystem>
+#include <fstream>
+
+#include <endian.h>
 
 namespace heddle::tuner {
 namespace {
@@ -114,6 +118,14 @@ Database openToWrite(const std::string &path, int busyMilliseconds) {
     database.run(concat(tables, "PRAGMA application_id = ", std::to_string(applicationId),
                         "; PRAGMA user_version = ", schemaVersion));
   return database;
+}
+
+bool isMarkedAsCache(const std::string &path) {
+  // The header's big-endian words at bytes 60 and 68.
+  constexpr int versionWord = 15, idWord = 17;
+  std::array<std::uint32_t, idWord + 1> words{};
+  std::ifstream(path, std::ios::binary).read(reinterpret_cast<char *>(words.data()), sizeof words);
+  return be32toh(words[idWord]) == applicationId && be32toh(words[versionWord]) <= schemaVersion;
 }
 
 } // namespace heddle::tuner

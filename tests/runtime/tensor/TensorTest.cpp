@@ -7,9 +7,11 @@
 
 #include <cmath>
 #include <csignal>
+#include <thread>
 
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 namespace heddle::runtime {
 namespace {
@@ -46,6 +48,13 @@ std::string safetensors(const std::string &header, const std::string &data) {
 
 std::string entry(const char *type, const char *shape, const char *offsets) {
   return concat(R"({"dtype":")", type, R"(","shape":)", shape, R"(,"data_offsets":)", offsets, "}");
+}
+
+void writeTensor(const std::string &location, const HostTensor &tensor, bool isSparse = false) {
+  TensorOutputs files;
+  files.claim("W", location);
+  isSparse ? files.putSparse("W", tensor) : files.put("W", tensor);
+  files.commit();
 }
 
 TEST(HostTensor, PacksEachRowFromAByte) {
@@ -139,6 +148,77 @@ TEST_F(TensorFile, ReadsWhatOthersWrite) {
     EXPECT_EQ(read(content), expected) << content;
 }
 
+TEST_F(TensorFile, TheDeclaredTypeSettlesRawBytes) {
+  auto readAs = [&](DType type, const std::string &content) {
+    writeFile(folder / "t.npy", content);
+    return readTensor(folder / "t.npy", type);
+  };
+  // The bytes that ml_dtypes writes for 1 and -2.
+  std::string bf16 = npy("'<V2'", "(2,)", "\x80\x3f\0\xc0"s),
+              e4m3 = npy("'<V1'", "(2,)", "\x38\xc0"), e5m2 = npy("'<f1'", "(2,)", "\x3c\xc0"),
+              i4 = npy("'<V1'", "(2,)", "\x01\x0e");
+  EXPECT_EQ(readAs(DType::bf16, bf16), make(DType::bf16, {2}, {1, -2}));
+  EXPECT_EQ(readAs(DType::e4m3, e4m3), make(DType::e4m3, {2}, {1, -2}));
+  EXPECT_EQ(readAs(DType::f32, e5m2), make(DType::e5m2, {2}, {1, -2}));
+  EXPECT_EQ(readAs(DType::i4, i4), make(DType::i4, {2}, {1, -2}));
+  EXPECT_EQ(readAs(DType::u4, i4), make(DType::u4, {2}, {1, 14}));
+  EXPECT_EQ(readAs(DType::e5m2, npy("'|V1'", "()", "\xc0")), make(DType::e5m2, {}, {-2}));
+  EXPECT_EQ(readAs(DType::i4, npy("'|V1'", "(2, 3)", "\1\2\3\4\5\xfe", "True")),
+            make(DType::i4, {2, 3}, {1, 3, 5, 2, 4, -2}));
+  EXPECT_REFUSED(readAs(DType::f16, bf16), "declared as bf16, not f16");
+  EXPECT_REFUSED(readAs(DType::bf16, e4m3), "not bf16");
+  EXPECT_REFUSED(readAs(DType::e5m2, e4m3), "not e5m2");
+  EXPECT_REFUSED(readAs(DType::i4, e4m3), "number 0 is no i4");
+}
+
+TEST_F(TensorFile, AFileThatAppearsDuringTheWorkIsKept) {
+  TensorOutputs files;
+  for (const char *name : {"a.npy", "b.npy"}) {
+    files.claim(name, folder / name);
+    files.put(name, HostTensor());
+  }
+  writeFile(folder / "b.npy", "notes");
+  EXPECT_REFUSED(files.commit(), "another kind");
+  EXPECT_EQ(readFile(folder / "b.npy"), "notes");
+  EXPECT_EQ(folder.fileCount(), 1);
+}
+
+TEST_F(TensorFile, AKilledWriterBlocksNobodyAndItsDraftGoes) {
+  pid_t child = ::fork();
+  if (child == 0) {
+    NewFile file{Destination(folder / "y.npy")};
+    file.write("half");
+    ::_exit(0);
+  }
+  ::waitpid(child, nullptr, 0);
+  ASSERT_EQ(folder.fileCount(), 1);
+  writeTensor(folder / "y.npy", make(DType::i8, {}, {7}));
+  EXPECT_EQ(readTensor(folder / "y.npy"), make(DType::i8, {}, {7}));
+  EXPECT_EQ(folder.fileCount(), 1);
+}
+
+TEST_F(TensorFile, ParallelWritersKeepEachOthersTensors) {
+  constexpr int writers = 8, rounds = 4;
+  std::vector<std::jthread> threads(writers);
+  for (int i = 0; i < writers; ++i)
+    threads[i] = std::jthread([&, i] {
+      for (int id = i * rounds; id < (i + 1) * rounds; ++id) {
+        // Half of them name the two files in the other order.
+        TensorOutputs files;
+        files.claim(i % 2 ? "a" : "b", folder / concat("p.npz:t", id));
+        files.claim(i % 2 ? "b" : "a", folder / concat("p.safetensors:t", id));
+        for (const char *name : {"a", "b"})
+          files.put(name, make(DType::i32, {}, {1.0 * id}));
+        files.commit();
+      }
+    });
+  threads.clear();
+  for (int id = 0; id < writers * rounds; ++id)
+    for (const char *file : {"p.npz:t", "p.safetensors:t"})
+      EXPECT_EQ(readTensor(folder / concat(file, id)).getReal(0), id);
+  EXPECT_EQ(folder.fileCount(), 2);
+}
+
 TEST_F(TensorFile, RefusesFilesThatLie) {
   auto one = [](const std::string &fields) {
     return safetensors("{\"w\":" + fields + "}", "1234");
@@ -186,21 +266,22 @@ TEST_F(TensorFile, EveryTypeComesBackAndNoTensorIsLost) {
     for (int i = 0; i <= static_cast<int>(DType::b1); ++i) {
       auto type = static_cast<DType>(i);
       HostTensor tensor = HostTensor::random(type, {3, 5}, i);
-      for (const std::string &name : {concat(i, ".npy"), concat("all.safetensors:a \"", i)}) {
+      for (const std::string &name :
+           {concat(i, ".npy"), concat("all.safetensors:a \"", i), concat("all.npz:é/", i)}) {
         if (hasWritten)
           EXPECT_EQ(readTensor(folder / name).convertedTo(type, "t"), tensor) << name;
         else
-          writeTensor(folder / name, tensor, "t");
+          writeTensor(folder / name, tensor);
       }
     }
   EXPECT_EQ(readTensor(folder / "4.npy").type(), DType::f32);
 
   HostTensor dense = make(DType::bf16, {2, 5}, {0, 1, 2, 0, 3});
-  for (const char *name : {"sparse.npy", "sparse.safetensors"}) {
-    writeSparseTensor(folder / name, dense, "W");
+  for (const char *name : {"sparse.npy", "sparse.npz", "sparse.safetensors"}) {
+    writeTensor(folder / name, dense, /*isSparse=*/true);
     EXPECT_EQ(readTensor(folder / name), dense);
   }
-  writeTensor(folder / "sparse.safetensors", dense, "W");
+  writeTensor(folder / "sparse.safetensors", dense);
   EXPECT_EQ(readTensor(folder / "sparse.safetensors:W"), dense);
 }
 
@@ -214,7 +295,8 @@ TEST_F(TensorFile, ReadsFromAPipe) {
 }
 
 TEST_F(TensorFile, AFailedWriteKeepsTheOldFile) {
-  writeFile(folder / "y.npy", "old");
+  std::string old = npy("'|i1'", "()", "1");
+  writeFile(folder / "y.npy", old);
   ::chmod((folder / "y.npy").c_str(), 0600);
   std::filesystem::create_symlink("y.npy", folder / "link.npy");
 
@@ -223,12 +305,11 @@ TEST_F(TensorFile, AFailedWriteKeepsTheOldFile) {
   rlimit small{1000, before.rlim_max};
   std::signal(SIGXFSZ, SIG_IGN);
   ::setrlimit(RLIMIT_FSIZE, &small);
-  auto refused =
-      refuses([&] { writeTensor(folder / "link.npy", HostTensor(DType::f32, {999}), "y"); },
-              "link.npy': File too large");
+  auto refused = refuses([&] { writeTensor(folder / "link.npy", HostTensor(DType::f32, {999})); },
+                         "link.npy': File too large");
   ::setrlimit(RLIMIT_FSIZE, &before);
   EXPECT_TRUE(refused);
-  EXPECT_EQ(readFile(folder / "y.npy"), "old");
+  EXPECT_EQ(readFile(folder / "y.npy"), old);
   EXPECT_EQ(folder.fileCount(), 2);
 
   writeFile(folder / "link.npy", "new");
