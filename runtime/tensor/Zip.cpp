@@ -5,8 +5,12 @@
 #include <archive.h>
 #include <archive_entry.h>
 
+#include <array>
 #include <cerrno>
 #include <clocale>
+#include <cstring>
+
+#include <unistd.h>
 
 // Debian's static bzip2 cannot go into a shared library, and the shared one has another name on
 // other systems. NumPy never uses it, so these tell libarchive that it is not there.
@@ -84,6 +88,11 @@ bool ZipReader::next() {
   if (!archive_entry_pathname_w(member) || !archive_entry_pathname(member))
     throw BadFile("it is a zip archive with a name that is not UTF-8");
   memberName = archive_entry_pathname(member);
+  // libarchive turns backslashes into slashes and composes accents, which would rename an array.
+  if (std::ranges::any_of(memberName, [](unsigned char c) { return c == '/' || c > '~'; })) {
+    memberName = storedName();
+    archive_entry_copy_pathname(member, memberName.c_str());
+  }
 
   // As in "ZIP 2.0 (deflation)".
   std::string_view method = archive_format_name(handle.get());
@@ -96,6 +105,26 @@ bool ZipReader::next() {
   bytesLeft = std::min<std::uint64_t>(archive_entry_size(member),
                                       archiveBytes * (memberIsDeflated ? deflateRatioLimit : 1));
   return true;
+}
+
+/// From the header that libarchive has just passed: 30 bytes that end in two lengths, then a name
+/// and extra fields of those lengths.
+std::string ZipReader::storedName() const {
+  constexpr std::size_t fixedBytes = 30;
+  std::array<std::uint16_t, 2> lengths{};
+  std::uint64_t end = std::min<std::uint64_t>(archive_filter_bytes(handle.get(), 0), archiveBytes);
+  std::string before(std::min<std::uint64_t>(end, fixedBytes + 2 * UINT16_MAX), '\0');
+  if (!piped.empty())
+    piped.copy(before.data(), before.size(), end - before.size());
+  else if (::pread(file.descriptor(), before.data(), before.size(), end - before.size()) < 0)
+    throw BadFile("its member '", excerpt(memberName), "' cannot be read");
+  for (std::size_t size = fixedBytes; size <= before.size(); ++size) {
+    std::string_view header = std::string_view(before).substr(before.size() - size);
+    std::memcpy(lengths.data(), &header[fixedBytes - sizeof lengths], sizeof lengths);
+    if (header.starts_with(zipMagic) && fixedBytes + lengths[0] + lengths[1] == size)
+      return std::string(header.substr(fixedBytes, lengths[0]));
+  }
+  throw BadFile("its member '", excerpt(memberName), "' is no plain file");
 }
 
 std::size_t ZipReader::readSome(void *to, std::size_t count) {

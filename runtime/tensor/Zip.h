@@ -29,6 +29,7 @@ public:
 private:
   friend class ZipWriter;
   std::size_t readSome(void *to, std::size_t count) override;
+  std::string storedName() const;
   [[noreturn]] void refuse() const;
 
   InputFile &file;

@@ -128,7 +128,7 @@ def test_streams_are_written_in_place(heddle: Tool) -> None:
         assert os.fstat(caught.fileno()).st_nlink == 1
     assert np.load("caught")["y"].tolist() == DOUBLED
 
-    np.savez_compressed("x.npz", x=[3, 4])
+    np.savez_compressed("x.npz", é=[3, 4])
     with subprocess.Popen(["cat", "x.npz"], stdout=subprocess.PIPE) as pipe:
         assert "= 6 8" in heddle(f"{DOUBLE} --in x=/dev/stdin", stdin=pipe.stdout).stdout
 
@@ -160,7 +160,8 @@ def test_an_npz_keeps_its_other_members(
         save("data.npz", y=[9], été=np.arange(5, dtype=">i2"), labels=np.array(["a", None]), none=np.zeros(0))
     with zipfile.ZipFile("data.npz", "a", method) as archive:
         archive.writestr("notes/", "")
-        archive.writestr("notes/README", "mine")
+        for name in ("notes/README", "back\\slash.npy", "e\u0301.npy"):
+            archive.writestr(name, "mine")
         kept = {name: archive.read(name) for name in archive.namelist()[1:]}
 
     heddle(f"{DOUBLE} --in x=data.npz:été --out y=data.npz --out total=./data.npz:sum")
