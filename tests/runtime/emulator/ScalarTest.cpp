@@ -229,8 +229,10 @@ TEST_P(Scalar, MemoryAndCalls) {
        {"red.relaxed.gpu.global.min.s32 [counter], %r1; ld.global.u32 %r0, [counter]",
         {i(-4)},
         i(-4)},
-       {"st.shared.b32 [cell], %r1; red.shared.add.noftz.f16x2 [cell], %r1; ld.shared.b32 %r0, "
-        "[cell]",
+       // The operand is read back as 32 bits. Given the low word of a 64-bit load, as `%r1` is,
+       // ptxas 13.0 takes the second number of this pair from that load's high word.
+       {R"(st.shared.b32 [cell], %r1; ld.volatile.shared.b32 %r4, [cell];
+           red.shared.add.noftz.f16x2 [cell], %r4; ld.shared.b32 %r0, [cell])",
         {0x3c004000},
         0x40004400},
        {R"(.param .b32 x; .param .b32 y; st.param.b32 [x], %r1; call.uni (y), twice, (x);
