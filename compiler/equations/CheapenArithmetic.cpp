@@ -1,6 +1,9 @@
-// Takes the liberties with `f32` that the language grants: a division becomes a multiplication if
-// its divisor varies less often than its dividend, a product and a sum become one instruction, and
-// functions may be coarse if their results are about to be rounded to 16 bits.
+// Takes the liberties with `f32` that the language grants: a product and a sum become one
+// instruction, and functions may be coarse if their results are about to be rounded to 16 bits.
+//
+// A division has liberties only if it comes here `coarse`, as the front end decides. It then
+// becomes a multiplication if its divisor varies less often than its dividend, and stays coarse
+// only as other functions become so.
 
 #include "compiler/Passes.h"
 
@@ -23,7 +26,7 @@ static void shareReciprocal(ApplyOp division, Dependence &dependence) {
     return;
   Builder b(division);
   division.getResult().replaceAllUsesWith(
-      b.mul(dividend, b.apply(Function::Div, {b.like(divisor, 1), divisor})));
+      b.mul(dividend, b.reapply(division, {b.like(divisor, 1), divisor})));
 }
 
 /// A difference that is exponentiated must be exactly 0 where its operands are equal, and it would
@@ -68,13 +71,15 @@ static void markCoarse(EquationOp equation) {
         storageBits(dtypeOf(op->getResult(0))) <= 16)
       endsRounded.insert(op);
     auto apply = dyn_cast<ApplyOp>(op);
-    if (!apply ||
-        !llvm::all_of(op->getUsers(), [&](auto *user) { return endsRounded.contains(user); }))
+    if (!apply)
       return;
-    if (llvm::is_contained({Add, Mul, Fma, Neg, Min, Max, Select}, apply.getFunction()))
+    Function function = apply.getFunction();
+    bool isRounded =
+        llvm::all_of(op->getUsers(), [&](auto *user) { return endsRounded.contains(user); });
+    if (isRounded && llvm::is_contained({Add, Mul, Fma, Neg, Min, Max, Select}, function))
       endsRounded.insert(op);
-    else if (llvm::is_contained({Div, Tanh}, apply.getFunction()) && apply.getType().isF32())
-      apply.setCoarse(true);
+    apply.setCoarse(isRounded && apply.getType().isF32() &&
+                    (function == Tanh || apply.getCoarse()));
   });
 }
 
@@ -82,7 +87,7 @@ void cheapenArithmetic(KernelOp kernel, Context &) {
   for (EquationOp equation : collect<EquationOp>(kernel)) {
     Dependence dependence;
     for (ApplyOp op : collect<ApplyOp>(equation))
-      if (op.getFunction() == Function::Div && op.getType().isF32())
+      if (op.getFunction() == Function::Div && op.getCoarse())
         shareReciprocal(op, dependence);
     simplify(equation);
     for (ApplyOp op : collect<ApplyOp>(equation))

@@ -45,6 +45,8 @@ private:
   Outlined reduce(Combiner combiner, ArrayRef<IndexId> over, IndexIds used,
                   std::optional<NodeId> where, Body term);
 
+  Value divide(Value dividend, Value divisor, bool isRelaxed);
+
   Value emit(NodeId id);
   Value emit(NodeId id, const frontend::Constant &constant);
   Value emit(NodeId id, const frontend::Size &size);
@@ -252,9 +254,18 @@ Value Importer::emit(NodeId id, const frontend::Cast &conversion) {
   return read(outlinedFor[id].front());
 }
 
-Value Importer::emit(NodeId, const frontend::Apply &apply) {
-  return b.apply(static_cast<Function>(apply.function),
-                 llvm::map_to_vector(apply.operands, [&](NodeId id) { return emit(id); }));
+Value Importer::divide(Value dividend, Value divisor, bool isRelaxed) {
+  Value quotient = b.apply(Function::Div, {dividend, divisor});
+  if (ApplyOp division = matchApply(quotient, Function::Div); division && quotient != dividend)
+    division.setCoarse(isRelaxed);
+  return quotient;
+}
+
+Value Importer::emit(NodeId id, const frontend::Apply &apply) {
+  auto inputs = llvm::map_to_vector(apply.operands, [&](NodeId operand) { return emit(operand); });
+  auto function = static_cast<Function>(apply.function);
+  return function == Function::Div ? divide(inputs[0], inputs[1], program.nodes[id].isRelaxed)
+                                   : b.apply(function, inputs);
 }
 
 Value Importer::emit(NodeId id, const frontend::Reduce &node) {
@@ -290,8 +301,8 @@ Value Importer::emitMean(NodeId id, const frontend::Reduce &mean) {
       points = points * index.extent;
     count = b.size(points, DType::i64);
   }
-  return b.apply(Function::Div, {b.convert(read(outlinedFor[id].front()), typeOf(id)),
-                                 b.convert(count, typeOf(id))});
+  Value total = b.convert(read(outlinedFor[id].front()), typeOf(id));
+  return divide(total, b.convert(count, typeOf(id)), program.nodes[id].isRelaxed);
 }
 
 /// `argmax` and `argmin`. A 32-bit term and its position fit one key, whose maximum takes one pass.
@@ -361,7 +372,7 @@ Value Importer::emit(NodeId id, const frontend::Softmax &softmax) {
   SmallVector<Outlined, 3> parts = outlinedFor[id];
   Value total = read(parts[2]), zero = b.like(total, 0);
   Value normaliser = b.select(b.apply(Function::Equal, {total, zero}), zero,
-                              b.apply(Function::Div, {b.like(total, 1), total}));
+                              divide(b.like(total, 1), total, type == DType::f32));
   return unless(b.mul(weight(parts[0], parts[1]), normaliser), 0);
 }
 

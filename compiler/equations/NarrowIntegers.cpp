@@ -54,10 +54,20 @@ std::optional<Narrow> Narrower::narrow(Value value, Builder &b) {
   return Narrow{b.convert(value, DType::i32), low, high};
 }
 
+/// `x`, if `op` is `x << 32 >> 32`, which changes no `x` that fits.
+static Value matchWrap(ApplyOp op) {
+  if (op.getFunction() != Function::ShiftRight || !isConstant(op.getInputs()[1], 32))
+    return nullptr;
+  ApplyOp raised = matchApply(op.getInputs()[0], Function::ShiftLeft);
+  return raised && isConstant(raised.getInputs()[1], 32) ? raised.getInputs()[0] : nullptr;
+}
+
 std::optional<Narrow> Narrower::narrowApply(ApplyOp op, Builder &b) {
   using enum Function;
   constexpr int deepest = 12;
   Function function = op.getFunction();
+  if (Value wrapped = matchWrap(op))
+    return narrow(wrapped, b);
   if (!llvm::is_contained({Add, Sub, Mul, Neg, Abs, Min, Max, FloorDiv, Mod, Select}, function))
     return std::nullopt;
   std::optional<Narrow> x = narrow(op.getInputs()[function == Select], b);

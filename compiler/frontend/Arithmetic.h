@@ -24,7 +24,18 @@ constexpr bool isRealValued(Function function) {
 /// `%`, which takes the divisor's sign.
 inline double realModulo(double a, double b) {
   double rest = std::fmod(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  return rest == 0 ? std::copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+/// `//`, which counts the divisors that `%` takes away. `floor(a / b)` would be one too many
+/// wherever the quotient rounds up to a whole number.
+template <typename Real>
+Real realFloorDivide(Real a, Real b) {
+  Real rest = std::fmod(a, b);
+  Real near = (a - rest) / b - Real(rest != 0 && (rest < 0) != (b < 0)), below = std::floor(near);
+  if (b == 0 || near == 0)
+    return b == 0 ? a / b : std::copysign(Real(0), a / b);
+  return near - below > Real(0.5) ? below + 1 : below;
 }
 
 /// Any function but `Select` and the bitwise ones. Conditions are 0 or 1.
@@ -36,7 +47,7 @@ inline double realModulo(double a, double b) {
   case Sub:       return a - b;
   case Mul:       return a * b;
   case Div:       return a / b;
-  case FloorDiv:  return std::floor(a / b);
+  case FloorDiv:  return realFloorDivide(a, b);
   case Mod:       return realModulo(a, b);
   case Pow:       return std::pow(a, b);
   case Neg:       return -a;

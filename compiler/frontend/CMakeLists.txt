@@ -14,6 +14,7 @@ heddle_library(HeddleFrontend
   OrderStages.cpp
   ParseExpression.cpp
   ParseFile.cpp
+  RelaxDivisions.cpp
   RequireReadsInRange.cpp
   ResolveNames.cpp
   Source.cpp

@@ -136,6 +136,15 @@ std::optional<Expr> valueOverSizes(const Kernel &kernel, const Term &term) {
 
 } // namespace
 
+bool Term::picksExtreme() const {
+  return form == Form::Clamp ||
+         (form == Form::Apply && (function == Function::Min || function == Function::Max));
+}
+
+bool Term::compares() const {
+  return picksExtreme() || (form == Form::Apply && isComparison(function));
+}
+
 bool isManageable(const Expr &expr) {
   constexpr std::size_t mostTerms = 64;
   constexpr int deepest = 48;

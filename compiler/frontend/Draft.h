@@ -58,8 +58,15 @@ struct Term {
   /// A loose integer such as `2 ** (i - 3)`, which is worked out in floating point if it meets
   /// that.
   bool hasPower = false;
+  /// An integer that may not fit the `i32` that it meets: a loose one, or a `min` or `max` of one.
+  bool mayExceedI32 = false;
   /// The literal that needs the most bits, of those that a loose integer may itself be.
   TermId widestLiteral = none;
+
+  /// It is `min`, `max` or `clamp`.
+  bool picksExtreme() const;
+  /// It is one of those, or a comparison.
+  bool compares() const;
 };
 
 struct Index {
@@ -126,6 +133,6 @@ void inferExtents(Kernel &kernel);
 void orderStages(Kernel &kernel);
 void inferTypes(Kernel &kernel);
 void requireReadsInRange(Kernel &kernel);
-Program lower(Kernel kernel);
+Program lower(const Kernel &kernel);
 
 } // namespace heddle::frontend::draft

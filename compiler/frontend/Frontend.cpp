@@ -2,6 +2,7 @@
 
 #include "compiler/frontend/Draft.h"
 #include "compiler/frontend/Limits.h"
+#include "compiler/frontend/RelaxDivisions.h"
 #include "runtime/plan/Message.h"
 
 namespace heddle::frontend {
@@ -27,7 +28,8 @@ std::vector<Program> parsePrograms(std::string_view text, std::string_view fileN
     orderStages(kernel);
     inferTypes(kernel);
     requireReadsInRange(kernel);
-    programs.push_back(lower(std::move(kernel)));
+    programs.push_back(lower(kernel));
+    relaxDivisions(programs.back());
   }
   return programs;
 }

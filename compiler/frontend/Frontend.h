@@ -12,6 +12,10 @@ std::vector<Program> parsePrograms(std::string_view source, std::string_view fil
 Program parseProgram(std::string_view source, std::string_view fileName, std::string_view name);
 
 /// Text that identifies what a program computes, and that comments and spacing do not change.
+std::string exactForm(const Program &program);
+
+/// The text by which tuning results are stored, which no release changes. It does not tell an
+/// untyped integer that wraps from one that a cast saturates, so it is no key for code.
 std::string normalForm(const Program &program);
 
 } // namespace heddle::frontend

@@ -81,12 +81,28 @@ private:
   }
 
   DType inferEquation(const Equation &equation) {
-    for (TermId id : equation.terms())
+    for (TermId id : equation.terms()) {
       infer(kernel.terms[id], id);
+      kernel.terms[id].mayExceedI32 = mayExceedI32(kernel.terms[id]);
+    }
     const Term &value = kernel.terms[equation.value];
     if (!kernel.tensors[equation.tensor].parameter)
       fitLiteral(value, value.type.element);
     return value.type.element;
+  }
+
+  bool mayExceedI32(const Term &term) const {
+    auto exceeds = [&](TermId id) { return kernel.terms[id].mayExceedI32; };
+    bool isExtreme = term.picksExtreme();
+    if (term.type.element != (term.type.isLoose ? DType::i64 : DType::i32))
+      return false;
+    if (!term.type.isLoose)
+      return isExtreme && std::ranges::any_of(term.operands, exceeds);
+    if (term.form == Form::Literal)
+      return !holdsExactly(DType::i32, term.literal);
+    if (isExtreme || (term.form == Form::Apply && term.function == Function::Select))
+      return std::ranges::any_of(term.operands, exceeds);
+    return term.form != Form::Size && term.form != Form::Index;
   }
 
   bool fits(const Term &value, DType type) const {
@@ -116,7 +132,9 @@ private:
       if (!type.isLoose || isFloat(type.element))
         element = arithmeticType(element, type.element);
     }
-    if (isLoose && !isFloat(element))
+    auto fitsI32 = [&](TermId id) { return fits(kernel.terms[id], DType::i32); };
+    if (!isFloat(element) &&
+        (isLoose || (term.compares() && !std::ranges::all_of(operands, fitsI32))))
       element = DType::i64;
     for (TermId id : operands)
       element = fitLiteral(kernel.terms[id], element);

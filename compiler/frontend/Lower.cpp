@@ -7,6 +7,7 @@
 #include "compiler/frontend/Builtins.h"
 #include "compiler/frontend/Draft.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 namespace heddle::frontend::draft {
@@ -15,14 +16,19 @@ namespace {
 struct Demand {
   TermId term;
   DType type;
+  /// Only the low bits are wanted, where a cast would saturate.
+  bool wraps = false;
 
-  std::int64_t key() const { return std::int64_t{term} << 8 | int(type); }
+  std::int64_t key() const { return std::int64_t{term} << 9 | int(wraps) << 8 | int(type); }
 };
+
+/// What becomes of an untyped integer that meets an `i32` and may not fit one.
+enum class Overflow : std::uint8_t { WrapsOrWidens, Saturates };
 
 class Lowering {
 public:
-  explicit Lowering(Kernel &kernel)
-      : kernel(kernel), tensorIds(kernel.tensors.size(), none),
+  Lowering(const Kernel &kernel, Overflow overflow)
+      : kernel(kernel), overflow(overflow), tensorIds(kernel.tensors.size(), none),
         indexIds(kernel.indices.size(), none) {}
 
   Program run() {
@@ -36,7 +42,7 @@ public:
         lowered.equations.push_back(lowerEquation(kernel.equations[equation]));
       program.stages.push_back(std::move(lowered));
     }
-    program.signature = std::move(kernel.signature);
+    program.signature = kernel.signature;
     return std::move(program);
   }
 
@@ -96,7 +102,7 @@ private:
         continue;
       }
       const Term &term = kernel.terms[demand.term];
-      DType own = ownType(term, demand.type);
+      DType own = demand.wraps ? DType::i64 : ownType(term, demand.type);
       std::vector<Demand> needs =
           own == demand.type ? needsOf(term, own) : std::vector<Demand>{{demand.term, own}};
       std::vector<NodeId> operands(needs.size());
@@ -111,6 +117,7 @@ private:
         continue;
       position = term.token.span.position;
       done[demand.key()] = own == demand.type ? build(term, own, std::move(operands))
+                           : demand.wraps     ? wrap(operands[0])
                                               : cast(operands[0], demand.type);
     }
     return done[root.key()];
@@ -119,6 +126,8 @@ private:
   /// The type in which a term is computed when it is wanted in another.
   DType ownType(const Term &term, DType wanted) const {
     DType alone = term.type.element;
+    if (!term.type.isLoose && exceedsI32(term))
+      return DType::i64;
     if (!term.type.isLoose)
       return term.form == Form::Read && !term.hasOption
                  ? program.tensors[tensorIds[term.subject]].type
@@ -130,6 +139,10 @@ private:
     if (isFloat(alone) || (term.hasPower && isFloat(wanted)))
       return wanted == DType::f64 ? DType::f64 : DType::f32;
     return alone;
+  }
+
+  bool exceedsI32(const Term &term) const {
+    return term.mayExceedI32 && overflow == Overflow::WrapsOrWidens;
   }
 
   static bool isSize(const Term &term) { return term.size && term.type.element == DType::i64; }
@@ -152,7 +165,7 @@ private:
     if (isSize(term) || isIntegerNanTest || smallExponent(term) == 0)
       return {};
     if (smallExponent(term))
-      return {{term.operands[0], type}};
+      return meetI32(term, {{term.operands[0], type}});
 
     bool isReduction = term.form == Form::Reduce || term.form == Form::Softmax;
     bool changesType = isReduction
@@ -167,6 +180,20 @@ private:
     if (isReduction ? term.hasOption
                     : term.form == Form::Apply && term.function == Function::Select)
       needs.front().type = DType::boolean;
+    return meetI32(term, std::move(needs));
+  }
+
+  /// An operand that may not fit an `i32` wraps in arithmetic, and makes a comparison wide.
+  std::vector<Demand> meetI32(const Term &term, std::vector<Demand> needs) const {
+    auto overflows = [&](const Demand &need) {
+      return need.type == DType::i32 && exceedsI32(kernel.terms[need.term]);
+    };
+    if (term.form != Form::Apply || term.function == Function::Select ||
+        std::ranges::none_of(needs, overflows))
+      return needs;
+    for (Demand &need : needs)
+      need = term.compares() ? Demand{need.term, DType::i64}
+                             : Demand{need.term, need.type, overflows(need)};
     return needs;
   }
 
@@ -191,6 +218,13 @@ private:
       return add(Cast{value}, type);
     DType wide = storageBits(from) == 64 ? from : isFloat(from) ? DType::f32 : DType::i32;
     return apply(Function::NotEqual, {cast(value, wide), constant(Wide(0), wide)}, type);
+  }
+
+  /// The low half of an `i64`, as an `i32`.
+  NodeId wrap(NodeId value) {
+    NodeId half = constant(Wide(32), DType::i64);
+    NodeId raised = apply(Function::ShiftLeft, {value, half}, DType::i64);
+    return cast(apply(Function::ShiftRight, {raised, half}, DType::i64), DType::i32);
   }
 
   NodeId power(NodeId base, int exponent, DType type) {
@@ -256,7 +290,8 @@ private:
     }
   }
 
-  Kernel &kernel;
+  const Kernel &kernel;
+  Overflow overflow;
   Program program;
   std::vector<TensorId> tensorIds;
   std::vector<IndexId> indexIds;
@@ -266,6 +301,11 @@ private:
 
 } // namespace
 
-Program lower(Kernel kernel) { return Lowering(kernel).run(); }
+Program lower(const Kernel &kernel) {
+  Program program = Lowering(kernel, Overflow::WrapsOrWidens).run();
+  if (std::ranges::any_of(kernel.terms, &Term::mayExceedI32))
+    program.simplified = std::make_shared<Program>(Lowering(kernel, Overflow::Saturates).run());
+  return program;
+}
 
 } // namespace heddle::frontend::draft

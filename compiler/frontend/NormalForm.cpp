@@ -27,9 +27,8 @@ class Printer {
 public:
   explicit Printer(const Program &program) : program(program) {}
 
-  std::string run() {
+  std::string run(const plan::Signature &signature) {
     text << std::hexfloat;
-    const plan::Signature &signature = program.signature;
     line("kernel", signature.name, signature.sizes);
     for (const plan::Parameter &p : signature.parameters)
       line(p.isOutput ? "output" : "input", p.name, p.type, p.shape, p.isSparse, p.defaultValue);
@@ -96,6 +95,10 @@ private:
 
 } // namespace
 
-std::string normalForm(const Program &program) { return Printer(program).run(); }
+std::string exactForm(const Program &program) { return Printer(program).run(program.signature); }
+
+std::string normalForm(const Program &program) {
+  return Printer(program.simplified ? *program.simplified : program).run(program.signature);
+}
 
 } // namespace heddle::frontend

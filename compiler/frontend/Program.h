@@ -2,6 +2,8 @@
 
 #include "runtime/plan/Signature.h"
 
+#include <memory>
+
 /// A kernel once it is checked: names resolved, `def`s expanded, every conversion written out.
 /// Nothing here is left to infer, so the evaluator and the compiler cannot disagree on types.
 namespace heddle::frontend {
@@ -77,6 +79,8 @@ struct Node {
   std::variant<Constant, Size, Scalar, IndexValue, Read, Cast, Apply, Reduce, Softmax> what;
   DType type;
   Position position;
+  /// A division or a mean whose quotient may be approximated. Any other is correctly rounded.
+  bool isRelaxed = false;
 };
 
 /// Each place that binds an index makes a new one.
@@ -123,6 +127,8 @@ struct Program {
   std::vector<Node> nodes;
   /// Each after the stages that it reads. Equations that no output needs are left out.
   std::vector<Stage> stages;
+  /// What `normalForm` describes, if not this: the program with each untyped integer simply cast.
+  std::shared_ptr<const Program> simplified;
 };
 
 } // namespace heddle::frontend

@@ -38,6 +38,28 @@ static Value applyApproximate(Thread &b, expr::Function function, Value x, Value
   }
 }
 
+/// `//` and `%`, step for step as in `frontend/Arithmetic.h`.
+static std::pair<Value, Value> divideRealDown(Thread &b, Value x, Value y) {
+  Value zero = b.real(x.getType(), 0), one = b.real(x.getType(), 1);
+  Value rest = b.library("fmod", {x, y}), isWhole = compare(b, Real::oeq, rest, zero);
+  Value isOpposite = b.bitXor(compare(b, Real::olt, rest, zero), compare(b, Real::olt, y, zero));
+  Value modulo = b.select(isWhole, b.make<LLVM::CopySignOp>(zero, y),
+                          b.select(isOpposite, b.make<LLVM::FAddOp>(rest, y), rest));
+
+  Value near = b.make<LLVM::FSubOp>(b.make<LLVM::FDivOp>(b.make<LLVM::FSubOp>(x, rest), y),
+                                    b.select(isWhole, zero, b.select(isOpposite, one, zero)));
+  Value below = LLVM::FFloorOp::create(b, near);
+  Value isLow = compare(b, Real::ogt, b.make<LLVM::FSubOp>(near, below), b.real(x.getType(), 0.5));
+  Value whole = b.select(isLow, b.make<LLVM::FAddOp>(below, one), below);
+  // Products give these two without a second division.
+  Value byZero =
+      b.make<LLVM::FMulOp>(x, b.make<LLVM::CopySignOp>(b.real(x.getType(), HUGE_VAL), y));
+  Value signedZero =
+      b.make<LLVM::FMulOp>(b.make<LLVM::CopySignOp>(zero, x), b.make<LLVM::CopySignOp>(one, y));
+  whole = b.select(compare(b, Real::oeq, near, zero), signedZero, whole);
+  return {b.select(compare(b, Real::oeq, y, zero), byZero, whole), modulo};
+}
+
 static Value applyReal(Thread &b, expr::Function function, ValueRange inputs, bool isCoarse) {
   Value x = inputs.front(), y = inputs.back();
   Type type = x.getType();
@@ -55,13 +77,9 @@ static Value applyReal(Thread &b, expr::Function function, ValueRange inputs, bo
   case Fma:
     return LLVM::FMAOp::create(b, x, inputs[1], y);
   case FloorDiv:
-    return LLVM::FFloorOp::create(b, b.make<LLVM::FDivOp>(x, y));
-  case Mod: {
-    Value rest = b.library("fmod", inputs), zero = b.real(type, 0);
-    Value isOpposite = b.bitXor(compare(b, Real::olt, rest, zero), compare(b, Real::olt, y, zero));
-    return b.select(b.both(compare(b, Real::one, rest, zero), isOpposite),
-                    b.make<LLVM::FAddOp>(rest, y), rest);
-  }
+    return divideRealDown(b, x, y).first;
+  case Mod:
+    return divideRealDown(b, x, y).second;
   case Neg:
     return LLVM::FNegOp::create(b, x);
   case Abs:

@@ -55,15 +55,28 @@ Cell flushed(Cell cell, const Precision &precision) {
   return cell;
 }
 
-Cell divide(const Cell &a, const Cell &b, const Precision &precision) {
+Cell divide(const Cell &a, const Cell &b, const Precision &precision, bool isExact) {
   double exact = a.real / b.real, divisor = std::abs(b.real);
+  if (isExact && a.bound + b.bound == 0)
+    return realCell(precision.round(exact));
   if (b.bound > 0 && b.bound >= divisor)
     return realCell(precision.round(exact), unbounded);
   double moved = a.bound + (b.bound > 0 ? std::abs(exact) * b.bound : 0);
   // Division by way of a reciprocal gives 0 where that is subnormal.
-  double relative = divisor * precision.tiny > 1 ? 1 : approximationUnits * precision.unit;
+  double relative = isExact                        ? 2 * precision.unit
+                    : divisor * precision.tiny > 1 ? 1
+                                                   : approximationUnits * precision.unit;
   return settle(precision, exact, moved > 0 && divisor > 0 ? moved / (divisor - b.bound) : 0,
                 relative * std::abs(exact) + (a.real != 0 ? precision.tiny : 0));
+}
+
+Cell floorDivide(const Cell &a, const Cell &b, const Precision &precision) {
+  double whole = precision.isSingle ? frontend::realFloorDivide(float(a.real), float(b.real))
+                                    : frontend::realFloorDivide(a.real, b.real);
+  if (a.bound + b.bound == 0)
+    return realCell(whole);
+  Cell quotient = divide(a, b, precision, /*isExact=*/false);
+  return realCell(whole, spread(quotient, whole, [](double x) { return std::floor(x); }));
 }
 
 Cell modulo(const Cell &a, const Cell &b, const Precision &precision) {
@@ -117,10 +130,11 @@ template <Function function>
     return settle(precision, exact, moved,
                   2 * precision.unit * scale + (scale > 0 ? precision.tiny : 0));
   } else if constexpr (function == Div) {
-    return divide(flushed(a, precision), flushed(b, precision), precision);
+    return liberties.isExact
+               ? divide(a, b, precision, true)
+               : divide(flushed(a, precision), flushed(b, precision), precision, false);
   } else if constexpr (function == FloorDiv) {
-    Cell quotient = divide(a, b, precision);
-    return onReals<Floor>(quotient, quotient, precision, liberties);
+    return floorDivide(a, b, precision);
   } else if constexpr (function == Mod) {
     return modulo(a, b, precision);
   } else if constexpr (function == Pow) {

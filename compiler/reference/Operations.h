@@ -15,6 +15,8 @@ struct Liberties {
   bool isShifted = false;
   /// A function whose result is next rounded to 16 bits or fewer.
   bool isCoarse = false;
+  /// A division that has no liberty: it is correctly rounded.
+  bool isExact = false;
 };
 
 /// `type` is that of the last operand.

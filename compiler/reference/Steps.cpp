@@ -41,6 +41,7 @@ public:
     for (const frontend::Node &node : program.nodes)
       stepOf.push_back(
           std::visit([&](const auto &what) { return of(what, node.type); }, node.what));
+    markExactDivisions();
     for (const frontend::Stage &stage : program.stages)
       for (const frontend::Equation &equation : stage.equations)
         result.tables[equation.tensor] = {
@@ -215,6 +216,13 @@ private:
           step.opcode == Opcode::Convert && origin == Weight &&
           (step.type == DType::tf32 || step.type == DType::f16 || step.type == DType::bf16);
     }
+  }
+
+  void markExactDivisions() {
+    for (std::size_t id = 0; id < stepOf.size(); ++id)
+      if (const auto *call = std::get_if<frontend::Apply>(&program.nodes[id].what))
+        result.steps[stepOf[id]].liberties.isExact =
+            call->function == Function::Div && !program.nodes[id].isRelaxed;
   }
 
   void markCoarseFunctions() {

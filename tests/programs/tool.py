@@ -55,9 +55,12 @@ class Tool:
         assert "verified" in self.call("run", sizes, "--device", device, "--verify", *flags, *self.save(inputs or {}))
 
     def reference(self, sizes: Sizes, inputs: Mapping[str, Any], outputs: list[str]) -> dict[str, Any]:
+        return self.run("reference", sizes, inputs, outputs)
+
+    def run(self, device: str, sizes: Sizes, inputs: Mapping[str, Any], outputs: list[str]) -> dict[str, Any]:
         files = {name: self.folder / f"{name}.npy" for name in outputs}
         flags = [f"--out={name}={file}" for name, file in files.items()]
-        self.call("run", sizes, "--device", "reference", *flags, *self.save(inputs))
+        self.call("run", sizes, "--device", device, *flags, *self.save(inputs))
         return {name: np.load(file) for name, file in files.items()}
 
     def shape_of(self, tensor: str, sizes: Sizes) -> tuple[int, ...]:

@@ -150,7 +150,7 @@ std::string kernelKeyOf(const compiler::Request &request, const Toolchain &toolc
     text << ' ' << parameter.name;
   for (const plan::Requirement &requirement : request.program.signature.requirements)
     text << "\nrequires " << requirement.holds;
-  text << '\n' << key.program;
+  text << '\n' << frontend::exactForm(request.program);
   return text.str();
 }
 

@@ -94,14 +94,18 @@ TEST(Frontend, WritesOutTypesAndConversions) {
       {"n[i] / 2", "f32", "div(f32(n[i]), 2:f32)"},
       {"d[i] * (1 / 4)", "f64", "mul(d[i], 0.25:f64)"},
       {"d[i] * (i / N)", "f64", "mul(d[i], div(f64(i), f64({N})))"},
-      {"n[i] + (i + 1)", "i32", "add(n[i], i32(add(i, 1:i64)))"},
+      {"n[i] + i", "i32", "add(n[i], i32(i))"},
+      {"n[i] + (i + 1)", "i32", "add(n[i], i32(shr(shl(add(i, 1:i64), 32:i64), 32:i64)))"},
+      {"n[i] < 2 * i", "bool", "lt(i64(n[i]), mul(2:i64, i))"},
+      {"n[i] < 5000000000", "bool", "lt(i64(n[i]), 5000000000:i64)"},
+      {"min(n[i], 2 * i)", "i32", "i32(min(i64(n[i]), mul(2:i64, i)))"},
       {"x[i] / sqrt(2 * N - N)", "f32", "div(x[i], sqrt(f32({N})))"},
       {"x[i] * 10 ** 20", "f32", "mul(x[i], 1e+20:f32)"},
       {"2 ** -i", "f32", "pow(2:f32, f32(neg(i)))"},
       {"2 ** (-2 * s)", "f32", "pow(2:f32, f32(mul(-2:i32, s)))"},
       {"x[i] * 2 ** (i - 3)", "f32", "mul(x[i], pow(2:f32, f32(sub(i, 3:i64))))"},
       {"x[i] * i ** 2", "f32", "mul(x[i], f32(mul(i, i)))"},
-      {"n[i] * 2 ** i", "i32", "mul(n[i], i32(pow(2:i64, i)))"},
+      {"n[i] * 2 ** i", "i32", "mul(n[i], i32(shr(shl(pow(2:i64, i), 32:i64), 32:i64)))"},
       {"i", "i64", "i"},
       {"i * .5", "f32", "mul(f32(i), 0.5:f32)"},
       {"i < 3", "bool", "lt(i, 3:i64)"},
@@ -274,6 +278,34 @@ TEST(Frontend, NormalFormIgnoresOnlyLayout) {
   for (std::string_view other : {"y[i]=x[i]*0.10000001+x[0]", "y[i]=x[i]*0.1-x[0]",
                                  "y[i]=x[i]*0.1+x[1]", "y[i]=x[i]*0.1+(x[0]??0)"})
     EXPECT_NE(formOf(other), form) << other;
+}
+
+TEST(Frontend, OnlyTheExactFormTellsWrappingFromSaturating) {
+  auto with = [](std::string_view addend) {
+    return parse(concat("kernel f(n: i32[N]) -> (y: i32[N]) { y[i] = n[i] + ", addend, '}'));
+  };
+  Program wraps = with("3 * i"), saturates = with("i32(3 * i)");
+  EXPECT_EQ(normalForm(wraps), exactForm(saturates));
+  EXPECT_NE(exactForm(wraps), exactForm(saturates));
+}
+
+TEST(Frontend, RelaxesOnlyDivisionsWhoseLastBitsAreLost) {
+  auto isRelaxed = [](std::string_view body) {
+    return std::ranges::any_of(parse(concat(header, body, '}')).nodes, &Node::isRelaxed);
+  };
+  for (std::string_view body :
+       {"bf16(x[i] / 3 + 1)", "e4m3(q[i]) q[i] = x[i] / 3", "sum[k](x[k] / 3)", "tanh(x[i] / 3)",
+        "rsqrt(mean[k](x[k]))", "f16(max[k](x[k] / 3))", "softmax[i](x[i] / 3) > 0.5",
+        "i32(exp(x[i] / 3))"})
+    EXPECT_TRUE(isRelaxed(body)) << body;
+  for (std::string_view body :
+       {"x[i] / 3", "x[i] / 3 + 1", "mean[k](x[k])", "tf32(x[i] / 3)", "bf16(d[i] / 3)",
+        "max[k](x[k] / 3)", "bf16(floor(x[i] / 3))", "bf16(x[i] / 3 % 2)", "u8(f16(x[i] / 3))",
+        "round(sum[k](x[k] / 3))", "ceil(log2(x[i] / 3))", "sum[k where x[k] / 3 < 1](h[k])",
+        "argmax[k](bf16(x[k] / 3))", "bf16(x[i32(x[i] / 3)] ?? 0)", "x[i + 1] ?? (x[i] / 3)",
+        "bf16(q[i]) + q[i] q[i] = x[i] / 3", "exp(x[i] / 3) + max[k](x[k] / 3)",
+        "bf16(a[i]) a[i] = bf16((x[i] + b[i]) / 3) b[i] = floor(a[i - 1] ?? 0)"})
+    EXPECT_FALSE(isRelaxed(body)) << body;
 }
 
 TEST(Frontend, ReadsSignaturesAndPicksKernels) {

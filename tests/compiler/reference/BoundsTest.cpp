@@ -197,8 +197,12 @@ TEST(Bounds, OfSinglePoints) {
     double least, most;
   } cases[] = {
       {"x * 2 + 1", 0, 0},
-      {"x / 7", 0x1p-23 * 3 / 7, 0x1p-20 * 3 / 7},
-      {"f64(x) / 7", 1e-17, 1e-15},
+      {"x / 7", 0, 0},
+      {"x / 7 / 7", 0, 0},
+      {"sqrt(x) / 7", 0x1p-25, 0x1p-21},
+      {"f64(x) / 7", 0, 0},
+      {"x // 0.1", 0, 0},
+      {"sqrt(x * x) // 3", 1, 1},
       {"bf16(x / 7)", 0, 0},
       {"bf16(x / 3 + 1 / 256)", 0x1p-7, 0x1p-7},
       {"tf32(x)", 0, 0},
@@ -208,10 +212,11 @@ TEST(Bounds, OfSinglePoints) {
       {"relu(-exp(x))", 0, 0},
       {"exp(x) - exp(x)", 1e-6, 1e-4},
       {"i32(x / 7)", 0, 0},
-      {"i32(x / 3)", 1, 1},
-      {"if x / 3 < 2 then 5 else 7", 0, 0},
-      {"if x / 3 < 1 then 5 else 7", 2, 2},
-      {"sum[k < 4 where k <= x / 3](10)", 10, 10},
+      {"i32(x / 3)", 0, 0},
+      {"i32(sqrt(x / 3))", 1, 1},
+      {"if sqrt(x / 3) < 2 then 5 else 7", 0, 0},
+      {"if sqrt(x / 3) < 1 then 5 else 7", 2, 2},
+      {"sum[k < 4 where k <= sqrt(x / 3)](10)", 10, 10},
       {"argmax[k < 4](x / (k + 1))", 0, 0},
       {"argmax[k < 4](x / 7 + k * 1e-9)", any, any},
       {"1 / (exp(x) - exp(x))", any, any},
@@ -237,7 +242,7 @@ TEST(Verify, NamesTheWorstPoint) {
   y.set(1 * 70 + 3, 2.625);
   y.set(17 * 70 + 5, 19.501);
   EXPECT_EQ(verify(evaluator, "y", y.view()).describe(),
-            "y[1, 3] is 2.625, expected 2.5: error 0.125, bound 1.1e-06 (2 of 2100 wrong)");
+            "y[1, 3] is 2.625, expected 2.5: error 0.125, bound 0 (2 of 2100 wrong)");
   y.set(9 * 70 + 9, NAN);
   EXPECT_EQ(verify(evaluator, "y", y.view()).where, (runtime::Shape{9, 9}));
   EXPECT_THROW(verify(evaluator, "y", HostTensor(DType::f32, {70, 30}).view()), Error);

@@ -56,6 +56,8 @@ TEST(Evaluator, GivesTheValuesOfTheLanguage) {
       {"bool", "b[i]", "1 1 1 0"},
       {"bool", "0 <= x[i] != 1.5 or not b[i]", "0 1 0 1"},
       {"f32", "x[i] // 2", "-2 0 0 nan"},
+      {"f32", "x[i] // 0.1", "-25 0 14 nan"},
+      {"f32", "1.0 // 0.1 + x[i] // inf", "8 9 9 nan"},
       {"f32", "x[i] % -2", "-0.5 0 -0.5 nan"},
       {"f32", "round(x[i])", "-2 0 2 nan"},
       {"f32", "max(x[i], 1) + min(0, x[i])", "-1.5 1 1.5 nan"},
