@@ -8,8 +8,8 @@
 namespace heddle::compiler {
 
 using namespace expr;
-using lane::Partner;
 using lane::Scope;
+using lane::ShuffleMode;
 
 namespace {
 
@@ -27,7 +27,7 @@ private:
   /// The problems that a group works on at once.
   struct Job {
     SmallVector<Problem> problems;
-    Halves halves;
+    PackedArithmetic arithmetic;
     bool isChecked = false, usesProfile = false;
     /// The most rows of any problem of the warp, and where the current pass stands.
     Value rows, pass, passes;
@@ -44,7 +44,8 @@ private:
   Scalars edgeSubscripts(int column, Value row);
   Scalars entriesAt(const Job &job, Value row);
   void check(ValueRange values, llvm::MutableArrayRef<Value> totals);
-  Scalars buildStep(const Job &job, Window &window, Value step, Phase phase, ValueRange carried);
+  Scalars buildStep(const Job &job, RegisterWindow &window, Value step, Phase phase,
+                    ValueRange carried);
   Scalars buildPass(const Job &job, ValueRange totals);
   void writeResults(const Job &job, ValueRange totals);
   Value solve(ValueRange numbers);
@@ -100,7 +101,7 @@ void WavefrontGenerator::declareEdges() {
 
 Value WavefrontGenerator::lengthOf(const Problem &problem, int dimension) {
   plan::Expr extent = wavefront.cycle.extents[dimension];
-  Point point = pointAt(b, wavefront, problem.batch, {}, {});
+  PointEmitter point = pointAt(b, wavefront, problem.batch, {}, {});
   Value length;
   for (Wavefront::Bound bound : wavefront.boundsOn(dimension)) {
     Value end = b.min(b.convert(point[bound.value], DType::i32), b.size(extent));
@@ -124,52 +125,53 @@ Problem WavefrontGenerator::problemAt(Value number) {
 
 Value WavefrontGenerator::acrossWarp(Combiner how, Value length) {
   for (int distance = shape.lanes; distance < tile::lanesPerWarp; distance *= 2)
-    length = b.combine(how, length, b.shuffle(Partner::Across, length, distance));
+    length = b.combine(how, length, b.shuffle(ShuffleMode::Xor, length, distance));
   return length;
 }
 
 void WavefrontGenerator::fillProfile(Value pass) {
   const Wavefront::Profile &table = *wavefront.profile;
   b.forEach(
-      b.thread(), b.size((table.letters + 1) * shape.span), b.size(shape.threads), [&](Value n) {
+      b.threadId(), b.size((table.letters + 1) * shape.span), b.size(shape.threads), [&](Value n) {
         Scalars at = b.digitsOf(n, {table.letters + 1, shape.lanes, shape.strip});
         Value column = b.add(b.mul(pass, shape.span), b.add(b.mul(at[1], shape.strip), at[2]));
-        Point point(b);
+        PointEmitter point(b);
         for (auto [index, d] : wavefront.dimensions)
           if (d == wavefront.columnDimension)
             point.bind(index, pointAt(b, wavefront, {}, {}, column)[index]);
         point.bind(table.letter, b.convert(at[0], dtypeOf(table.letter)));
         Value entry = point[table.value];
-        b.put(schedule.pack ? b.convert(entry, DType::i16, /*isExact=*/true) : entry,
-              b.add(profile, profileOffset(b, shape, at[0], at[1], at[2])));
+        b.storeShared(schedule.pack ? b.convert(entry, DType::i16, /*isExact=*/true) : entry,
+                      b.add(profile, profileOffset(b, shape, at[0], at[1], at[2])));
       });
-  b.meet(Scope::Block);
+  b.barrier(Scope::Block);
 }
 
 /// A problem's place is the number of those that are longer, or as long and earlier.
 void WavefrontGenerator::sortByLength(Value first) {
   auto forEachProblem = [&](function_ref<void(Value)> body) {
-    b.forEach(b.thread(), b.size(shape.perBlock), b.size(shape.threads), body);
-    b.meet(Scope::Block);
+    b.forEach(b.threadId(), b.size(shape.perBlock), b.size(shape.threads), body);
+    b.barrier(Scope::Block);
   };
   auto wordAt = [&](Value array, Value n) { return b.add(array, b.mul(n, 4)); };
-  forEachProblem([&](Value n) { b.put(problemAt(b.add(first, n)).rows, wordAt(lengths, n)); });
+  forEachProblem(
+      [&](Value n) { b.storeShared(problemAt(b.add(first, n)).rows, wordAt(lengths, n)); });
   forEachProblem([&](Value n) {
-    Value own = b.get(wordAt(lengths, n), DType::i32)[0];
+    Value own = b.loadShared(wordAt(lengths, n), DType::i32)[0];
     Scalars place = b.loop(b.size(0), b.size(shape.perBlock), b.size(1), b.size(0),
                            [&](Value m, ValueRange count) -> Scalars {
-                             Value other = b.add(b.get(wordAt(lengths, m), DType::i32)[0],
+                             Value other = b.add(b.loadShared(wordAt(lengths, m), DType::i32)[0],
                                                  b.convert(b.less(m, n), DType::i32));
                              return {b.add(count[0], b.convert(b.less(own, other), DType::i32))};
                            });
-    b.put(n, wordAt(order, place[0]));
+    b.storeShared(n, wordAt(order, place[0]));
   });
 }
 
 Scalars WavefrontGenerator::edgeSubscripts(int column, Value row) {
   int groups = shape.threads / shape.lanes;
   Value group = b.add(b.mul(b.identity(tile::Identity::Cluster), groups),
-                      b.quotient(b.thread(), b.size(shape.lanes)));
+                      b.quotient(b.threadId(), b.size(shape.lanes)));
   return {b.add(group, b.size(blocks * groups * column)), row};
 }
 
@@ -189,24 +191,24 @@ Scalars WavefrontGenerator::entriesAt(const Job &job, Value row) {
 void WavefrontGenerator::check(ValueRange values, llvm::MutableArrayRef<Value> totals) {
   for (auto [how, seen] : llvm::zip(std::array{Combiner::Max, Combiner::Min}, totals.take_back(2)))
     for (Value value : values)
-      seen = Halves(b, 2).combine(how, seen, value);
+      seen = PackedArithmetic(b, 2).combine(how, seen, value);
 }
 
 /// `carried` is the window, then the places in the profile, whose letters are read a step ahead to
 /// hide the wait for them, then the totals.
-Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step, Phase phase,
-                                      ValueRange carried) {
+Scalars WavefrontGenerator::buildStep(const Job &job, RegisterWindow &window, Value step,
+                                      Phase phase, ValueRange carried) {
   window.restore(carried);
   SmallVector<std::pair<int, int>> crossing;
   Scalars entering;
   for (int member : llvm::seq<int>(wavefront.cycle.members.size()))
     for (int k : llvm::seq(-wavefront.states[member].left, 0)) {
       crossing.emplace_back(member, k);
-      entering.push_back(b.shuffle(Partner::Before, window.at(member, 0, shape.strip + k), 1));
+      entering.push_back(b.shuffle(ShuffleMode::Up, window.at(member, 0, shape.strip + k), 1));
     }
   Value row = b.sub(step, lane);
   Value firstColumn = b.add(b.mul(job.pass, shape.span), b.mul(lane, shape.strip));
-  Value edgeColumn = phase == Phase::Edge ? b.shuffle(Partner::Across, firstColumn, 0) : nullptr;
+  Value edgeColumn = phase == Phase::Edge ? b.shuffle(ShuffleMode::Xor, firstColumn, 0) : nullptr;
   bool isSteady = phase == Phase::Steady;
   return b.update(isSteady ? nullptr : b.apply(Function::Below, {row, job.rows}), carried, [&] {
     Value nextRow = b.add(row, b.size(1));
@@ -217,7 +219,7 @@ Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step
     Value isFirst = b.equal(lane, b.size(0));
     for (auto [cell, value] : llvm::zip(crossing, entering)) {
       auto [member, k] = cell;
-      Value outside = job.halves.zero(dtypeOf(value)), isLater = b.less(b.size(0), job.pass);
+      Value outside = job.arithmetic.zero(dtypeOf(value)), isLater = b.less(b.size(0), job.pass);
       if (!isOnePass)
         outside = b.select(
             isLater,
@@ -230,7 +232,7 @@ Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step
     if (job.isChecked)
       check(entering, totals);
 
-    Strip strip(wavefront, shape, job.halves, job.problems, window,
+    Strip strip(wavefront, shape, job.arithmetic, job.problems, window,
                 {row, firstColumn, edgeColumn, entries, isSteady});
     strip.compute();
     for (auto [reader, total] : llvm::zip(wavefront.readers, totals))
@@ -248,10 +250,10 @@ Scalars WavefrontGenerator::buildStep(const Job &job, Window &window, Value step
 
 Scalars WavefrontGenerator::buildPass(const Job &job, ValueRange totals) {
   if (job.usesProfile && !isOnePass) {
-    b.meet(Scope::Block);
+    b.barrier(Scope::Block);
     fillProfile(job.pass);
   }
-  Window window(wavefront, job.halves, shape.strip);
+  RegisterWindow window(wavefront, job.arithmetic, shape.strip);
   Scalars carried = window.carried();
   if (job.usesProfile)
     carried.append(b.update(b.less(b.size(0), job.rows), Scalars(job.problems.size(), b.size(0)),
@@ -287,7 +289,7 @@ Scalars WavefrontGenerator::buildPass(const Job &job, ValueRange totals) {
                             : loop(begin, end, stride, carried, step);
   };
   Value begin = b.size(0), end = b.add(job.rows, b.size(shape.lanes - 1));
-  bool hasSteadyPhase = job.halves.count == shape.perGroup && schedule.depth();
+  bool hasSteadyPhase = job.arithmetic.count == shape.perGroup && schedule.depth();
   if (wavefront.edgeRows || hasSteadyPhase) {
     begin = b.min(end, b.size(shape.lanes - 1 + wavefront.edgeRows));
     run(b.size(0), begin, wavefront.edgeRows ? Phase::Edge : Phase::Ramp);
@@ -301,7 +303,7 @@ Scalars WavefrontGenerator::buildPass(const Job &job, ValueRange totals) {
   }
   run(begin, end, Phase::Ramp);
   if (!isOnePass)
-    b.meet(Scope::Warp);
+    b.barrier(Scope::Warp);
   return Scalars(ArrayRef(carried).take_back(totals.size()));
 }
 
@@ -309,16 +311,16 @@ void WavefrontGenerator::writeResults(const Job &job, ValueRange totals) {
   for (auto [reader, own] : llvm::zip(wavefront.readers, totals)) {
     Value total = own;
     for (int distance = 1; distance < shape.lanes; distance *= 2)
-      total =
-          job.halves.combine(reader.combiner, total, b.shuffle(Partner::Across, total, distance));
+      total = job.arithmetic.combine(reader.combiner, total,
+                                     b.shuffle(ShuffleMode::Xor, total, distance));
     for (auto [which, problem] : llvm::enumerate(job.problems)) {
       Value result = total;
-      if (job.halves.isPacked()) {
-        result = job.halves.half(job.halves.flip(total), which);
+      if (job.arithmetic.isPacked()) {
+        result = job.arithmetic.half(job.arithmetic.flip(total), which);
         Value none = b.convert(b.neutral(reader.combiner, DType::i16), DType::i32);
         result = b.select(b.equal(result, none), b.neutral(reader.combiner, DType::i32), result);
       }
-      Point point = pointAt(b, wavefront, problem.batch, {}, {});
+      PointEmitter point = pointAt(b, wavefront, problem.batch, {}, {});
       b.store(result, WriteOp(reader.write).getTensor(),
               point[ValueRange(WriteOp(reader.write).getSubscripts())],
               b.both(problem.isValid, b.equal(lane, b.size(0))));
@@ -329,10 +331,10 @@ void WavefrontGenerator::writeResults(const Job &job, ValueRange totals) {
 /// Gives whether any lane of the warp has failed its check; null if there was none.
 Value WavefrontGenerator::solve(ValueRange numbers) {
   Job job{llvm::map_to_vector(numbers, [&](Value number) { return problemAt(number); }),
-          Halves(b, numbers.size())};
-  job.isChecked = job.halves.isPacked() && wavefront.limit;
+          PackedArithmetic(b, numbers.size())};
+  job.isChecked = job.arithmetic.isPacked() && wavefront.limit;
   // A warp that works again does so alone, and cannot have the block fill a table for it.
-  job.usesProfile = profile && (isOnePass || job.halves.count == shape.perGroup);
+  job.usesProfile = profile && (isOnePass || job.arithmetic.count == shape.perGroup);
   job.rows = acrossWarp(Combiner::Max, b.max(job.problems.front().rows, job.problems.back().rows));
   job.passes = b.size(isOnePass ? 1 : ceilDiv(wavefront.columns(), shape.span));
   if (int d = wavefront.columnDimension; !isOnePass && !job.usesProfile) {
@@ -342,11 +344,11 @@ Value WavefrontGenerator::solve(ValueRange numbers) {
   }
 
   Scalars totals = llvm::map_to_vector(wavefront.readers, [&](const Wavefront::Reader &reader) {
-    return job.halves.neutral(reader.combiner, dtypeOf(reader.term));
+    return job.arithmetic.neutral(reader.combiner, dtypeOf(reader.term));
   });
   if (job.isChecked)
-    totals.append(
-        {job.halves.splat(b.size(*wavefront.limit)), job.halves.splat(b.size(-*wavefront.limit))});
+    totals.append({job.arithmetic.splat(b.size(*wavefront.limit)),
+                   job.arithmetic.splat(b.size(-*wavefront.limit))});
   Scalars last = b.loop(b.size(0), job.passes, b.size(1), totals, [&](Value pass, ValueRange now) {
     job.pass = isOnePass ? b.size(0) : pass;
     return buildPass(job, now);
@@ -358,19 +360,19 @@ Value WavefrontGenerator::solve(ValueRange numbers) {
   for (auto [seen, allowed] : llvm::zip(ArrayRef(last).take_back(2), ArrayRef(totals).take_back(2)))
     moved = b.apply(Function::Or, {moved, b.apply(Function::Xor, {seen, allowed})});
   for (int distance = 1; distance < tile::lanesPerWarp; distance *= 2)
-    moved = b.apply(Function::Or, {moved, b.shuffle(Partner::Across, moved, distance)});
+    moved = b.apply(Function::Or, {moved, b.shuffle(ShuffleMode::Xor, moved, distance)});
   return b.apply(Function::NotEqual, {moved, b.size(0)});
 }
 
 /// Rounds go through the sorted problems back and forth, so that all warps get the same work.
 void WavefrontGenerator::buildRound(Value first, Value round) {
   int groups = shape.threads / shape.lanes;
-  Value group = b.quotient(b.thread(), b.size(shape.lanes));
+  Value group = b.quotient(b.threadId(), b.size(shape.lanes));
   group = b.select(b.equal(b.remainder(round, b.size(2)), b.size(0)), group,
                    b.sub(b.size(groups - 1), group));
   auto numberOf = [&](Value which) {
     Value n = b.add(b.mul(b.add(b.mul(round, groups), group), shape.perGroup), which);
-    return b.add(first, sorts ? b.get(b.add(order, b.mul(n, 4)), DType::i32)[0] : n);
+    return b.add(first, sorts ? b.loadShared(b.add(order, b.mul(n, 4)), DType::i32)[0] : n);
   };
   Scalars numbers = llvm::map_to_vector(llvm::seq(shape.perGroup),
                                         [&](int which) { return numberOf(b.size(which)); });
@@ -380,12 +382,12 @@ void WavefrontGenerator::buildRound(Value first, Value round) {
 }
 
 void WavefrontGenerator::run() {
-  lane = b.remainder(b.thread(), b.size(shape.lanes));
+  lane = b.remainder(b.threadId(), b.size(shape.lanes));
   if (wavefront.profile)
-    profile = b.reserve(shape.profileBytes(wavefront));
+    profile = b.allocateShared(shape.profileBytes(wavefront));
   if (sorts) {
-    lengths = b.reserve(sizeof(int32_t) * shape.perBlock);
-    order = b.reserve(sizeof(int32_t) * shape.perBlock);
+    lengths = b.allocateShared(sizeof(int32_t) * shape.perBlock);
+    order = b.allocateShared(sizeof(int32_t) * shape.perBlock);
   }
   if (!isOnePass)
     declareEdges();

@@ -107,31 +107,31 @@ void LaneBuilder::store(Value value, Value tensor, ValueRange subscripts, Value 
                         attributeOf(combiner));
 }
 
-Value LaneBuilder::reserve(int64_t bytes) {
+Value LaneBuilder::allocateShared(int64_t bytes) {
   int64_t offset = launch.getSharedBytes();
   launch.setSharedBytes(offset + llvm::alignTo(bytes, 16));
   return size(offset);
 }
 
-Scalars LaneBuilder::get(Value offset, DType type, int count) {
-  return lane::GetOp::create(*this, SmallVector(count, typeOf(type)), offset).getResults();
+Scalars LaneBuilder::loadShared(Value offset, DType type, int count) {
+  return lane::LoadSharedOp::create(*this, SmallVector(count, typeOf(type)), offset).getResults();
 }
 
-void LaneBuilder::put(Value value, Value offset, Value condition, std::optional<Combiner> combiner,
-                      Value rank) {
-  lane::PutOp::create(*this, value, offset, condition ? condition : truth(), rank,
-                      attributeOf(combiner));
+void LaneBuilder::storeShared(Value value, Value offset, Value condition,
+                              std::optional<Combiner> combiner, Value rank) {
+  lane::StoreSharedOp::create(*this, value, offset, condition ? condition : truth(), rank,
+                              attributeOf(combiner));
 }
 
-//===- Points ---------------------------------------------------------------------------------===//
+//===- Emitting points ------------------------------------------------------------------------===//
 
-void Point::bind(Value value, Value to, bool isInside) {
+void PointEmitter::bind(Value value, Value to, bool isInside) {
   known[value] = to;
   if (isInside)
     inside.insert(value);
 }
 
-Value Point::operator[](Value value) {
+Value PointEmitter::operator[](Value value) {
   if (Value found = known.lookup(value))
     return found;
   Value made = override ? override(*this, value) : nullptr;
@@ -140,12 +140,12 @@ Value Point::operator[](Value value) {
   return known[value] = made;
 }
 
-Scalars Point::operator[](ValueRange values) {
+Scalars PointEmitter::operator[](ValueRange values) {
   return llvm::map_to_vector(values, [&](Value value) { return (*this)[value]; });
 }
 
-Value Point::emit(Operation *op) {
-  Point &at = *this;
+Value PointEmitter::emit(Operation *op) {
+  PointEmitter &at = *this;
   return TypeSwitch<Operation *, Value>(op)
       .Case<ApplyOp, CastOp>(
           [&](Operation *) { return b.reapply(op, at[ValueRange(op->getOperands())]); })
@@ -166,7 +166,7 @@ Value Point::emit(Operation *op) {
       .Default([&](Operation *) { return b.clone(*op)->getResult(0); });
 }
 
-Value Point::emitRead(ReadOp read) {
+Value PointEmitter::emitRead(ReadOp read) {
   tile::Access access{read.getTensor(), {}};
   for (auto [d, subscript] : llvm::enumerate(read.getSubscripts()))
     access.subscripts.push_back({.base = (*this)[subscript],
@@ -177,7 +177,7 @@ Value Point::emitRead(ReadOp read) {
   return b.create(state)->getResult(0);
 }
 
-Value Point::emitReduction(ReduceOp loop, size_t depth, Value soFar) {
+Value PointEmitter::emitReduction(ReduceOp loop, size_t depth, Value soFar) {
   if (depth == loop.getIndices().size()) {
     auto accumulator = *loop.getOps<AccumulateOp>().begin();
     return b.combine(accumulator.getCombiner(), soFar, (*this)[accumulator.getTerms().front()]);

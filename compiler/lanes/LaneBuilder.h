@@ -15,7 +15,7 @@ public:
               int threads, int blocks = 1, bool isChained = false);
   void finish();
 
-  Value thread() { return lane::ThreadOp::create(*this, getI32Type()); }
+  Value threadId() { return lane::ThreadIdOp::create(*this, getI32Type()); }
   Value truth() { return constant(int64_t(1), DType::boolean); }
   Value equal(Value a, Value b) { return apply(expr::Function::Equal, {a, b}); }
   Value combine(expr::Combiner how, Value a, Value b) { return apply(functionOf(how), {a, b}); }
@@ -43,13 +43,13 @@ public:
   void store(Value value, Value tensor, ValueRange subscripts, Value condition,
              std::optional<expr::Combiner> combiner = {});
   /// Sets shared memory aside, and gives its offset.
-  Value reserve(int64_t bytes);
-  Scalars get(Value offset, DType type, int count = 1);
-  void put(Value value, Value offset, Value condition = {},
-           std::optional<expr::Combiner> combiner = {}, Value rank = {});
-  void meet(lane::Scope scope) { lane::MeetOp::create(*this, scope); }
-  Value shuffle(lane::Partner partner, Value value, int distance) {
-    return lane::ShuffleOp::create(*this, value.getType(), partner, value, distance);
+  Value allocateShared(int64_t bytes);
+  Scalars loadShared(Value offset, DType type, int count = 1);
+  void storeShared(Value value, Value offset, Value condition = {},
+                   std::optional<expr::Combiner> combiner = {}, Value rank = {});
+  void barrier(lane::Scope scope) { lane::BarrierOp::create(*this, scope); }
+  Value shuffle(lane::ShuffleMode mode, Value value, int distance) {
+    return lane::ShuffleOp::create(*this, value.getType(), mode, value, distance);
   }
 
   Context &context;
@@ -63,12 +63,12 @@ private:
 plan::Expr productOf(ArrayRef<plan::Expr> factors);
 
 /// Computes the values of equations at one point, each as it is first asked for.
-class Point {
+class PointEmitter {
 public:
   /// Gives a value that the form has in its own way, or null.
-  using Override = std::function<Value(Point &, Value)>;
+  using Override = std::function<Value(PointEmitter &, Value)>;
 
-  explicit Point(LaneBuilder &b, Override override = nullptr)
+  explicit PointEmitter(LaneBuilder &b, Override override = nullptr)
       : b(b), override(std::move(override)) {}
 
   /// `isInside` promises that an index is within its extent.

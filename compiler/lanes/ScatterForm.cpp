@@ -42,8 +42,8 @@ struct Scatter {
 };
 
 /// What follows from a schedule.
-struct Division {
-  Division(const Scatter &scatter, const Schedule &schedule, const Context &context);
+struct Partition {
+  Partition(const Scatter &scatter, const Schedule &schedule, const Context &context);
 
   int threads, pointsPerTurn;
   /// The bins of a block, and the entries of each: its columns times its copies.
@@ -81,7 +81,7 @@ private:
   };
 
   void findVectorReads();
-  Term evaluate(Point &point, Value isValid);
+  Term evaluate(PointEmitter &point, Value isValid);
   SmallVector<Term> loadTurn(Value turn, bool isWhole);
   Scalars combineTurn(ArrayRef<Term> terms, ValueRange held);
   void send(Term term, Value condition);
@@ -90,7 +90,7 @@ private:
 
   Scatter scatter;
   const Schedule &schedule;
-  Division division;
+  Partition partition;
   LaneBuilder b;
   bool isShared;
   DType counter, keyType;
@@ -131,7 +131,7 @@ Scatter::Scatter(ScatterOp op, Facts &facts)
   }
 }
 
-Division::Division(const Scatter &scatter, const Schedule &schedule, const Context &context)
+Partition::Partition(const Scatter &scatter, const Schedule &schedule, const Context &context)
     : threads(schedule.warps * tile::lanesPerWarp),
       pointsPerTurn(threads / schedule.columns() * schedule.rows()) {
   constexpr int64_t bytesForCopies = 32 << 10;
@@ -174,7 +174,7 @@ std::vector<Schedule> ScatterForm::propose() const {
     for (int warps : {32, 16, 8})
       for (int columns = widest; columns >= std::min(widest, 32); columns /= 2) {
         Schedule schedule{.tile = {rows, columns, 0}, .warps = warps};
-        bool isCut = context.facts.estimate(Division(scatter, schedule, context).slices) > 1;
+        bool isCut = context.facts.estimate(Partition(scatter, schedule, context).slices) > 1;
         for (int blocks = 1; blocks <= (isCut && context.target.isHopper() ? 8 : 1); blocks *= 2) {
           proposed.push_back(schedule);
           proposed.back().cluster = {1, blocks};
@@ -207,10 +207,10 @@ std::optional<std::string> ScatterForm::reject(const Schedule &schedule) const {
 /// The rates of atomics are rough. They only have to put the kinds of schedule in order.
 double ScatterForm::predictSeconds(const Schedule &schedule) const {
   constexpr double launch = 2e-6, sectorsPerSecond = 6e10, instructionsPerTerm = 10;
-  Division division(scatter, schedule, context);
+  Partition partition(scatter, schedule, context);
   const Target &target = context.target;
-  double blocks = context.facts.estimate(division.clusters) * schedule.blocks();
-  double slices = context.facts.estimate(division.slices), terms = report.operations;
+  double blocks = context.facts.estimate(partition.clusters) * schedule.blocks();
+  double slices = context.facts.estimate(partition.slices), terms = report.operations;
   double clocks = std::clamp<double>(blocks, 1, target.smCount) * target.clockHertz;
   double reading = report.bytes * std::max(slices / 2, 1.0) / target.memoryBytesPerSecond *
                    (schedule.rows() == 16 ? 1 : 1.05);
@@ -220,7 +220,7 @@ double ScatterForm::predictSeconds(const Schedule &schedule) const {
            terms / std::min(schedule.columns(), 8) / sectorsPerSecond;
   double termsPerClock = (schedule.blocks() > 1 ? 0.5 : 8) / (scatter.isNative() ? 1 : 4);
   return launch + std::max({reading, issuing, terms / termsPerClock / clocks}) +
-         blocks * division.capacity * schedule.columns() / 8 / sectorsPerSecond;
+         blocks * partition.capacity * schedule.columns() / 8 / sectorsPerSecond;
 }
 
 bool ScatterForm::build(const Schedule &schedule, StringRef name) const {
@@ -230,15 +230,15 @@ bool ScatterForm::build(const Schedule &schedule, StringRef name) const {
 
 ScatterGenerator::ScatterGenerator(const Scatter &scatter, const Schedule &schedule,
                                    Context &context, StringRef name)
-    : scatter(scatter), schedule(schedule), division(scatter, schedule, context),
-      b(scatter.op, context, name, division.clusters, division.threads, schedule.blocks()),
+    : scatter(scatter), schedule(schedule), partition(scatter, schedule, context),
+      b(scatter.op, context, name, partition.clusters, partition.threads, schedule.blocks()),
       isShared(schedule.bins == Schedule::Bins::Shared),
       counter(b.counterFor(productOf(scatter.walkedExtents))),
       keyType(b.counterFor(productOf(scatter.keyExtents))),
       entryBytes(storageBits(scatter.type) / 8) {
   // The code is right for any number of bins, but far more of them deserve a schedule of their own.
-  if (double slices = context.facts.estimate(division.slices); isShared)
-    context.facts.holds(atMost(division.slices, static_cast<int64_t>(std::max(slices, 1.0))));
+  if (double slices = context.facts.estimate(partition.slices); isShared)
+    context.facts.holds(atMost(partition.slices, static_cast<int64_t>(std::max(slices, 1.0))));
 }
 
 /// Finds the reads that walk memory with the last index, and how many neighbours a thread takes.
@@ -271,7 +271,7 @@ void ScatterGenerator::findVectorReads() {
 }
 
 /// Several keys make one number, which is -1 if any is out of range.
-ScatterGenerator::Term ScatterGenerator::evaluate(Point &point, Value isValid) {
+ScatterGenerator::Term ScatterGenerator::evaluate(PointEmitter &point, Value isValid) {
   Value key = b.size(0, keyType);
   for (auto [d, extent] : llvm::zip(scatter.keyed, scatter.keyExtents)) {
     Value digit = point[scatter.write.getSubscripts()[d]];
@@ -283,15 +283,15 @@ ScatterGenerator::Term ScatterGenerator::evaluate(Point &point, Value isValid) {
 }
 
 SmallVector<ScatterGenerator::Term> ScatterGenerator::loadTurn(Value turn, bool isWhole) {
-  int threadRows = division.threads / schedule.columns();
-  Value row = b.convert(b.quotient(b.thread(), b.size(schedule.columns())), counter);
-  Value start = b.add(b.mul(turn, division.pointsPerTurn), b.mul(row, neighbours));
-  std::vector<Point> points;
+  int threadRows = partition.threads / schedule.columns();
+  Value row = b.convert(b.quotient(b.threadId(), b.size(schedule.columns())), counter);
+  Value start = b.add(b.mul(turn, partition.pointsPerTurn), b.mul(row, neighbours));
+  std::vector<PointEmitter> points;
   Scalars numbers;
   for (int element : llvm::seq(schedule.rows())) {
     int within = element % neighbours;
     numbers.push_back(b.add(start, b.size((element - within) * threadRows + within, counter)));
-    Point &point = points.emplace_back(b);
+    PointEmitter &point = points.emplace_back(b);
     for (auto [index, position] : kept)
       point.bind(index, position, /*isInside=*/index != scatter.column);
     for (auto [index, digit] :
@@ -330,12 +330,12 @@ void ScatterGenerator::send(Term term, Value condition) {
   condition = b.both(condition, b.apply(Function::Below, {bin, keysInSlice}));
   bin = b.convert(bin, DType::i32, /*isExact=*/true);
   if (schedule.blocks() > 1) {
-    rank = b.remainder(b.quotient(bin, b.size(division.capacity)), b.size(schedule.blocks()));
-    bin = b.remainder(bin, b.size(division.capacity));
+    rank = b.remainder(b.quotient(bin, b.size(partition.capacity)), b.size(schedule.blocks()));
+    bin = b.remainder(bin, b.size(partition.capacity));
   }
-  Value own = b.add(bins, b.mul(b.remainder(b.thread(), b.size(division.width)), entryBytes));
-  b.put(term.value, b.add(own, b.mul(bin, division.width * entryBytes)), condition,
-        scatter.combiner, rank);
+  Value own = b.add(bins, b.mul(b.remainder(b.threadId(), b.size(partition.width)), entryBytes));
+  b.storeShared(term.value, b.add(own, b.mul(bin, partition.width * entryBytes)), condition,
+                scatter.combiner, rank);
 }
 
 /// `held` is the thread's own key, its terms so far, and whether the last turn failed to meet it.
@@ -355,19 +355,19 @@ Scalars ScatterGenerator::combineTurn(ArrayRef<Term> terms, ValueRange held) {
 }
 
 void ScatterGenerator::emptyBins() {
-  int columns = schedule.columns(), copies = division.width / columns;
+  int columns = schedule.columns(), copies = partition.width / columns;
   Value neutral = b.neutral(scatter.combiner, scatter.type);
-  Value mine = b.convert(b.mul(b.identity(tile::Identity::Rank), division.capacity), keyType);
+  Value mine = b.convert(b.mul(b.identity(tile::Identity::Rank), partition.capacity), keyType);
   b.forEach(
-      b.thread(), b.size(division.capacity * columns), b.size(division.threads), [&](Value n) {
-        Scalars at = b.digitsOf(n, {division.capacity, columns});
+      b.threadId(), b.size(partition.capacity * columns), b.size(partition.threads), [&](Value n) {
+        Scalars at = b.digitsOf(n, {partition.capacity, columns});
         Value total = neutral;
         // Each bin starts at another copy, which spreads a warp over the banks.
         for (int turn : llvm::seq(copies)) {
           Value copy = b.remainder(b.add(at[0], b.size(turn)), b.size(copies));
-          Value entry = b.add(b.mul(at[0], division.width), b.add(b.mul(copy, columns), at[1]));
+          Value entry = b.add(b.mul(at[0], partition.width), b.add(b.mul(copy, columns), at[1]));
           total = b.combine(scatter.combiner, total,
-                            b.get(b.add(bins, b.mul(entry, entryBytes)), scatter.type)[0]);
+                            b.loadShared(b.add(bins, b.mul(entry, entryBytes)), scatter.type)[0]);
         }
         sendToResult({b.add(b.add(firstKey, mine), b.convert(at[0], keyType)), total},
                      b.add(firstColumn, at[1]), b.apply(Function::NotEqual, {total, neutral}));
@@ -377,11 +377,11 @@ void ScatterGenerator::emptyBins() {
 void ScatterGenerator::run() {
   findVectorReads();
   SmallVector<plan::Expr> radices(scatter.batchExtents);
-  radices.append({division.workers, division.columnTiles, division.slices});
+  radices.append({partition.workers, partition.columnTiles, partition.slices});
   Scalars place = b.digitsOf(b.identity(tile::Identity::Cluster), radices);
   Value slice = place.pop_back_val();
   firstColumn = b.mul(place.pop_back_val(), schedule.columns());
-  column = b.add(firstColumn, b.remainder(b.thread(), b.size(schedule.columns())));
+  column = b.add(firstColumn, b.remainder(b.threadId(), b.size(schedule.columns())));
   Value worker =
       b.add(b.mul(place.pop_back_val(), schedule.blocks()), b.identity(tile::Identity::Rank));
   worker = b.convert(worker, counter);
@@ -393,18 +393,18 @@ void ScatterGenerator::run() {
   Value neutral = b.neutral(scatter.combiner, scatter.type);
   lane::Scope scope = schedule.blocks() > 1 ? lane::Scope::Cluster : lane::Scope::Block;
   if (isShared) {
-    keysInSlice = b.size(division.capacity * schedule.blocks(), keyType);
+    keysInSlice = b.size(partition.capacity * schedule.blocks(), keyType);
     firstKey = b.mul(b.convert(slice, keyType), keysInSlice);
-    bins = b.reserve(division.bytes);
-    b.forEach(b.mul(b.thread(), entryBytes), b.size(division.bytes),
-              b.size(division.threads * entryBytes),
-              [&](Value offset) { b.put(neutral, b.add(bins, offset)); });
-    b.meet(scope);
+    bins = b.allocateShared(partition.bytes);
+    b.forEach(b.mul(b.threadId(), entryBytes), b.size(partition.bytes),
+              b.size(partition.threads * entryBytes),
+              [&](Value offset) { b.storeShared(neutral, b.add(bins, offset)); });
+    b.barrier(scope);
   }
 
   plan::Expr points = productOf(scatter.walkedExtents),
-             workers = division.workers * schedule.blocks();
-  plan::Expr whole = floorDiv(points, division.pointsPerTurn);
+             workers = partition.workers * schedule.blocks();
+  plan::Expr whole = floorDiv(points, partition.pointsPerTurn);
   Scalars held{b.size(-1, keyType), neutral, b.truth()};
   held = b.loop(worker, b.size(whole, counter), b.size(max(workers, 1), counter), held,
                 [&](Value turn, ValueRange now) { return combineTurn(loadTurn(turn, true), now); });
@@ -413,7 +413,7 @@ void ScatterGenerator::run() {
   });
   send({held[0], held[1]}, {});
   if (isShared) {
-    b.meet(scope);
+    b.barrier(scope);
     emptyBins();
   }
   b.finish();

@@ -154,7 +154,7 @@ void StepwiseForm::compute(LaneBuilder &b, const Place &place, History &history,
                            bool stores) const {
   for (Scalars &values : history)
     values.insert(values.begin(), Value());
-  Point point(b, [&](Point &at, Value value) -> Value {
+  PointEmitter point(b, [&](PointEmitter &at, Value value) -> Value {
     auto read = value.getDefiningOp<ReadOp>();
     std::optional<int> member = read ? cycle.memberOf(read.getTensor()) : std::nullopt;
     if (!member)
@@ -230,14 +230,14 @@ void StepwiseForm::buildSweeps(LaneBuilder &b, Place &place, size_t depth,
     });
   }
   DType counter = b.counterFor(pointsOf(shared));
-  Value first = b.convert(b.remainder(b.thread(), b.size(schedule.columns())), counter);
+  Value first = b.convert(b.remainder(b.threadId(), b.size(schedule.columns())), counter);
   b.forEach(first, b.size(pointsOf(shared), counter), b.size(schedule.columns(), counter),
             [&](Value number) {
               locate(b, place, number, shared);
               History history(cycle.members.size());
               compute(b, place, history, /*stores=*/true);
             });
-  b.meet(schedule.columns() > tile::lanesPerWarp ? lane::Scope::Block : lane::Scope::Warp);
+  b.barrier(schedule.columns() > tile::lanesPerWarp ? lane::Scope::Block : lane::Scope::Warp);
 }
 
 bool StepwiseForm::build(const Schedule &schedule, StringRef name) const {
@@ -248,13 +248,14 @@ bool StepwiseForm::build(const Schedule &schedule, StringRef name) const {
                 schedule.chain);
   DType counter = b.counterFor(pointsOf(spread));
   Value number = b.add(b.mul(b.convert(b.identity(tile::Identity::Cluster), counter), perBlock),
-                       b.convert(b.quotient(b.thread(), b.size(threads / perBlock)), counter));
+                       b.convert(b.quotient(b.threadId(), b.size(threads / perBlock)), counter));
   Place place{Scalars(cycle.rank()), b.isInRange(number, pointsOf(spread))};
   locate(b, place, number, spread);
   if (schedule.persistent) {
     buildSweeps(b, place, 0, schedule);
   } else {
-    locate(b, place, lane::StepOp::create(b, b.getI64Type(), pointsOf(cycle.sweeps)), cycle.sweeps);
+    locate(b, place, lane::LaunchIdOp::create(b, b.getI64Type(), pointsOf(cycle.sweeps)),
+           cycle.sweeps);
     History history(cycle.members.size());
     compute(b, place, history, /*stores=*/true);
   }

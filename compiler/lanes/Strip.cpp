@@ -7,32 +7,32 @@ using namespace expr;
 /// Selectors of `lane.permute` that join the low halves of two words, and the high ones.
 constexpr int lowHalves = 0x5410, highHalves = 0x7632;
 
-Value Halves::join(ValueRange values) const {
+Value PackedArithmetic::join(ValueRange values) const {
   return isPacked() ? lane::PermuteOp::create(b, b.getI32Type(), values[0], values[1], lowHalves)
                     : values[0];
 }
 
-Value Halves::flip(Value word) const {
+Value PackedArithmetic::flip(Value word) const {
   return isPacked() ? b.apply(Function::Xor, {word, b.size(static_cast<int32_t>(0x80008000))})
                     : word;
 }
 
 /// Unlike a packed sum, this can run beside the minima and maxima, on the unit that multiplies.
-Value Halves::shift(Value x, Value addend) const {
+Value PackedArithmetic::shift(Value x, Value addend) const {
   return b.apply(Function::Add,
                  {x, b.apply(Function::Mul, {addend, b.size(isPacked() ? 0x10001 : 1)})});
 }
 
-Value Halves::half(Value word, int which) const {
+Value PackedArithmetic::half(Value word, int which) const {
   return b.apply(Function::ShiftRight,
                  {b.apply(Function::ShiftLeft, {word, b.size(which ? 0 : 16)}), b.size(16)});
 }
 
-Value Halves::combine(Combiner how, Value x, Value y) const {
-  return isPacked() ? lane::PairOp::create(b, b.getI32Type(), how, x, y) : b.combine(how, x, y);
+Value PackedArithmetic::combine(Combiner how, Value x, Value y) const {
+  return isPacked() ? lane::PackedOp::create(b, b.getI32Type(), how, x, y) : b.combine(how, x, y);
 }
 
-Value Halves::select(ValueRange conditions, Value x, Value y) const {
+Value PackedArithmetic::select(ValueRange conditions, Value x, Value y) const {
   if (!conditions.front() || llvm::all_of(conditions, [](Value c) { return isConstant(c, 1); }))
     return x;
   if (!isPacked())
@@ -43,7 +43,7 @@ Value Halves::select(ValueRange conditions, Value x, Value y) const {
                  {b.apply(Function::And, {b.apply(Function::Xor, {x, y}), mask}), y});
 }
 
-Value Halves::neutral(Combiner how, DType type) const {
+Value PackedArithmetic::neutral(Combiner how, DType type) const {
   return isPacked() ? splat(b.convert(b.neutral(how, DType::i16), type)) : b.neutral(how, type);
 }
 
@@ -52,15 +52,15 @@ static Value indexAt(LaneBuilder &b, const Cycle &cycle, int dimension, Value po
                                        : position;
 }
 
-Point pointAt(LaneBuilder &b, Wavefront &wavefront, ValueRange batch, Value row, Value column,
-              Point::Override override) {
+PointEmitter pointAt(LaneBuilder &b, Wavefront &wavefront, ValueRange batch, Value row,
+                     Value column, PointEmitter::Override override) {
   Scalars indices(wavefront.cycle.rank());
   for (auto [d, index] : llvm::zip(wavefront.cycle.parallel, batch))
     indices[d] = index;
   for (auto [d, position] :
        {std::pair(wavefront.rowDimension, row), std::pair(wavefront.columnDimension, column)})
     indices[d] = position ? indexAt(b, wavefront.cycle, d, position) : nullptr;
-  Point point(b, std::move(override));
+  PointEmitter point(b, std::move(override));
   for (auto [index, d] : wavefront.dimensions)
     point.bind(index, indices[d], /*isInside=*/d != wavefront.columnDimension);
   return point;
@@ -82,47 +82,47 @@ Value profileOffset(LaneBuilder &b, const WavefrontShape &shape, Value letter, V
 
 //===- Windows --------------------------------------------------------------------------------===//
 
-Window::Window(Wavefront &wavefront, Halves halves, int strip)
-    : wavefront(wavefront), halves(halves), strip(strip) {
+RegisterWindow::RegisterWindow(Wavefront &wavefront, PackedArithmetic arithmetic, int strip)
+    : wavefront(wavefront), arithmetic(arithmetic), strip(strip) {
   for (const Wavefront::State &state : wavefront.states)
-    cells.emplace_back(state.up + 1, Scalars(state.left + strip, halves.zero(state.type)));
+    cells.emplace_back(state.up + 1, Scalars(state.left + strip, arithmetic.zero(state.type)));
   derive(0);
   for (int state : llvm::seq<int>(cells.size()))
     for (Value outside = at(state, 0, 0); Scalars &row : cells[state])
       llvm::fill(row, outside);
 }
 
-void Window::derive(int k) {
-  LaneBuilder &b = halves.b;
+void RegisterWindow::derive(int k) {
+  LaneBuilder &b = arithmetic.b;
   for (auto [s, state] : llvm::enumerate(wavefront.states)) {
     if (!state.derivation || k < -state.left)
       continue;
     Value addend = b.size(*sizeOf(state.derivation.getInputs()[1]));
     if (state.derivation.getFunction() == Function::Sub)
       addend = b.apply(Function::Neg, addend);
-    at(s, 0, k) = halves.shift(at(state.base, 0, k), addend);
+    at(s, 0, k) = arithmetic.shift(at(state.base, 0, k), addend);
   }
 }
 
-void Window::advance() {
+void RegisterWindow::advance() {
   for (SmallVector<Scalars> &rows : cells)
     std::rotate(rows.begin(), rows.end() - 1, rows.end());
 }
 
-void Window::forEachCarried(function_ref<void(Value &)> visit) {
+void RegisterWindow::forEachCarried(function_ref<void(Value &)> visit) {
   for (auto [s, state] : llvm::enumerate(wavefront.states))
     for (int up : llvm::seq(std::max(state.up, 1)))
       for (int k : llvm::seq(state.up ? -state.left : strip - state.left, strip))
         visit(at(s, up, k));
 }
 
-Scalars Window::carried() {
+Scalars RegisterWindow::carried() {
   Scalars values;
   forEachCarried([&](Value &cell) { values.push_back(cell); });
   return values;
 }
 
-void Window::restore(ValueRange values) {
+void RegisterWindow::restore(ValueRange values) {
   auto next = values.begin();
   forEachCarried([&](Value &cell) { cell = *next++; });
 }
@@ -134,21 +134,23 @@ static ApplyOp matchExtreme(Value value) {
   return op ? op : matchApply(value, Function::Min);
 }
 
-Strip::Strip(Wavefront &wavefront, const WavefrontShape &shape, Halves halves,
-             ArrayRef<Problem> problems, Window &window, const Place &place)
-    : wavefront(wavefront), shape(shape), halves(halves), b(halves.b), problems(problems),
-      window(window), place(place), points(problems.size()), profileWords(problems.size()) {
+Strip::Strip(Wavefront &wavefront, const WavefrontShape &shape, PackedArithmetic arithmetic,
+             ArrayRef<Problem> problems, RegisterWindow &window, const Place &place)
+    : wavefront(wavefront), shape(shape), arithmetic(arithmetic), b(arithmetic.b),
+      problems(problems), window(window), place(place), points(problems.size()),
+      profileWords(problems.size()) {
   Value first = place.edgeColumn ? place.edgeColumn : place.firstColumn;
   for (int p : llvm::seq<int>(problems.size()))
     for (int k : llvm::seq(shape.strip))
       points[p].push_back(
           pointAt(b, wavefront, problems[p].batch, place.row, b.add(first, b.size(k)),
-                  [this, p, k](Point &, Value value) { return provide(value, p, k); }));
+                  [this, p, k](PointEmitter &, Value value) { return provide(value, p, k); }));
   int width = entriesPerVector(shape);
   for (auto [first, words] : llvm::zip(place.entries, profileWords))
     for (int k = 0; k < shape.strip; k += width)
-      words.append(b.get(b.add(first, profileOffset(b, shape, b.size(0), b.size(0), b.size(k))),
-                         dtypeOf(wavefront.profile->value), width * shape.entryBytes / 4));
+      words.append(
+          b.loadShared(b.add(first, profileOffset(b, shape, b.size(0), b.size(0), b.size(k))),
+                       dtypeOf(wavefront.profile->value), width * shape.entryBytes / 4));
 }
 
 bool Strip::isTabulated(Value value) const {
@@ -164,7 +166,7 @@ Value Strip::provide(Value value, int problem, int k) {
   if (auto tap = wavefront.taps.find(value); tap != wavefront.taps.end())
     return window.at(tap->second.state, tap->second.up, k - tap->second.left);
   if (isTabulated(value))
-    return shape.entryBytes == 2 ? halves.half(profileWord(problem, k), k % 2)
+    return shape.entryBytes == 2 ? arithmetic.half(profileWord(problem, k), k % 2)
                                  : profileWord(problem, k);
   if (auto check = wavefront.matchRangeCheck(value)) {
     auto [d, back] = *check;
@@ -189,7 +191,7 @@ Value Strip::extremeAt(ApplyOp op, int k, bool isEarlyPart) {
   for (Value operand : llvm::drop_begin(operands, taken)) {
     if (isEarlyPart && wavefront.isLate(operand))
       break;
-    result = result ? halves.combine(how, result, valueAt(operand, k)) : valueAt(operand, k);
+    result = result ? arithmetic.combine(how, result, valueAt(operand, k)) : valueAt(operand, k);
     ++taken;
   }
   if (isEarlyPart)
@@ -198,11 +200,11 @@ Value Strip::extremeAt(ApplyOp op, int k, bool isEarlyPart) {
 }
 
 Scalars Strip::forEachProblem(Value value, int k) {
-  return llvm::map_to_vector(points, [&](std::vector<Point> &row) { return row[k][value]; });
+  return llvm::map_to_vector(points, [&](std::vector<PointEmitter> &row) { return row[k][value]; });
 }
 
 Value Strip::valueAt(Value value, int k) {
-  if (!halves.isPacked())
+  if (!arithmetic.isPacked())
     return points[0][k][value];
   if (Value known = pairs.lookup({value, k}))
     return known;
@@ -214,12 +216,12 @@ Value Strip::addendAt(Value value, int k) {
   if (isTabulated(value))
     return lane::PermuteOp::create(b, b.getI32Type(), profileWord(0, k), profileWord(1, k),
                                    k % 2 ? highHalves : lowHalves);
-  return isConstant(value, 0) ? b.size(0) : halves.join(forEachProblem(value, k));
+  return isConstant(value, 0) ? b.size(0) : arithmetic.join(forEachProblem(value, k));
 }
 
 Value Strip::pairAt(Value value, int k) {
   if (!wavefront.varies(value, Wavefront::Members))
-    return halves.flip(addendAt(value, k));
+    return arithmetic.flip(addendAt(value, k));
   if (Value given = provide(value, 0, k))
     return given;
   auto op = value.getDefiningOp<ApplyOp>();
@@ -227,15 +229,15 @@ Value Strip::pairAt(Value value, int k) {
   if (op.getFunction() == Function::Select) {
     Scalars conditions = forEachProblem(inputs[0], k);
     Value chosen = valueAt(inputs[1], k);
-    return halves.select(conditions, chosen, valueAt(inputs[2], k));
+    return arithmetic.select(conditions, chosen, valueAt(inputs[2], k));
   }
   int side = wavefront.varies(inputs[1], Wavefront::Members);
   Value first = valueAt(inputs[side], k);
   if (op.getFunction() == Function::Add)
-    return halves.combine(Combiner::Sum, first, addendAt(inputs[1 - side], k));
+    return arithmetic.combine(Combiner::Sum, first, addendAt(inputs[1 - side], k));
   Scalars negated = llvm::map_to_vector(forEachProblem(inputs[1], k),
                                         [&](Value each) { return b.apply(Function::Neg, each); });
-  return halves.combine(Combiner::Sum, first, halves.join(negated));
+  return arithmetic.combine(Combiner::Sum, first, arithmetic.join(negated));
 }
 
 Value Strip::isColumnInside(int k) {
@@ -284,8 +286,8 @@ Value Strip::accumulate(const Wavefront::Reader &reader, Value soFar) {
   // If strips divide the columns, a strip is inside or outside as a whole.
   bool isEven = b.context.facts.holds(plan::equal(mod(wavefront.columns(), shape.strip), 0));
   Scalars rowPasses = passes(0, /*alongColumns=*/false, isColumnInside(0));
-  Value neutral = halves.neutral(reader.combiner, dtypeOf(reader.term));
-  // Points remember what they compute, so none of that may be inside the branch.
+  Value neutral = arithmetic.neutral(reader.combiner, dtypeOf(reader.term));
+  // Emitters remember what they compute, so none of that may be inside the branch.
   Scalars terms;
   SmallVector<Scalars> cellPasses;
   for (int k : llvm::seq(shape.strip)) {
@@ -300,10 +302,11 @@ Value Strip::accumulate(const Wavefront::Reader &reader, Value soFar) {
   return b.update(isWanted, soFar, [&]() -> Scalars {
     Value total;
     for (auto [term, conditions] : llvm::zip(terms, cellPasses)) {
-      Value kept = halves.select(conditions, term, neutral);
-      total = total ? halves.combine(reader.combiner, total, kept) : kept;
+      Value kept = arithmetic.select(conditions, term, neutral);
+      total = total ? arithmetic.combine(reader.combiner, total, kept) : kept;
     }
-    return {halves.combine(reader.combiner, soFar, halves.select(rowPasses, total, neutral))};
+    return {
+        arithmetic.combine(reader.combiner, soFar, arithmetic.select(rowPasses, total, neutral))};
   })[0];
 }
 

@@ -7,9 +7,9 @@ namespace heddle::compiler {
 /// Arithmetic on the values of the problems that a lane works on: one as it is, or two in the
 /// halves of a word. A half holds its value plus 2^15, so that no sum within range carries into the
 /// other half, and a 32-bit instruction can add to both. Only addends lack that bias.
-class Halves {
+class PackedArithmetic {
 public:
-  Halves(LaneBuilder &b, int count) : b(b), count(count) {}
+  PackedArithmetic(LaneBuilder &b, int count) : b(b), count(count) {}
 
   bool isPacked() const { return count == 2; }
   /// From one value for each problem, without the bias.
@@ -40,8 +40,8 @@ struct Problem {
 };
 
 /// A point of a wavefront. The row and the column may be null if nothing that is asked needs them.
-Point pointAt(LaneBuilder &b, Wavefront &wavefront, ValueRange batch, Value row, Value column,
-              Point::Override override = nullptr);
+PointEmitter pointAt(LaneBuilder &b, Wavefront &wavefront, ValueRange batch, Value row,
+                     Value column, PointEmitter::Override override = nullptr);
 
 /// Where the profile has a column's entry for a letter. A lane reads its strip in vectors, which
 /// lie beside those of the other lanes so that no two letters can collide in a bank.
@@ -49,10 +49,10 @@ Value profileOffset(LaneBuilder &b, const WavefrontShape &shape, Value letter, V
 
 /// The states around one lane's strip: the current row, the rows above it, and the columns to its
 /// left.
-class Window {
+class RegisterWindow {
 public:
   /// As it is above the first row.
-  Window(Wavefront &wavefront, Halves halves, int strip);
+  RegisterWindow(Wavefront &wavefront, PackedArithmetic arithmetic, int strip);
 
   Value &at(int state, int up, int k) { return cells[state][up][k + wavefront.states[state].left]; }
   /// Fills in the current row's derived states at a column.
@@ -67,7 +67,7 @@ private:
   void forEachCarried(function_ref<void(Value &)> visit);
 
   Wavefront &wavefront;
-  Halves halves;
+  PackedArithmetic arithmetic;
   int strip;
   SmallVector<SmallVector<Scalars>> cells;
 };
@@ -86,8 +86,8 @@ public:
     bool isNeeded = false;
   };
 
-  Strip(Wavefront &wavefront, const WavefrontShape &shape, Halves halves,
-        ArrayRef<Problem> problems, Window &window, const Place &place);
+  Strip(Wavefront &wavefront, const WavefrontShape &shape, PackedArithmetic arithmetic,
+        ArrayRef<Problem> problems, RegisterWindow &window, const Place &place);
 
   void compute();
   /// A reader's accumulator after this row.
@@ -107,13 +107,13 @@ private:
 
   Wavefront &wavefront;
   const WavefrontShape &shape;
-  Halves halves;
+  PackedArithmetic arithmetic;
   LaneBuilder &b;
   ArrayRef<Problem> problems;
-  Window &window;
+  RegisterWindow &window;
   Place place;
   /// By problem, then by column.
-  std::vector<std::vector<Point>> points;
+  std::vector<std::vector<PointEmitter>> points;
   std::vector<Scalars> profileWords;
   DenseMap<std::pair<Value, int>, Value> pairs;
   /// A maximum or minimum at a column over its first operands, and how many those are.

@@ -82,7 +82,7 @@ static void lower(Launch &launch, lane::StoreOp op) {
         launch.scalarOf(op.getCondition()));
 }
 
-static void lower(Launch &launch, lane::GetOp op) {
+static void lower(Launch &launch, lane::LoadSharedOp op) {
   Thread &b = launch.b;
   Values values =
       launch.loadShared({b.add(launch.sharedAddress(0), launch.scalarOf(op.getOffset()))},
@@ -91,7 +91,7 @@ static void lower(Launch &launch, lane::GetOp op) {
     launch.define(result, {value});
 }
 
-static void lower(Launch &launch, lane::PutOp op) {
+static void lower(Launch &launch, lane::StoreSharedOp op) {
   Value address = launch.b.add(launch.sharedAddress(0), launch.scalarOf(op.getOffset()));
   if (op.getRank())
     address = launch.inBlock(address, launch.scalarOf(op.getRank()));
@@ -100,7 +100,7 @@ static void lower(Launch &launch, lane::PutOp op) {
         launch.scalarOf(op.getCondition()));
 }
 
-static void lower(Launch &launch, lane::MeetOp op) {
+static void lower(Launch &launch, lane::BarrierOp op) {
   switch (op.getScope()) {
   case lane::Scope::Warp:
     return launch.synchroniseWarp();
@@ -115,7 +115,7 @@ static void lower(Launch &launch, lane::MeetOp op) {
 
 static void lower(Launch &launch, lane::ShuffleOp op) {
   Thread &b = launch.b;
-  bool isUp = op.getPartner() == lane::Partner::Before;
+  bool isUp = op.getMode() == lane::ShuffleMode::Up;
   Value value = launch.scalarOf(op.getValue()), word = asWord(b, value, 32), result;
   for (unsigned low = 0; low < bitsOf(word); low += 32) {
     Value part = NVVM::ShflOp::create(b, b.getI32Type(), b.i32(-1), b.resize(b.shr(word, low), 32),
@@ -137,13 +137,13 @@ bool tryLowerLane(Launch &launch, Operation *op) {
   if (!isa<lane::LaneDialect>(op->getDialect()))
     return false;
   TypeSwitch<Operation *>(op)
-      .Case([&](lane::ThreadOp thread) { launch.define(thread, {launch.thread}); })
-      .Case([&](lane::StepOp step) {
+      .Case([&](lane::ThreadIdOp thread) { launch.define(thread, {launch.thread}); })
+      .Case([&](lane::LaunchIdOp step) {
         launch.description.repeats = step.getCount();
         launch.description.arguments.emplace_back(plan::StepArgument{});
         launch.define(step, {launch.function.front().addArgument(step.getType(), step.getLoc())});
       })
-      .Case([&](lane::PairOp pair) {
+      .Case([&](lane::PackedOp pair) {
         Combiner how = pair.getCombiner();
         lowerBinary(launch, pair,
                     concat(how == Combiner::Sum ? "add" : stringifyCombiner(how).str(),
@@ -152,8 +152,8 @@ bool tryLowerLane(Launch &launch, Operation *op) {
       .Case([&](lane::PermuteOp permute) {
         lowerBinary(launch, permute, concat("prmt.b32 $0, $1, $2, ", permute.getSelector(), ";"));
       })
-      .Case<lane::LoadOp, lane::StoreOp, lane::GetOp, lane::PutOp, lane::MeetOp, lane::ShuffleOp>(
-          [&](auto typed) { lower(launch, typed); });
+      .Case<lane::LoadOp, lane::StoreOp, lane::LoadSharedOp, lane::StoreSharedOp, lane::BarrierOp,
+            lane::ShuffleOp>([&](auto typed) { lower(launch, typed); });
   return true;
 }
 

@@ -6,7 +6,7 @@ include "dialects/Enum.td"
 def Lane_Scope : Heddle_Enum<"Scope", "threads that wait for each other", "::heddle::lane",
                              ["Warp", "Block", "Cluster"]>;
 
-def Lane_Partner : Heddle_Enum<"Partner", "the lane that a shuffle reads", "::heddle::lane",
-                               ["Before", "Across"]>;
+def Lane_ShuffleMode : Heddle_Enum<"ShuffleMode", "the lane that a shuffle reads", "::heddle::lane",
+                               ["Up", "Xor"]>;
 
 #endif

@@ -18,18 +18,21 @@ def Lane_Dialect : Dialect {
   let dependentDialects = ["::heddle::expr::ExprDialect"];
 }
 
-class Lane_Op<string mnemonic, list<Trait> traits = []> : Op<Lane_Dialect, mnemonic, traits>;
+class Lane_Op<string mnemonic, list<Trait> traits = []> : Op<Lane_Dialect, mnemonic, traits> {
+  let hasVerifier = 1;
+}
 
 def Lane_Scalar : AnyTypeOf<[AnyInteger, AnyFloat]>;
 def Lane_Subscript : AnyTypeOf<[I32, I64]>;
 
-def Lane_ThreadOp : Lane_Op<"thread", [Pure]> {
+def Lane_ThreadIdOp : Lane_Op<"thread_id", [Pure]> {
   let summary = "This thread's number in its block";
+  let hasVerifier = 0;
   let results = (outs I32:$result);
   let assemblyFormat = "attr-dict";
 }
 
-def Lane_StepOp : Lane_Op<"step"> {
+def Lane_LaunchIdOp : Lane_Op<"launch_id"> {
   let summary = "Has the launch made `count` times, and tells which time this is";
   let arguments = (ins Expr_SizeAttr:$count);
   let results = (outs I64:$result);
@@ -64,14 +67,14 @@ def Lane_StoreOp : Lane_Op<"store"> {
   }];
 }
 
-def Lane_GetOp : Lane_Op<"get"> {
+def Lane_LoadSharedOp : Lane_Op<"load_shared"> {
   let summary = "Reads neighbours at a byte offset in shared memory, as one aligned vector";
   let arguments = (ins I32:$offset);
   let results = (outs Variadic<Lane_Scalar>:$results);
   let assemblyFormat = "$offset attr-dict `:` type($results)";
 }
 
-def Lane_PutOp : Lane_Op<"put"> {
+def Lane_StoreSharedOp : Lane_Op<"store_shared"> {
   let summary = "Writes shared memory, or with a combiner updates it atomically";
   let description = "With a `rank`, the memory is that of this block of the cluster.";
   let arguments = (ins Lane_Scalar:$value, I32:$offset, I1:$condition, Optional<I32>:$rank,
@@ -81,7 +84,7 @@ def Lane_PutOp : Lane_Op<"put"> {
   }];
 }
 
-def Lane_MeetOp : Lane_Op<"meet"> {
+def Lane_BarrierOp : Lane_Op<"barrier"> {
   let summary = "Waits for the other threads of a scope, whose writes are then visible";
   let arguments = (ins Lane_Scope:$scope);
   let assemblyFormat = "$scope attr-dict";
@@ -89,13 +92,13 @@ def Lane_MeetOp : Lane_Op<"meet"> {
 
 def Lane_ShuffleOp : Lane_Op<"shuffle", [AllTypesMatch<["value", "result"]>]> {
   let summary = "The value in another lane; the whole warp must take part";
-  let description = "The other lane is `distance` lanes down, or this one's number xor `distance`.";
-  let arguments = (ins Lane_Partner:$partner, Lane_Scalar:$value, I32Attr:$distance);
+  let description = "The other lane's number is this one's less `distance` for `up`, or xor it.";
+  let arguments = (ins Lane_ShuffleMode:$mode, Lane_Scalar:$value, I32Attr:$distance);
   let results = (outs Lane_Scalar:$result);
-  let assemblyFormat = "$partner $value `by` $distance attr-dict `:` type($result)";
+  let assemblyFormat = "$mode $value `by` $distance attr-dict `:` type($result)";
 }
 
-def Lane_PairOp : Lane_Op<"pair", [Pure]> {
+def Lane_PackedOp : Lane_Op<"packed", [Pure]> {
   let summary = "The sum, maximum or minimum of each unsigned 16-bit half of two words";
   let arguments = (ins Expr_Combiner:$combiner, I32:$a, I32:$b);
   let results = (outs I32:$result);
