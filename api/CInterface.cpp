@@ -2,6 +2,8 @@
 
 #include "api/Json.h"
 #include "heddle/heddle.h"
+#include "runtime/driver/Capture.h"
+#include "runtime/driver/StreamOrder.h"
 #include "runtime/plan/Message.h"
 #include "runtime/tensor/Layout.h"
 
@@ -209,6 +211,17 @@ int heddle_kernel_call(const HeddleKernel *kernel, const HeddleArgument *argumen
   });
 }
 
+int64_t heddle_kernel_try_call(const HeddleKernel *kernel, const HeddleArgument *arguments,
+                               size_t count, HeddleStream stream, void *workspace,
+                               size_t workspaceBytes) {
+  int64_t needed = -1;
+  guarded([&] {
+    needed = static_cast<int64_t>(kernelOf(kernel).tryCall(ArgumentList(arguments, count), {},
+                                                           stream, {workspace, workspaceBytes}));
+  });
+  return needed;
+}
+
 int heddle_kernel_tune(const HeddleKernel *kernel, const HeddleArgument *arguments, size_t count,
                        const HeddleTuneOptions *options, char **json) {
   return report(json, [&] {
@@ -289,6 +302,20 @@ int heddle_plan_launch(const HeddlePlan *plan, const HeddleArgument *arguments, 
 }
 
 void heddle_plan_free(HeddlePlan *plan) { delete plan; }
+
+int heddle_stream_wait(HeddleStream waiter, HeddleStream awaited) {
+  return guarded([&] { runtime::orderStreams(runtime::nvidiaDriver(), waiter, awaited); });
+}
+
+int heddle_stream_synchronize(HeddleStream stream) {
+  return guarded([&] { runtime::awaitStream(runtime::nvidiaDriver(), stream); });
+}
+
+int heddle_stream_is_capturing(HeddleStream stream, int *isCapturing) {
+  return guarded([&] {
+    required(isCapturing, "isCapturing") = runtime::isCapturing(runtime::nvidiaDriver(), stream);
+  });
+}
 
 int heddle_buffer_create(int device, size_t bytes, HeddleBuffer **buffer) {
   return guarded([&] {

@@ -32,6 +32,23 @@ std::vector<Dims> outputShapesFor(const plan::Signature &signature, const plan::
   return shapes;
 }
 
+/// Returns 0, or the size of a workspace that it lacks and may not allocate.
+std::size_t call(Kernel::State &kernel, Arguments inputs, Arguments outputs, Stream stream,
+                 Workspace workspace, bool mayAllocate) {
+  api::Binding binding(kernel.layout, inputs, outputs);
+  binding.requireTensors(/*outputsToo=*/true);
+  binding.call.finish();
+  api::Aliasing aliasing(binding, kernel.inPlaceInputs);
+  api::ContextState &context = kernel.contextFor(binding, stream);
+  context.checkMemory(binding, aliasing);
+  api::Selection selection = kernel.select(context, binding.call);
+  std::size_t needed = api::workspaceBytesFor(selection.choice, aliasing);
+  if (!mayAllocate && needed > (workspace.data ? workspace.bytes : 0) && !binding.isOnHost())
+    return needed;
+  api::enqueue(context, selection, binding, aliasing, stream, workspace);
+  return 0;
+}
+
 } // namespace
 
 struct Plan::State {
@@ -72,13 +89,12 @@ std::vector<Parameter> Kernel::parameters() const {
 
 void Kernel::operator()(Arguments inputs, Arguments outputs, Stream stream,
                         Workspace workspace) const {
-  api::Binding binding(state->layout, inputs, outputs);
-  binding.requireTensors(/*outputsToo=*/true);
-  binding.call.finish();
-  api::Aliasing aliasing(binding, state->inPlaceInputs);
-  api::ContextState &context = state->contextFor(binding, stream);
-  context.checkMemory(binding, aliasing);
-  api::enqueue(context, state->select(context, binding.call), binding, aliasing, stream, workspace);
+  call(*state, inputs, outputs, stream, workspace, /*mayAllocate=*/true);
+}
+
+std::size_t Kernel::tryCall(Arguments inputs, Arguments outputs, Stream stream,
+                            Workspace workspace) const {
+  return call(*state, inputs, outputs, stream, workspace, /*mayAllocate=*/false);
 }
 
 Plan Kernel::prepare(Arguments inputs, Arguments outputs, Stream stream) const {

@@ -28,8 +28,7 @@ DType typeOf(DLDataType type) {
 }
 
 runtime::Device currentDevice(Device kind) {
-  const runtime::Driver &driver = api::driverOf(kind);
-  return runtime::Device::fromContext(driver, runtime::Device::contextOf(driver, nullptr));
+  return runtime::Device::ofStream(api::driverOf(kind), nullptr);
 }
 
 } // namespace

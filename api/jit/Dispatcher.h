@@ -3,6 +3,7 @@
 #include "api/jit/Aliasing.h"
 #include "api/jit/Builder.h"
 #include "api/jit/GrowingList.h"
+#include "runtime/driver/MemoryPool.h"
 #include "runtime/launch/LoadedKernel.h"
 
 /// From a call to the code that serves it.
@@ -11,7 +12,7 @@
 /// class of calls. A warm call walks the two lists and takes the first variant of its size bucket
 /// whose guards and preferences hold: no lock, no allocation, no cache. Only if there is none does
 /// it take the lock and ask the `Builder`. Nothing is unloaded while the kernel lives, because
-/// another thread, or a captured graph, may be about to launch it.
+/// another thread may be about to launch it.
 namespace heddle::api {
 
 struct Variant {
@@ -28,6 +29,8 @@ struct Variant {
 struct ContextState {
   runtime::Device device;
   Platform platform;
+  /// Ends after the variants, whose unloading waits until its memory is unused.
+  runtime::MemoryPool pool{device};
   GrowingList<Variant> variants = {};
   /// Addresses that the driver has vouched for. Asking again would cost more than all the rest.
   std::array<std::atomic<std::uint64_t>, 509> knownAddresses = {};

@@ -55,7 +55,7 @@ void launch(ContextState &context, const Selection &selection, runtime::Call &ca
     if (workspace)
       context.checkAddress(workspace, "workspace");
     else
-      workspace = allocated.emplace(context.device, needed, stream).address();
+      workspace = allocated.emplace(context.pool, needed, stream).address();
   }
   if (aliasing.copyBytes())
     copyAliasedInputs(context.device, call, aliasing, workspace + copiesOffset(selection.choice),

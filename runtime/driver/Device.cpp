@@ -49,11 +49,6 @@ DeviceFacts factsOf(const Driver &driver, CUdevice device) {
   return facts;
 }
 
-void checkAllocation(const Driver &driver, CUresult result, std::size_t bytes) {
-  if (result != CUDA_SUCCESS)
-    failInDriver(driver, result, concat("allocating ", bytes, " bytes of device memory"));
-}
-
 } // namespace
 
 bool hasGpu() {
@@ -215,8 +210,9 @@ bool Device::isAlive() const {
 DeviceBuffer::DeviceBuffer(Device device, std::size_t bytes)
     : owner(std::move(device)), byteCount(bytes) {
   Device::Scope scope(owner);
-  if (bytes > 0)
-    checkAllocation(owner.driver(), owner.driver().cuMemAlloc(&pointer, bytes), bytes);
+  CUresult result = bytes > 0 ? owner.driver().cuMemAlloc(&pointer, bytes) : CUDA_SUCCESS;
+  if (result != CUDA_SUCCESS)
+    failInDriver(owner.driver(), result, concat("allocating ", bytes, " bytes of device memory"));
 }
 
 DeviceBuffer::DeviceBuffer(Device device, std::span<const std::byte> contents)
@@ -285,17 +281,6 @@ void DeviceBuffer::fill(std::uint8_t value, CUstream stream) {
   Device::Scope scope(owner);
   check(owner.driver(), owner.driver().cuMemsetD8Async(pointer, value, byteCount, stream),
         "filling device memory");
-}
-
-StreamBuffer::StreamBuffer(const Device &device, std::size_t bytes, CUstream stream)
-    : scope(device), driver(device.driver()), stream(stream) {
-  if (bytes > 0)
-    checkAllocation(driver, driver.cuMemAllocAsync(&pointer, bytes, stream), bytes);
-}
-
-StreamBuffer::~StreamBuffer() {
-  if (pointer != 0)
-    driver.cuMemFreeAsync(pointer, stream);
 }
 
 } // namespace heddle::runtime

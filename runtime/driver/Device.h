@@ -58,6 +58,9 @@ public:
   static CUcontext contextOf(const Driver &driver, CUstream stream);
   /// A context that the caller owns; for null, the primary context of the first GPU.
   static Device fromContext(const Driver &driver, CUcontext context);
+  static Device ofStream(const Driver &driver, CUstream stream) {
+    return fromContext(driver, contextOf(driver, stream));
+  }
 
   /// A green context with that many of this one's SMs, or the next larger number that the GPU
   /// allows. Nothing if there is no such number, or the driver has no green contexts.
@@ -139,23 +142,6 @@ private:
   Device owner;
   CUdeviceptr pointer = 0;
   std::size_t byteCount, mappedBytes = 0;
-};
-
-/// Device memory that is allocated and freed in the order of a stream, also under graph capture.
-class StreamBuffer {
-public:
-  StreamBuffer(const Device &device, std::size_t bytes, CUstream stream);
-  StreamBuffer(const StreamBuffer &) = delete;
-  StreamBuffer &operator=(const StreamBuffer &) = delete;
-  ~StreamBuffer();
-
-  CUdeviceptr address() const { return pointer; }
-
-private:
-  Device::Scope scope;
-  const Driver &driver;
-  CUstream stream;
-  CUdeviceptr pointer = 0;
 };
 
 } // namespace heddle::runtime

@@ -2,6 +2,13 @@
 
 #include <cuda.h>
 
+/// `cuda.h` now declares only a third version, which drivers before CUDA 12.3 lack.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status,
+                                              cuuint64_t *id, CUgraph *graph,
+                                              const CUgraphNode **dependencies,
+                                              size_t *dependencyCount);
+
 namespace heddle::runtime {
 
 /// The functions of the CUDA Driver API that we call. `cuda.h` renames some with macros, such as
@@ -47,7 +54,11 @@ namespace heddle::runtime {
   X(cuTensorMapEncodeTiled)                                                                        \
   X(cuMemAlloc)                                                                                    \
   X(cuMemFree)                                                                                     \
-  X(cuMemAllocAsync)                                                                               \
+  X(cuMemPoolCreate)                                                                               \
+  X(cuMemPoolDestroy)                                                                              \
+  X(cuMemPoolSetAttribute)                                                                         \
+  X(cuMemPoolTrimTo)                                                                               \
+  X(cuMemAllocFromPoolAsync)                                                                       \
   X(cuMemFreeAsync)                                                                                \
   X(cuMemGetAllocationGranularity)                                                                 \
   X(cuMemGetAllocationPropertiesFromHandle)                                                        \
@@ -71,7 +82,9 @@ namespace heddle::runtime {
   X(cuStreamGetCtx)                                                                                \
   X(cuStreamQuery)                                                                                 \
   X(cuStreamSynchronize)                                                                           \
+  X(cuStreamWaitEvent)                                                                             \
   X(cuStreamIsCapturing)                                                                           \
+  X(cuStreamGetCaptureInfo_v2)                                                                     \
   X(cuStreamBeginCapture)                                                                          \
   X(cuStreamEndCapture)                                                                            \
   X(cuThreadExchangeStreamCaptureMode)                                                             \
@@ -79,6 +92,9 @@ namespace heddle::runtime {
   X(cuGraphLaunch)                                                                                 \
   X(cuGraphDestroy)                                                                                \
   X(cuGraphExecDestroy)                                                                            \
+  X(cuGraphRetainUserObject)                                                                       \
+  X(cuUserObjectCreate)                                                                            \
+  X(cuUserObjectRelease)                                                                           \
   X(cuEventCreate)                                                                                 \
   X(cuEventDestroy)                                                                                \
   X(cuEventRecord)                                                                                 \

@@ -1,5 +1,7 @@
 #include "runtime/driver/L2Reservation.h"
 
+#include "runtime/driver/Capture.h"
+
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -54,6 +56,7 @@ L2Reservation::~L2Reservation() {
   std::lock_guard lock(ledger().mutex);
   Account &account = ledger().accounts[{&driver, device.handle()}];
   account.reserved -= granted;
+  RelaxedCapture relaxed(driver);
   device.release([&] {
     // This makes all lines ordinary again, so not while another kernel has some.
     if (account.reserved == 0)

@@ -1,6 +1,7 @@
 #include "runtime/launch/LoadedKernel.h"
 
 #include "runtime/driver/L2Reservation.h"
+#include "runtime/driver/MemoryPool.h"
 #include "runtime/launch/LoadedVariant.h"
 #include "runtime/plan/Message.h"
 
@@ -8,22 +9,6 @@
 
 namespace heddle::runtime {
 namespace {
-
-/// While any thread captures a graph, the driver refuses calls that might wait for the device,
-/// unless this thread says that it knows what it is doing.
-class RelaxedCapture {
-public:
-  explicit RelaxedCapture(const Driver &driver) : driver(driver) { exchange(); }
-  RelaxedCapture(const RelaxedCapture &) = delete;
-  RelaxedCapture &operator=(const RelaxedCapture &) = delete;
-  ~RelaxedCapture() { exchange(); }
-
-private:
-  void exchange() { driver.cuThreadExchangeStreamCaptureMode(&mode); }
-
-  const Driver &driver;
-  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-};
 
 CUmodule loadModule(const Device &device, const plan::Plan &plan, const std::string &image) {
   const Driver &driver = device.driver();
@@ -68,14 +53,6 @@ struct LoadedKernel::State {
       : device(std::move(device)), plan(std::move(plan)), layout(this->plan.signature),
         tape(layout.makeTape()) {}
 
-  ~State() {
-    RelaxedCapture relaxed(device.driver());
-    if (module)
-      device.release([&] { device.driver().cuModuleUnload(module); });
-    // Unloading has waited for the launches that make lines persist.
-    reservation.reset();
-  }
-
   std::vector<plan::Tape::Slot> addAll(const std::vector<plan::Expr> &conditions) {
     std::vector<plan::Tape::Slot> slots;
     for (const plan::Expr &condition : conditions)
@@ -97,8 +74,9 @@ struct LoadedKernel::State {
   Device device;
   plan::Plan plan;
   CallLayout layout;
-  CUmodule module = nullptr;
   std::optional<L2Reservation> reservation;
+  /// Ends before the reservation, since unloading waits for the launches that make lines persist.
+  std::optional<GraphResource> code;
   std::size_t persisting = 0;
   /// Computes all that `choose` needs.
   plan::Tape tape;
@@ -113,7 +91,9 @@ LoadedKernel::LoadedKernel(Device device, plan::Plan plan, const std::string &im
   plan::checkWellFormed(state->plan);
   Device::Scope scope(state->device);
   RelaxedCapture relaxed(state->device.driver());
-  state->module = loadModule(state->device, state->plan, image);
+  CUmodule module = loadModule(state->device, state->plan, image);
+  state->code.emplace(state->device,
+                      [unload = state->device.driver().cuModuleUnload, module] { unload(module); });
   if (options.persisting) {
     state->persisting = *options.persisting;
     state->reservation.emplace(state->device, options.persistingBytes);
@@ -122,7 +102,7 @@ LoadedKernel::LoadedKernel(Device device, plan::Plan plan, const std::string &im
   for (const plan::Variant &variant : state->plan.variants) {
     state->conditions.push_back({state->addAll(variant.guards), state->addAll(variant.preferences),
                                  state->tape.add(variant.workspaceBytes)});
-    state->variants.emplace_back(state->device, state->module, state->layout, variant, options);
+    state->variants.emplace_back(state->device, module, state->layout, variant, options);
   }
 }
 
@@ -159,6 +139,7 @@ void LoadedKernel::launch(const Call &call, const Choice &choice, CUdeviceptr wo
     fail("'", state->plan.signature.name, "' needs a workspace of ", choice.workspaceBytes,
          " bytes, aligned to ", plan::workspaceAlignment);
   Device::Scope scope(state->device);
+  state->code->useOn(stream);
   CUaccessPolicyWindow window{};
   if (state->reservation) {
     std::size_t tensor = state->persisting;
@@ -173,7 +154,8 @@ void LoadedKernel::run(const Call &call, CUstream stream) const {
   std::optional<Choice> choice = choose(call);
   if (!choice)
     fail(whyNot(call));
-  StreamBuffer workspace(state->device, choice->workspaceBytes, stream);
+  MemoryPool pool(state->device);
+  StreamBuffer workspace(pool, choice->workspaceBytes, stream);
   launch(call, *choice, workspace.address(), stream);
 }
 

@@ -26,7 +26,8 @@ struct Choice {
 };
 
 /// A plan and its code, loaded in a context. Any number of threads may use it at once, and
-/// `choose` and `launch` neither allocate nor wait for a lock.
+/// outside graph capture `choose` and `launch` neither allocate nor wait for a lock. The code stays
+/// loaded for as long as a graph that has captured a launch.
 class LoadedKernel {
 public:
   /// `image` is a cubin or PTX. This may be done while a stream is being captured.

@@ -7,7 +7,7 @@ namespace heddle::plan {
 namespace {
 
 std::string refusal(std::string_view message) {
-  return concat("return heddle1_refuse(why, ", c::stringLiteral(message), ");");
+  return concat("return heddle2_refuse(why, ", c::stringLiteral(message), ");");
 }
 
 std::string refuseIf(std::string_view condition, const auto &...message) {
@@ -39,7 +39,7 @@ std::string roundedValueOf(const Parameter &scalar) {
   if (scalar.type == DType::f64 || scalar.type == DType::f32)
     return (scalar.type == DType::f32 ? "(float)" : "") + field;
   FloatLimits limits = floatLimits(scalar.type);
-  return concat("heddle1_round(", field, ", ", limits.fractionBits, ", ", limits.leastExponent,
+  return concat("heddle2_round(", field, ", ", limits.fractionBits, ", ", limits.leastExponent,
                 ", ", c::numberLiteral(limits.largest), ", ", storageBits(scalar.type) == 8, ")");
 }
 
@@ -96,8 +96,8 @@ private:
       if (!parameter.shape.empty())
         out << "  const int64_t *" << stridesField(parameter) << ";\n";
     }
-    writeFixed(concat("} @_arguments;\n\ntypedef struct {\n  CUmodule code;\n",
-                      "  heddle1_function functions[", launchCount + 1, "];\n} @_kernel;\n\n"));
+    writeFixed(concat("} @_arguments;\n\ntypedef struct {\n  heddle2_code *code;\n",
+                      "  heddle2_function functions[", launchCount + 1, "];\n} @_kernel;\n\n"));
   }
 
   void writeDefaults() {
@@ -118,7 +118,7 @@ private:
 
   void writeTables(std::string_view image) {
     out << "static const uint64_t " << prefix << "_image[] = " << c::wordList(image) << ";\n\n"
-        << "static const heddle1_launch " << prefix << "_launches[] = {\n";
+        << "static const heddle2_launch " << prefix << "_launches[] = {\n";
     for (const Variant &variant : plan.variants)
       for (const Launch &launch : variant.launches)
         out << "  {" << c::stringLiteral(launch.entry) << ", " << launch.blocksPerCluster << ", "
@@ -165,12 +165,12 @@ private:
     bool countsBytes = tensor.isSparse || isPacked(tensor.type);
     int width = std::max(1, storageBits(tensor.type) / 8);
     std::size_t slot = slotOf(addressOf(tensor.name));
-    block.add("const heddle1_wide shape[] = {" + shape + "0};");
+    block.add("const heddle2_wide shape[] = {" + shape + "0};");
     block.add(concat("in[", slot, "] = a->", fieldOf(tensor), ";"));
     if (width > 1)
       block.add(refuseIf(concat("in[", slot, "] % ", width, " != 0"), "the address of '",
                          tensor.name, "' is no multiple of its elements' size"));
-    block.add(refuseIf(concat("!heddle1_settle(in + ", slot, ", ", tensor.shape.size(), ", shape, ",
+    block.add(refuseIf(concat("!heddle2_settle(in + ", slot, ", ", tensor.shape.size(), ", shape, ",
                               tensor.shape.empty() ? "NULL" : "a->" + stridesField(tensor), ", ",
                               countsBytes ? 1 : width, ", ",
                               countsBytes ? block.valueOf(rowBytesOf(tensor)) : "-1", ", ",
@@ -206,8 +206,8 @@ private:
   }
 
   void writeBinding() {
-    writeFixed("static inline CUresult @_bind(const @_arguments *a, heddle1_wide *in, "
-               "heddle1_range *ranges,\n    int *variant, size_t *bytes, const char **why) {\n");
+    writeFixed("static inline CUresult @_bind(const @_arguments *a, heddle2_wide *in, "
+               "heddle2_range *ranges,\n    int *variant, size_t *bytes, const char **why) {\n");
     out << print(readNumbers());
     for (std::size_t i = 0; i < signature.parameters.size(); ++i)
       if (!signature.parameters[i].isScalar())
@@ -236,9 +236,9 @@ private:
                        map.elementStrides.empty() ? 1 : map.elementStrides[d], ", ",
                        d < map.strideBytes.size() ? block.valueOf(map.strideBytes[d]) : "0", "}, ");
       }
-      block.add(concat("heddle1_map ", name, ";"));
-      block.add(concat("const heddle1_wide ", name, "_sizes[][4] = {", rows, "};"));
-      block.add(concat("if (", clusters, " > 0) HEDDLE1_TRY(heddle1_report(why, heddle1_encode(&",
+      block.add(concat("heddle2_map ", name, ";"));
+      block.add(concat("const heddle2_wide ", name, "_sizes[][4] = {", rows, "};"));
+      block.add(concat("if (", clusters, " > 0) HEDDLE2_TRY(heddle2_report(why, heddle2_encode(&",
                        name, ", ", block.valueOf(map.address), ", ", map.shape.size(), ", ", name,
                        "_sizes, CU_TENSOR_MAP_DATA_TYPE_UINT", 8 * map.elementBytes,
                        ", CU_TENSOR_MAP_SWIZZLE_",
@@ -263,9 +263,9 @@ private:
             declare(block, launch.arguments[i], concat("p", number, "_", i), clusters) + ", ";
       block.add(concat("void *p", number, "[] = {", pointers, "NULL};"));
       std::string loop = launch.repeats == 1 ? ""
-                                             : concat("for (step = 0; (heddle1_wide)step < ",
+                                             : concat("for (step = 0; (heddle2_wide)step < ",
                                                       block.valueOf(launch.repeats), "; ++step) ");
-      launches.push_back(concat(loop, "HEDDLE1_TRY(heddle1_report(why, heddle1_enqueue(", prefix,
+      launches.push_back(concat(loop, "HEDDLE2_TRY(heddle2_report(why, heddle2_enqueue(", prefix,
                                 "_launches + ", number, ", kernel->functions + ", number, ", ",
                                 clusters, ", p", number, ", stream)));"));
     }
@@ -287,7 +287,7 @@ private:
       for (std::size_t j = 0; j < i && parameters[i].isOutput; ++j)
         if (!parameters[j].isScalar())
           out << "  "
-              << refuseIf(concat("heddle1_overlap(ranges[", i, "], ranges[", j, "])"),
+              << refuseIf(concat("heddle2_overlap(ranges[", i, "], ranges[", j, "])"),
                           "the output '", parameters[i].name, "' overlaps '", parameters[j].name,
                           "'")
               << "\n";
@@ -296,16 +296,17 @@ private:
 
   void writeInterface() {
     std::string locals =
-        concat("  heddle1_wide in[", inputs.size(), "] = {0};\n", "  heddle1_range ranges[",
+        concat("  heddle2_wide in[", inputs.size(), "] = {0};\n", "  heddle2_range ranges[",
                signature.parameters.size(), "];\n", "  int variant = 0;\n");
     writeFixed(concat(R"(/* Loads the code in the current context. */
 static inline CUresult @_load(@_kernel *kernel) {
-  return heddle1_load(&kernel->code, @_image, )",
+  return heddle2_load(&kernel->code, @_image, )",
                       launchCount, R"(, @_launches, kernel->functions);
 }
 
+/* A graph that has captured a launch keeps the code loaded, and may still be replayed. */
 static inline void @_unload(@_kernel *kernel) {
-  if (kernel->code) cuModuleUnload(kernel->code);
+  heddle2_unload(kernel->code);
   kernel->code = NULL;
 }
 
@@ -321,17 +322,17 @@ static inline CUresult @_launch(const @_kernel *kernel, const @_arguments *a,
     CUdeviceptr workspace, size_t workspace_bytes, CUstream stream, const char **why) {
 )",
                       locals, R"(  size_t bytes = 0;
-  (void)stream;
-  if (!kernel->code) return heddle1_refuse(why, "the kernel is not loaded");
-  HEDDLE1_TRY(@_bind(a, in, ranges, &variant, &bytes, why));
+  if (!kernel->code) return heddle2_refuse(why, "the kernel is not loaded");
+  HEDDLE2_TRY(@_bind(a, in, ranges, &variant, &bytes, why));
   if (bytes > 0 && (workspace == 0 || workspace_bytes < bytes))
-    return heddle1_refuse(why, "the workspace is smaller than @_workspace_bytes gives");
+    return heddle2_refuse(why, "the workspace is smaller than @_workspace_bytes gives");
 )"));
     out << "  "
         << refuseIf(concat("bytes > 0 && workspace % ", workspaceAlignment, " != 0"),
                     "the workspace is not aligned to ", workspaceAlignment, " bytes")
         << "\n  in[" << slotOf(workspaceAddress()) << "] = bytes > 0 ? workspace : 0;\n";
     writeAddressChecks();
+    out << "  HEDDLE2_TRY(heddle2_report(why, heddle2_use(kernel->code, stream)));\n";
     std::size_t firstLaunch = 0;
     for (const Variant &variant : plan.variants) {
       out << "  if (variant == " << &variant - plan.variants.data() << ")\n"

@@ -1,12 +1,13 @@
 /// What `runtime/launch` does for a call, in C, for headers that must stand alone.
+/// Headers of several releases may meet in one file, so a change needs a new number in the names.
 
 #include "runtime/plan/CText.h"
 
 namespace heddle::plan::c {
 
 std::string_view supportCode() {
-  return R"(#ifndef HEDDLE1_SUPPORT
-#define HEDDLE1_SUPPORT
+  return R"(#ifndef HEDDLE2_SUPPORT
+#define HEDDLE2_SUPPORT
 
 /* cuda.h has unnamed unions. */
 #pragma GCC diagnostic push
@@ -15,56 +16,65 @@ std::string_view supportCode() {
 #pragma GCC diagnostic pop
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
-__extension__ typedef __int128 heddle1_wide;
+__extension__ typedef __int128 heddle2_wide;
 
 /* Before C11, cuda.h does not align a tensor map. */
-typedef struct { CUtensorMap map __attribute__((aligned(128))); } heddle1_map;
+typedef struct { CUtensorMap map __attribute__((aligned(128))); } heddle2_map;
 
 /* The bytes that a tensor may touch. */
-typedef struct { heddle1_wide first, end; } heddle1_range;
+typedef struct { heddle2_wide first, end; } heddle2_range;
 
 typedef struct {
   const char *entry;
   unsigned blocks_per_cluster, threads, shared_bytes;
   int is_persistent, overlaps_previous;
-} heddle1_launch;
+} heddle2_launch;
 
-typedef struct { CUfunction function; int most_clusters, overlaps_previous; } heddle1_function;
+typedef struct { CUfunction function; int most_clusters, overlaps_previous; } heddle2_function;
 
-static inline heddle1_wide heddle1_join(int64_t high, uint64_t low) {
-  return high * ((heddle1_wide)1 << 64) + low;
+/* A module, which must stay loaded while any graph has captured a launch of it. */
+typedef struct heddle2_code {
+  CUmodule handle;
+  unsigned long long context;
+  int graphs;
+  struct heddle2_code *next;
+} heddle2_code;
+
+static inline heddle2_wide heddle2_join(int64_t high, uint64_t low) {
+  return high * ((heddle2_wide)1 << 64) + low;
 }
 
-static inline heddle1_wide heddle1_add(heddle1_wide a, heddle1_wide b, int *overflow) {
+static inline heddle2_wide heddle2_add(heddle2_wide a, heddle2_wide b, int *overflow) {
   *overflow |= __builtin_add_overflow(a, b, &a);
   return a;
 }
 
-static inline heddle1_wide heddle1_multiply(heddle1_wide a, heddle1_wide b, int *overflow) {
+static inline heddle2_wide heddle2_multiply(heddle2_wide a, heddle2_wide b, int *overflow) {
   *overflow |= __builtin_mul_overflow(a, b, &a);
   return a;
 }
 
-static inline heddle1_wide heddle1_floor_div(heddle1_wide a, heddle1_wide b, int *overflow) {
-  if (b == 0 || b == -1) return heddle1_multiply(a, b, overflow);
+static inline heddle2_wide heddle2_floor_div(heddle2_wide a, heddle2_wide b, int *overflow) {
+  if (b == 0 || b == -1) return heddle2_multiply(a, b, overflow);
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
-static inline heddle1_wide heddle1_mod(heddle1_wide a, heddle1_wide b) {
+static inline heddle2_wide heddle2_mod(heddle2_wide a, heddle2_wide b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
 }
 
-static inline heddle1_wide heddle1_bit_width(heddle1_wide a) {
+static inline heddle2_wide heddle2_bit_width(heddle2_wide a) {
   int bits = 0;
   for (; a > 0; a >>= 1) ++bits;
   return bits;
 }
 
 /* To nearest even, in a type narrower than float. Adding a large power of two drops the low bits. */
-static inline float heddle1_round(double value, int fraction_bits, int least_exponent,
+static inline float heddle2_round(double value, int fraction_bits, int least_exponent,
                                   double largest, int saturates) {
   double magnitude = __builtin_fabs(value), large;
   volatile double sum;
@@ -83,13 +93,27 @@ static inline float heddle1_round(double value, int fraction_bits, int least_exp
   return (float)(__builtin_signbit(value) ? -magnitude : magnitude);
 }
 
+/* Finds only certain overlaps, since interleaved dimensions can be legal. */
+static inline int heddle2_repeats(int rank, const heddle2_wide *shape, const heddle2_wide *strides) {
+  int inner, outer;
+  for (inner = 0; inner < rank; ++inner)
+    for (outer = 0; outer < rank && shape[inner] > 1; ++outer) {
+      const heddle2_wide step = strides[inner] < 0 ? -strides[inner] : strides[inner];
+      const heddle2_wide leap = strides[outer] < 0 ? -strides[outer] : strides[outer];
+      if (step == 0 || (outer != inner && shape[outer] > 1 && leap <= step * (shape[inner] - 1) &&
+                        leap % step == 0))
+        return 1;
+    }
+  return 0;
+}
+
 /* Fills a tensor's strides, which follow its address in `in`. Those that cannot matter become dense
  * ones. `row_bytes` is negative unless strides count bytes. Returns whether the strides are legal. */
-static inline int heddle1_settle(heddle1_wide *in, int rank, const heddle1_wide *shape,
-                                 const int64_t *given, int unit, heddle1_wide row_bytes,
-                                 int is_output, heddle1_range *range) {
-  const heddle1_wide limit = (heddle1_wide)1 << 62;
-  heddle1_wide span = 1, *strides = in + 1;
+static inline int heddle2_settle(heddle2_wide *in, int rank, const heddle2_wide *shape,
+                                 const int64_t *given, int unit, heddle2_wide row_bytes,
+                                 int is_output, heddle2_range *range) {
+  const heddle2_wide limit = (heddle2_wide)1 << 62;
+  heddle2_wide span = 1, *strides = in + 1;
   int d, is_empty = 0;
   for (d = 0; d < rank; ++d) is_empty |= shape[d] == 0;
   if (is_empty) in[0] = 0, given = NULL;
@@ -101,36 +125,36 @@ static inline int heddle1_settle(heddle1_wide *in, int rank, const heddle1_wide 
     span = row_bytes > 0 ? row_bytes : 1;
   }
   for (d = rank - 1; d >= 0; --d) {
-    const heddle1_wide extent = shape[d] > 0 ? shape[d] : 1;
-    const heddle1_wide stride = given && extent > 1 ? given[d] : span;
-    const heddle1_wide size = (stride < 0 ? -stride : stride) * extent;
-    if (size * unit >= limit || (is_output && stride == 0)) return 0;
+    const heddle2_wide extent = shape[d] > 0 ? shape[d] : 1;
+    const heddle2_wide stride = given && extent > 1 ? given[d] : span;
+    const heddle2_wide size = (stride < 0 ? -stride : stride) * extent;
+    if (size * unit >= limit) return 0;
     *(stride < 0 ? &range->first : &range->end) += stride * (extent - 1) * unit;
     strides[d] = stride;
     if (size > span) span = size;
   }
   if (is_empty) range->end = range->first;
-  return 1;
+  return !(is_output && given && heddle2_repeats(rank, shape, strides));
 }
 
-static inline int heddle1_overlap(heddle1_range a, heddle1_range b) {
+static inline int heddle2_overlap(heddle2_range a, heddle2_range b) {
   return a.first < a.end && b.first < b.end && a.first < b.end && b.first < a.end;
 }
 
-static inline CUresult heddle1_refuse(const char **why, const char *message) {
+static inline CUresult heddle2_refuse(const char **why, const char *message) {
   if (why) *why = message;
   return CUDA_ERROR_INVALID_VALUE;
 }
 
-static inline CUresult heddle1_report(const char **why, CUresult result) {
+static inline CUresult heddle2_report(const char **why, CUresult result) {
   if (why && result != CUDA_SUCCESS && cuGetErrorString(result, why) != CUDA_SUCCESS)
     *why = "the driver failed";
   return result;
 }
 
 /* `sizes` has a row for each dimension: extent, box, step, and the next one's stride in bytes. */
-static inline CUresult heddle1_encode(heddle1_map *map, heddle1_wide address, int rank,
-                                      const heddle1_wide (*sizes)[4], CUtensorMapDataType type,
+static inline CUresult heddle2_encode(heddle2_map *map, heddle2_wide address, int rank,
+                                      const heddle2_wide (*sizes)[4], CUtensorMapDataType type,
                                       CUtensorMapSwizzle swizzle) {
   cuuint64_t shape[5], strides[5];
   cuuint32_t box[5], steps[5];
@@ -149,8 +173,8 @@ static inline CUresult heddle1_encode(heddle1_map *map, heddle1_wide address, in
                                 CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
-static inline void heddle1_configure(CUlaunchConfig *config, CUlaunchAttribute *attributes,
-                                     const heddle1_launch *launch, unsigned clusters) {
+static inline void heddle2_configure(CUlaunchConfig *config, CUlaunchAttribute *attributes,
+                                     const heddle2_launch *launch, unsigned clusters) {
   memset(config, 0, sizeof *config);
   memset(attributes, 0, 2 * sizeof *attributes);
   config->gridDimX = clusters * launch->blocks_per_cluster;
@@ -166,18 +190,18 @@ static inline void heddle1_configure(CUlaunchConfig *config, CUlaunchAttribute *
   }
 }
 
-#define HEDDLE1_TRY(call) do { CUresult r = (call); if (r != CUDA_SUCCESS) return r; } while (0)
+#define HEDDLE2_TRY(call) do { CUresult r = (call); if (r != CUDA_SUCCESS) return r; } while (0)
 
-static inline CUresult heddle1_prepare(CUmodule code, const heddle1_launch *launch,
-                                       heddle1_function *out) {
+static inline CUresult heddle2_prepare(CUmodule code, const heddle2_launch *launch,
+                                       heddle2_function *out) {
   const CUfunction_attribute shared_limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
   CUlaunchConfig config;
   CUlaunchAttribute attributes[2];
   CUdevice device;
   int sms, major, allowed;
-  HEDDLE1_TRY(cuCtxGetDevice(&device));
-  HEDDLE1_TRY(cuDeviceGetAttribute(&sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
-  HEDDLE1_TRY(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
+  HEDDLE2_TRY(cuCtxGetDevice(&device));
+  HEDDLE2_TRY(cuDeviceGetAttribute(&sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
+  HEDDLE2_TRY(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
 #if CUDA_VERSION >= 12040
   { /* A green context has only some of the SMs. */
     CUcontext context;
@@ -187,45 +211,95 @@ static inline CUresult heddle1_prepare(CUmodule code, const heddle1_launch *laun
       sms = (int)part.sm.smCount;
   }
 #endif
-  HEDDLE1_TRY(cuModuleGetFunction(&out->function, code, launch->entry));
-  HEDDLE1_TRY(cuFuncGetAttribute(&allowed, shared_limit, out->function));
+  HEDDLE2_TRY(cuModuleGetFunction(&out->function, code, launch->entry));
+  HEDDLE2_TRY(cuFuncGetAttribute(&allowed, shared_limit, out->function));
   if ((int)launch->shared_bytes > allowed)
-    HEDDLE1_TRY(cuFuncSetAttribute(out->function, shared_limit, (int)launch->shared_bytes));
+    HEDDLE2_TRY(cuFuncSetAttribute(out->function, shared_limit, (int)launch->shared_bytes));
   if (launch->blocks_per_cluster > 8)
-    HEDDLE1_TRY(
+    HEDDLE2_TRY(
         cuFuncSetAttribute(out->function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
   out->overlaps_previous = launch->overlaps_previous && major >= 9;
   out->most_clusters = INT32_MAX;
   if (launch->is_persistent && launch->blocks_per_cluster > 1) {
-    heddle1_configure(&config, attributes, launch, (unsigned)sms);
-    HEDDLE1_TRY(cuOccupancyMaxActiveClusters(&out->most_clusters, out->function, &config));
+    heddle2_configure(&config, attributes, launch, (unsigned)sms);
+    HEDDLE2_TRY(cuOccupancyMaxActiveClusters(&out->most_clusters, out->function, &config));
   } else if (launch->is_persistent) {
-    HEDDLE1_TRY(cuOccupancyMaxActiveBlocksPerMultiprocessor(
+    HEDDLE2_TRY(cuOccupancyMaxActiveBlocksPerMultiprocessor(
         &out->most_clusters, out->function, (int)launch->threads, launch->shared_bytes));
     out->most_clusters *= sms;
   }
   return out->most_clusters > 0 ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
 }
 
-static inline CUresult heddle1_load(CUmodule *code, const void *image, int count,
-                                    const heddle1_launch *launches, heddle1_function *functions) {
-  CUresult result = cuModuleLoadDataEx(code, image, 0, NULL, NULL);
-  int i;
-  for (i = 0; i < count && result == CUDA_SUCCESS; ++i)
-    if ((result = heddle1_prepare(*code, launches + i, functions + i)) != CUDA_SUCCESS)
-      cuModuleUnload(*code);
-  if (result != CUDA_SUCCESS) *code = NULL;
+static inline void heddle2_count_off(void *code) {
+  __atomic_sub_fetch(&((heddle2_code *)code)->graphs, 1, __ATOMIC_SEQ_CST);
+}
+
+/* If the stream is being captured, gives the graph a user object that keeps the code loaded. */
+static inline CUresult heddle2_use(heddle2_code *code, CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUgraph graph = NULL;
+  CUuserObject object = NULL;
+  CUresult result;
+#if CUDA_VERSION >= 13000
+  HEDDLE2_TRY(cuStreamGetCaptureInfo(stream, &status, NULL, &graph, NULL, NULL, NULL));
+#else
+  HEDDLE2_TRY(cuStreamGetCaptureInfo(stream, &status, NULL, &graph, NULL, NULL));
+#endif
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CUDA_SUCCESS;
+  HEDDLE2_TRY(
+      cuUserObjectCreate(&object, code, heddle2_count_off, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+  __atomic_add_fetch(&code->graphs, 1, __ATOMIC_SEQ_CST);
+  result = cuGraphRetainUserObject(graph, object, 1, 0);
+  cuUserObjectRelease(object, 1);
   return result;
 }
 
-static inline CUresult heddle1_enqueue(const heddle1_launch *launch,
-                                       const heddle1_function *function, heddle1_wide clusters,
+/* Unloads `ended`, which may be null, unless a graph holds it. A user object's destructor may not
+ * call the driver, so such code waits in a list until a later call in its context finds it unused. */
+static inline void heddle2_unload(heddle2_code *ended) {
+  static heddle2_code *orphans;
+  heddle2_code *code, *next = __atomic_exchange_n(&orphans, (heddle2_code *)NULL, __ATOMIC_SEQ_CST);
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  unsigned long long context = ~0ULL;
+  cuCtxGetId(NULL, &context);
+  if (ended) ended->next = next, next = ended;
+  cuThreadExchangeStreamCaptureMode(&mode);
+  while ((code = next) != NULL) {
+    next = code->next;
+    if (__atomic_load_n(&code->graphs, __ATOMIC_SEQ_CST) == 0 &&
+        (code == ended || code->context == context)) {
+      if (code->handle) cuModuleUnload(code->handle);
+      free(code);
+    } else {
+      while (!__atomic_compare_exchange_n(&orphans, &code->next, code, 0, __ATOMIC_SEQ_CST,
+                                          __ATOMIC_SEQ_CST)) {}
+    }
+  }
+  cuThreadExchangeStreamCaptureMode(&mode);
+}
+
+static inline CUresult heddle2_load(heddle2_code **loaded, const void *image, int count,
+                                    const heddle2_launch *launches, heddle2_function *functions) {
+  heddle2_code *code = (heddle2_code *)calloc(1, sizeof *code);
+  CUresult result = code ? cuCtxGetId(NULL, &code->context) : CUDA_ERROR_OUT_OF_MEMORY;
+  int i;
+  if (result == CUDA_SUCCESS) result = cuModuleLoadDataEx(&code->handle, image, 0, NULL, NULL);
+  for (i = 0; i < count && result == CUDA_SUCCESS; ++i)
+    result = heddle2_prepare(code->handle, launches + i, functions + i);
+  *loaded = result == CUDA_SUCCESS ? code : NULL;
+  heddle2_unload(result == CUDA_SUCCESS ? NULL : code);
+  return result;
+}
+
+static inline CUresult heddle2_enqueue(const heddle2_launch *launch,
+                                       const heddle2_function *function, heddle2_wide clusters,
                                        void **arguments, CUstream stream) {
   CUlaunchConfig config;
   CUlaunchAttribute attributes[2];
   if (clusters <= 0) return CUDA_SUCCESS;
   if (clusters > function->most_clusters) clusters = function->most_clusters;
-  heddle1_configure(&config, attributes, launch, (unsigned)clusters);
+  heddle2_configure(&config, attributes, launch, (unsigned)clusters);
   config.hStream = stream;
   if (function->overlaps_previous) {
     attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;

@@ -12,13 +12,13 @@ bool isPrintable(unsigned char c) { return c >= ' ' && c <= '~'; }
 std::string_view patternOf(Operation operation) {
   switch (operation) {
   case Operation::Add:
-    return "heddle1_add(A, B, &overflow)";
+    return "heddle2_add(A, B, &overflow)";
   case Operation::Multiply:
-    return "heddle1_multiply(A, B, &overflow)";
+    return "heddle2_multiply(A, B, &overflow)";
   case Operation::FloorDiv:
-    return "heddle1_floor_div(A, B, &overflow)";
+    return "heddle2_floor_div(A, B, &overflow)";
   case Operation::Mod:
-    return "heddle1_mod(A, B)";
+    return "heddle2_mod(A, B)";
   case Operation::Min:
     return "A < B ? A : B";
   case Operation::Max:
@@ -26,7 +26,7 @@ std::string_view patternOf(Operation operation) {
   case Operation::Select:
     return "A != 0 ? B : C";
   case Operation::BitWidth:
-    return "heddle1_bit_width(A)";
+    return "heddle2_bit_width(A)";
   case Operation::IsNonNegative:
     return "A >= 0";
   case Operation::IsZero:
@@ -101,8 +101,8 @@ std::string Block::nameOf(Tape::Slot slot) const {
   for (auto [constantSlot, value] : tape.constants())
     if (constantSlot == slot)
       return value == static_cast<std::int64_t>(value)
-                 ? "(heddle1_wide)" + numberLiteral(static_cast<std::int64_t>(value))
-                 : concat("heddle1_join(", numberLiteral(static_cast<std::int64_t>(value >> 64)),
+                 ? "(heddle2_wide)" + numberLiteral(static_cast<std::int64_t>(value))
+                 : concat("heddle2_join(", numberLiteral(static_cast<std::int64_t>(value >> 64)),
                           ", ", static_cast<std::uint64_t>(value), "u)");
   return concat("v", slot);
 }
@@ -112,7 +112,7 @@ std::string Block::print(std::string_view onOverflow) const {
   if (!tape.steps().empty())
     text += "    int overflow = 0;\n";
   for (const Tape::Step &step : tape.steps()) {
-    text += "    const heddle1_wide " + nameOf(step.result) + " = ";
+    text += "    const heddle2_wide " + nameOf(step.result) + " = ";
     for (char c : patternOf(step.operation))
       text += c >= 'A' && c <= 'C' ? nameOf(step.operands[c - 'A']) : concat(c);
     text += ";\n";

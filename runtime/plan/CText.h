@@ -27,7 +27,7 @@ class Block {
 public:
   explicit Block(std::vector<std::string> inputs) : tape(std::move(inputs)) {}
 
-  /// A C expression of type `heddle1_wide`.
+  /// A C expression of type `heddle2_wide`.
   std::string valueOf(const Expr &expr) { return nameOf(tape.add(expr)); }
 
   void add(std::string line) { lines.push_back(std::move(line)); }

@@ -64,6 +64,11 @@ int main(void) {
   EXPECT(heddle_buffer_read(y, values, sizeof values) == 0 && values[2] == 1.5f);
   EXPECT(failsWith(heddle_kernel_call(kernel, arguments, 2, NULL, NULL, 0), "'y'"));
 
+  arguments[1].real = 3;
+  EXPECT(heddle_kernel_try_call(kernel, arguments, 3, NULL, NULL, 0) == 0);
+  EXPECT(heddle_buffer_read(y, values, sizeof values) == 0 && values[2] == 9);
+  EXPECT(heddle_kernel_try_call(kernel, arguments, 2, NULL, NULL, 0) == -1);
+
   HeddlePlan *plan = NULL;
   HeddleArgument output = {0};
   EXPECT(heddle_kernel_prepare(kernel, arguments, 2, NULL, &plan) == 0);

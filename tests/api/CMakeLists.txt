@@ -2,7 +2,8 @@ if(NOT TARGET Heddle)
   return()
 endif()
 
-heddle_test(KernelTest ControlsTest.cpp Fixture.cpp KernelTest.cpp LaunchingTest.cpp TunedTest.cpp
+heddle_test(KernelTest
+  ControlsTest.cpp Fixture.cpp KernelTest.cpp LaunchingTest.cpp LifetimeTest.cpp TunedTest.cpp
   USES Heddle HeddleAllocations HeddleCache HeddleDriver HeddleIo HeddleTarget)
 heddle_pack_test(KernelTest)
 

@@ -1,6 +1,7 @@
 #include "runtime/driver/Device.h"
 #include "runtime/emulator/Emulator.h"
 #include "runtime/tensor/HostTensor.h"
+#include "tests/runtime/Graph.h"
 #include "tests/runtime/launch/DriverShim.h"
 
 #include <gtest/gtest.h>
@@ -8,10 +9,29 @@
 
 #include <layer.h>
 
+#include <thread>
+
 namespace heddle {
 
+namespace {
+
+int unloads = 0;
+
+const runtime::Driver &realDriver() {
+  return runtime::hasGpu() ? runtime::nvidiaDriver() : runtime::emulatorDriver();
+}
+
+} // namespace
+
 const runtime::Driver &runtime::shimmedDriver() {
-  return runtime::hasGpu() ? nvidiaDriver() : emulatorDriver();
+  static const Driver counting = [] {
+    Driver driver = realDriver();
+    driver.cuModuleUnload = [](CUmodule code) {
+      return ++unloads, realDriver().cuModuleUnload(code);
+    };
+    return driver;
+  }();
+  return counting;
 }
 
 namespace {
@@ -33,7 +53,12 @@ struct Problem {
   HostTensor v = HostTensor::random(DType::f16, {columns, hidden}, 3);
 };
 
-HostTensor runAheadOfTime(const Problem &problem) {
+using Launch = std::function<void(CUstream)>;
+
+/// `use` is given a launch that also unloads the kernel.
+HostTensor runAheadOfTime(
+    const Problem &problem, const std::function<void(const Launch &)> &use =
+                                [](const Launch &launch) { launch(nullptr); }) {
   runtime::Device device(runtime::shimmedDriver());
   runtime::Device::Scope scope(device);
   HostTensor result(DType::f32, {problem.rows, columns});
@@ -57,10 +82,12 @@ HostTensor runAheadOfTime(const Problem &problem) {
   EXPECT_EQ(layer_load(&kernel), CUDA_SUCCESS);
   EXPECT_EQ(layer_workspace_bytes(&call, &bytes, &why), CUDA_SUCCESS) << why;
   DeviceBuffer workspace(device, bytes);
-  EXPECT_EQ(layer_launch(&kernel, &call, workspace.address(), bytes, nullptr, &why), CUDA_SUCCESS)
-      << why;
+  use([&](CUstream stream) {
+    EXPECT_EQ(layer_launch(&kernel, &call, workspace.address(), bytes, stream, &why), CUDA_SUCCESS)
+        << why;
+    layer_unload(&kernel);
+  });
   y.read(result.bytes());
-  layer_unload(&kernel);
   return result;
 }
 
@@ -86,6 +113,48 @@ TEST(AheadOfTime, GivesTheBitsOfTheJit) {
   HostTensor result = runAheadOfTime(problem);
   EXPECT_NE(result.getReal(0), 0);
   EXPECT_TRUE(result == runJustInTime(problem, layer_configuration));
+}
+
+TEST(AheadOfTime, CodeIsUnloadedAfterTheGraphThatCapturedIt) {
+  const runtime::Driver &driver = runtime::shimmedDriver();
+  Problem problem(8, 16, false);
+  unloads = 0;
+  HostTensor expected = runAheadOfTime(problem);
+  EXPECT_EQ(unloads, 1);
+  HostTensor replayed = runAheadOfTime(problem, [&](const Launch &launch) {
+    CUstream stream = nullptr;
+    ASSERT_EQ(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), CUDA_SUCCESS);
+    {
+      runtime::Graph graph(driver, stream, [&] { launch(stream); });
+      EXPECT_EQ(unloads, 1);
+      graph.replay();
+    }
+    driver.cuStreamDestroy(stream);
+    // A driver tells of a graph's end from a thread of its own, some time later.
+    layer_kernel none{};
+    for (int attempt = 0; attempt < 5000 && unloads == 1; ++attempt) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      layer_unload(&none);
+    }
+    EXPECT_EQ(unloads, 2);
+  });
+  EXPECT_TRUE(replayed == expected);
+}
+
+TEST(AheadOfTime, RefusesAnOutputThatOverlapsItself) {
+  layer_arguments call = layer_defaults();
+  call.size_M = call.size_K = call.size_H = call.size_N = 8;
+  std::size_t bytes = 0;
+  const char *why = "";
+  for (auto [strides, isLegal] : {std::pair(Dims(8, 1), true),
+                                  {Dims(1, -8), true},
+                                  {Dims(7, 1), false},
+                                  {Dims(2, -4), false},
+                                  {Dims(0, 1), false}}) {
+    call.strides_Y = strides.begin();
+    EXPECT_EQ(layer_workspace_bytes(&call, &bytes, &why) == CUDA_SUCCESS, isLegal) << strides[0];
+  }
+  EXPECT_STREQ(why, "'Y' is too large, or has strides that repeat an element");
 }
 
 TEST(AheadOfTime, ServesAnySizesAndStrides) {

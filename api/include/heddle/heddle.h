@@ -136,7 +136,7 @@ private:
 };
 
 /// A checked kernel, which compiles as calls need it to. Copies share their code, and any thread
-/// may use one at any time.
+/// may use one at any time. A graph that has captured a call keeps its code loaded.
 class Kernel {
 public:
   /// These parse and check, and need no GPU.
@@ -151,6 +151,12 @@ public:
   /// inputs, by name. Without a workspace, one is allocated in stream order if it is needed.
   HEDDLE_API void operator()(Arguments inputs, Arguments outputs, Stream stream = nullptr,
                              Workspace workspace = {}) const;
+
+  /// For a caller with an allocator of its own. Enqueues the kernel and returns 0 or, if the
+  /// workspace is too small, enqueues nothing and returns the bytes that it must have.
+  [[nodiscard]] HEDDLE_API std::size_t tryCall(Arguments inputs, Arguments outputs,
+                                               Stream stream = nullptr,
+                                               Workspace workspace = {}) const;
 
   /// Compiles and loads now. Outputs that are left out are taken to be dense and aligned.
   HEDDLE_API Plan prepare(Arguments inputs, Arguments outputs = {}, Stream stream = nullptr) const;

@@ -111,6 +111,12 @@ int heddle_kernel_statistics(const HeddleKernel *kernel, char **json);
 int heddle_kernel_call(const HeddleKernel *kernel, const HeddleArgument *arguments, size_t count,
                        HeddleStream stream, void *workspace, size_t workspaceBytes);
 
+/* Returns 0 if it enqueued the kernel, and -1 if it failed. If the workspace is too small, it
+ * enqueues nothing and returns the bytes that are needed. */
+int64_t heddle_kernel_try_call(const HeddleKernel *kernel, const HeddleArgument *arguments,
+                               size_t count, HeddleStream stream, void *workspace,
+                               size_t workspaceBytes);
+
 /* These need no outputs among their arguments. `options` may be null. */
 int heddle_kernel_tune(const HeddleKernel *kernel, const HeddleArgument *arguments, size_t count,
                        const HeddleTuneOptions *options, char **json);
@@ -131,6 +137,13 @@ int heddle_plan_output(const HeddlePlan *plan, size_t output, HeddleArgument *ar
 int heddle_plan_launch(const HeddlePlan *plan, const HeddleArgument *arguments, size_t count,
                        HeddleStream stream, void *workspace, size_t workspaceBytes);
 void heddle_plan_free(HeddlePlan *plan);
+
+/* For bindings that must order a call with other libraries' work, and have no CUDA of their own.
+ * The first makes a stream wait for the work so far on another, and the second makes this thread
+ * wait. Neither waits across the edge of a graph's capture. */
+int heddle_stream_wait(HeddleStream waiter, HeddleStream awaited);
+int heddle_stream_synchronize(HeddleStream stream);
+int heddle_stream_is_capturing(HeddleStream stream, int *isCapturing);
 
 /* Device memory, for programs without the CUDA toolkit. Copies wait for the device. */
 int heddle_buffer_create(int device, size_t bytes, HeddleBuffer **buffer);

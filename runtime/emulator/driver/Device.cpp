@@ -105,6 +105,8 @@ int attributeOf(CUdevice_attribute attribute) {
     return 32;
   case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH:
     return settings.computeCapability >= 90;
+  case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
+    return 1;
   case CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE:
   case CU_DEVICE_ATTRIBUTE_GENERIC_COMPRESSION_SUPPORTED:
     return 0;

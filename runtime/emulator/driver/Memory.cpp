@@ -4,6 +4,7 @@
 #include "runtime/emulator/driver/Device.h"
 
 #include <cstring>
+#include <variant>
 
 namespace heddle::emulator {
 namespace {
@@ -27,7 +28,16 @@ void release(CUdeviceptr address) {
     device().memory.free(address);
 }
 
-void allocateInStream(CUdeviceptr *address, size_t size, CUstream stream) {
+/// A pool keeps no memory, so that a use after a free is always caught.
+Registry<CUmemoryPool, std::monostate> &pools() {
+  static auto *registry = new Registry<CUmemoryPool, std::monostate>("memory pool");
+  return *registry;
+}
+
+void createPool(CUmemoryPool *pool, const CUmemPoolProps *) { required(pool) = pools().add({}); }
+
+void allocateInStream(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream) {
+  pools()[pool];
   submit(stream, [] {});
   required(address);
   *address = device().memory.allocate(size);
@@ -132,7 +142,11 @@ void encodeTensorMap(Arguments... arguments) {
 void addMemoryFunctions(runtime::Driver &driver) {
   entry<allocate>(driver.cuMemAlloc);
   entry<release>(driver.cuMemFree);
-  entry<allocateInStream>(driver.cuMemAllocAsync);
+  entry<createPool, false>(driver.cuMemPoolCreate);
+  entry<[](CUmemoryPool pool) { pools().remove(pool); }, false>(driver.cuMemPoolDestroy);
+  entry<[](CUmemoryPool pool, auto...) { pools()[pool]; }, false>(driver.cuMemPoolSetAttribute);
+  entry<[](CUmemoryPool pool, size_t) { pools()[pool]; }, false>(driver.cuMemPoolTrimTo);
+  entry<allocateInStream>(driver.cuMemAllocFromPoolAsync);
   entry<releaseInStream>(driver.cuMemFreeAsync);
   entry<getInfo>(driver.cuMemGetInfo);
   entry<registerRange>(driver.cuMemHostRegister);

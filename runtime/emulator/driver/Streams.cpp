@@ -14,7 +14,7 @@ using Graph = std::vector<std::function<void()>>;
 struct Capture {
   CUstreamCaptureMode mode;
   std::thread::id thread;
-  Graph graph;
+  CUgraph graph;
   bool isInvalidated = false;
 };
 
@@ -27,11 +27,16 @@ struct Event {
   bool isCaptured = false;
 };
 
+/// Its destructor runs under the device's lock, so one that calls the driver hangs, as it may on a
+/// GPU. The caller holds one reference, and graphs any number.
+using UserObject = std::shared_ptr<void>;
+
 struct Objects {
   Registry<CUstream, Stream> streams{"stream"};
   Registry<CUgraph, Graph> graphs{"graph"};
   Registry<CUgraphExec, Graph> executables{"executable graph"};
   Registry<CUevent, Event> events{"event"};
+  Registry<CUuserObject, UserObject> userObjects{"user object"};
 };
 
 Objects &live() {
@@ -89,26 +94,63 @@ void getCaptureStatus(CUstream stream, CUstreamCaptureStatus *status) {
                                               : CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
+void getCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                    const CUgraphNode **nodes, size_t *nodeCount) {
+  if (nodes || nodeCount)
+    refuse(CUDA_ERROR_NOT_SUPPORTED, "the emulator's graphs have no nodes");
+  getCaptureStatus(stream, status);
+  Capture *capture = captureOf(stream);
+  if (capture && id)
+    *id = reinterpret_cast<uintptr_t>(capture->graph);
+  if (capture && graph)
+    *graph = capture->graph;
+}
+
 void beginCapture(CUstream stream, CUstreamCaptureMode mode) {
   if (isLegacy(stream) || stream == CU_STREAM_PER_THREAD)
     refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a default stream cannot be captured");
   if (captureOf(stream))
     refuse(CUDA_ERROR_ILLEGAL_STATE, "the stream is already being captured");
-  live().streams[stream].capture = Capture{mode, std::this_thread::get_id()};
+  live().streams[stream].capture = Capture{mode, std::this_thread::get_id(), live().graphs.add({})};
 }
 
 void endCapture(CUstream stream, CUgraph *graph) {
   required(graph) = nullptr;
   if (!captureOf(stream))
     refuse(CUDA_ERROR_ILLEGAL_STATE, "the stream is not being captured");
-  Capture capture = std::move(*captureOf(stream));
+  Capture capture = *captureOf(stream);
   live().streams[stream].capture.reset();
-  if (capture.mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
-      capture.thread != std::this_thread::get_id())
+  bool isWrongThread = capture.mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
+                       capture.thread != std::this_thread::get_id();
+  if (isWrongThread || capture.isInvalidated)
+    live().graphs.remove(capture.graph);
+  if (isWrongThread)
     refuse(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture");
   if (capture.isInvalidated)
     refuse(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "a call that was refused spoiled the capture");
-  *graph = live().graphs.add(std::move(capture.graph));
+  *graph = capture.graph;
+}
+
+void requireOneReference(unsigned count, unsigned moves = 0) {
+  if (count != 1 || moves)
+    refuse(CUDA_ERROR_NOT_SUPPORTED, "the emulator takes references to a user object one by one");
+}
+
+void createUserObject(CUuserObject *object, void *pointer, CUhostFn destroy, unsigned count,
+                      unsigned) {
+  requireOneReference(count);
+  required(object);
+  *object = live().userObjects.add(UserObject(pointer, destroy));
+}
+
+void releaseUserObject(CUuserObject object, unsigned count) {
+  requireOneReference(count);
+  live().userObjects.remove(object);
+}
+
+void retainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags) {
+  requireOneReference(count, flags);
+  live().graphs[graph].emplace_back([held = live().userObjects[object]] {});
 }
 
 void instantiate(CUgraphExec *executable, CUgraph graph, unsigned long long) {
@@ -123,6 +165,13 @@ void launchGraph(CUgraphExec executable, CUstream stream) {
 void recordEvent(CUevent event, CUstream stream) {
   submit(stream, [] {});
   live().events[event].isCaptured = isCapturing(stream);
+}
+
+void waitForEvent(CUstream stream, CUevent event, unsigned) {
+  if (live().events[event].isCaptured != isCapturing(stream))
+    spoilCaptures(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a wait across the edge of a capture",
+                  [](const Stream &) { return true; });
+  submit(stream, [] {});
 }
 
 void synchronizeEvent(CUevent event) {
@@ -149,7 +198,7 @@ void submit(CUstream stream, std::function<void()> work) {
   else if (capture->isInvalidated)
     refuse(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "a call that was refused spoiled the capture");
   else
-    capture->graph.push_back(std::move(work));
+    live().graphs[capture->graph].push_back(std::move(work));
 }
 
 void refuseUnderCapture(const char *call) {
@@ -169,6 +218,8 @@ void addStreamFunctions(runtime::Driver &driver) {
   entry<synchronizeStream, false>(driver.cuStreamQuery);
   entry<synchronizeStream, false>(driver.cuStreamSynchronize);
   entry<getCaptureStatus, false>(driver.cuStreamIsCapturing);
+  entry<getCaptureInfo, false>(driver.cuStreamGetCaptureInfo_v2);
+  entry<waitForEvent, false>(driver.cuStreamWaitEvent);
   entry<beginCapture, false>(driver.cuStreamBeginCapture);
   entry<endCapture, false>(driver.cuStreamEndCapture);
   entry<[](CUstreamCaptureMode *mode) { std::swap(required(mode), threadMode); }, false>(
@@ -178,6 +229,9 @@ void addStreamFunctions(runtime::Driver &driver) {
   entry<[](CUgraph graph) { live().graphs.remove(graph); }, false>(driver.cuGraphDestroy);
   entry<[](CUgraphExec graph) { live().executables.remove(graph); }, false>(
       driver.cuGraphExecDestroy);
+  entry<createUserObject, false>(driver.cuUserObjectCreate);
+  entry<releaseUserObject, false>(driver.cuUserObjectRelease);
+  entry<retainUserObject, false>(driver.cuGraphRetainUserObject);
   entry<[](CUevent *event, unsigned) { required(event) = live().events.add({}); }>(
       driver.cuEventCreate);
   entry<[](CUevent event) { live().events.remove(event); }, false>(driver.cuEventDestroy);

@@ -54,9 +54,13 @@ TEST_P(Driver, ReplaysWhatItCaptured) {
   CUstream stream = nullptr;
   CUgraph graph = nullptr;
   CUgraphExec executable = nullptr;
+  CUmemoryPool pool = nullptr;
+  CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                            .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+  rig->check(driver.cuMemPoolCreate(&pool, &properties));
   rig->check(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
   rig->check(driver.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-  rig->check(driver.cuMemAllocAsync(&scratch, 4, stream));
+  rig->check(driver.cuMemAllocFromPoolAsync(&scratch, 4, pool, stream));
   rig->check(driver.cuMemsetD8Async(scratch, 0, 4, stream));
   rig->launch(kernel, {.threads = 5}, {&total, &scratch, &map}, stream);
   rig->launch(kernel, {.threads = 3}, {&total, &total, &map}, stream);
@@ -67,6 +71,7 @@ TEST_P(Driver, ReplaysWhatItCaptured) {
 
   rig->check(driver.cuGraphInstantiateWithFlags(&executable, graph, 0));
   rig->check(driver.cuGraphDestroy(graph));
+  rig->check(driver.cuMemPoolDestroy(pool));
   for (int i = 0; i < 2; ++i)
     rig->check(driver.cuGraphLaunch(executable, stream));
   rig->check(driver.cuStreamSynchronize(stream));

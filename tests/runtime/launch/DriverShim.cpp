@@ -17,6 +17,12 @@ FORWARD(cuCtxSetCurrent, (CUcontext a), (a))
 FORWARD(cuCtxGetCurrent, (CUcontext * a), (a))
 FORWARD(cuCtxGetDevResource, (CUcontext a, CUdevResource *b, CUdevResourceType c), (a, b, c))
 FORWARD(cuCtxGetDevice, (CUdevice * a), (a))
+FORWARD(cuCtxGetId, (CUcontext a, unsigned long long *b), (a, b))
+FORWARD(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode * a), (a))
+FORWARD(cuUserObjectCreate, (CUuserObject * a, void *b, CUhostFn c, unsigned d, unsigned e),
+        (a, b, c, d, e))
+FORWARD(cuUserObjectRelease, (CUuserObject a, unsigned b), (a, b))
+FORWARD(cuGraphRetainUserObject, (CUgraph a, CUuserObject b, unsigned c, unsigned d), (a, b, c, d))
 FORWARD(cuMemAlloc, (CUdeviceptr * a, size_t b), (a, b))
 FORWARD(cuMemFree, (CUdeviceptr a), (a))
 FORWARD(cuMemcpyHtoD, (CUdeviceptr a, const void *b, size_t c), (a, b, c))
@@ -36,3 +42,10 @@ FORWARD(cuTensorMapEncodeTiled,
          const cuuint64_t *f, const cuuint32_t *g, const cuuint32_t *h, CUtensorMapInterleave i,
          CUtensorMapSwizzle j, CUtensorMapL2promotion k, CUtensorMapFloatOOBfill l),
         (a, b, c, d, e, f, g, h, i, j, k, l))
+
+__attribute__((visibility("default"))) CUresult cuStreamGetCaptureInfo(
+    CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+    const CUgraphNode **nodes, const CUgraphEdgeData **, size_t *count) {
+  return heddle::runtime::shimmedDriver().cuStreamGetCaptureInfo_v2(stream, status, id, graph,
+                                                                    nodes, count);
+}
