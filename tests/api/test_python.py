@@ -1,5 +1,8 @@
 """The Python package on NumPy's arrays, which run on the emulator, and the library as a file."""
 
+import copy
+import gc
+import pickle
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,6 +12,7 @@ import numpy as np
 import pytest
 
 import heddle
+from heddle._library import library
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -86,6 +90,9 @@ def test_sparse_operands() -> None:
         ({"y": np.broadcast_to(whole(2, 2), (2, 2))}, "'y'.*(writable|read)"),
         ({"a": 2**70}, "'a'"),
         ({"z": 1}, "'z'"),
+        ({"z": whole(2)}, "no tensor named 'z'"),
+        ({"workspace": 256}, "'workspace'.*number"),
+        ({"workspace": whole(8)[::2]}, "'workspace'.*contiguous"),
     ],
 )
 def test_faults_are_exceptions(arguments: dict[str, Any], message: str) -> None:
@@ -125,6 +132,30 @@ def test_a_plan_from_several_threads() -> None:
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda a: plan(x, a, outputs[a]), range(8)))
     assert all((y == a * x + 1).all() for a, y in enumerate(outputs))
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_outlives_its_original(duplicate: Any) -> None:
+    x, y = whole(4, 4), whole(4, 4)
+    kernel = duplicate(heddle.Kernel.from_source(AXPY))
+    plan = duplicate(heddle.Kernel.from_source(AXPY).prepare(x))
+    gc.collect()
+    heddle.Kernel.from_source(AXPY.replace("+ 1", "+ 7")).prepare(x)(x, y)
+    for a, launch in enumerate((kernel, plan)):
+        launch(x, a, y)
+        assert (y == a * x + 1).all()
+        with pytest.raises(TypeError, match="source"):
+            pickle.dumps(launch)
+
+
+def test_the_last_copy_frees_the_kernel(monkeypatch: pytest.MonkeyPatch) -> None:
+    freed: list[None] = []
+    free = library.heddle_kernel_free
+    monkeypatch.setattr(library, "heddle_kernel_free", lambda handle: freed.append(free(handle)))
+    kernel = copy.copy(heddle.Kernel.from_source(AXPY))
+    assert not freed
+    del kernel
+    assert len(freed) == 1
 
 
 def test_the_library_exports_only_its_own_names(root: Path) -> None:

@@ -60,7 +60,7 @@ def case(request: pytest.FixtureRequest, samples: Path, monkeypatch: pytest.Monk
 
 
 def gradients(layer: Callable[..., Any], t: Tensors, *names: str) -> Tensors:
-    leaves = [t[name].float().requires_grad_() for name in names]
+    leaves = [t[name].detach().float().requires_grad_() for name in names]
     found = torch.autograd.grad(layer(*leaves), leaves, t["dY"].float())
     return {f"d{name}": gradient for name, gradient in zip(names, found, strict=True)}
 

@@ -1,8 +1,7 @@
 """Turns Python values into an array of `HeddleArgument`.
 
 PyTorch's tensors are read directly, which is several times quicker than DLPack and also serves
-tensors that require gradients. PyTorch is never imported here: a caller who has its tensors has
-imported it already.
+tensors that require gradients.
 """
 
 import ctypes
@@ -10,12 +9,13 @@ import functools
 import math
 import numbers
 import struct
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ._frameworks import DLPACK_CUDA, Framework, PyTorch, framework_of
 from ._library import Error, c_string, check, library
+from ._streams import Stream
 
 # In the order of `HeddleType`.
 _ELEMENT_BITS = dict(f64=64, f32=32, tf32=32, f16=16, bf16=16, e4m3=8, e5m2=8)
@@ -39,7 +39,7 @@ _TORCH_TYPES = {
 _TENSOR, _INTEGER, _REAL = range(3)
 _STRIDED, _HOST = 1, 2
 _MAX_RANK = 8
-_DLPACK_CUDA = (2, 13)
+_DLPACK_READ_ONLY, _DLPACK_COPIED = 1, 2
 
 # `HeddleArgument`, with padding in place of the dimensions that a rank does not use.
 _TENSOR_LAYOUTS = [struct.Struct(f"=Q4iQ{r}q{64 - 8 * r}x{r}q{80 - 8 * r}x") for r in range(_MAX_RANK + 1)]
@@ -64,6 +64,11 @@ class Parameter:
     is_output: bool
     is_sparse: bool
     default: int | float | None
+
+
+_WORKSPACE = Parameter("workspace", "u8", ("bytes",), is_output=True, is_sparse=False, default=None)
+# For a number, and for a tensor that matches nothing, which the library refuses.
+_UNDECLARED = Parameter("", "u8", (), is_output=False, is_sparse=False, default=None)
 
 
 @dataclass(frozen=True)
@@ -116,6 +121,12 @@ def _compressed_bytes(type: int, shape: Sequence[int]) -> int:
     return size.value
 
 
+def _pack_scalar(name: int, kind: int, value: Any) -> bytes:
+    if kind == _INTEGER:
+        return _SCALAR_LAYOUT.pack(name, kind, int(value), 0)
+    return _SCALAR_LAYOUT.pack(name, kind, 0, float(value))
+
+
 def _pack_tensor(name: int, tensor: _Tensor) -> bytes:
     type, flags, address, shape, strides = tensor
     rank = len(shape)
@@ -124,118 +135,126 @@ def _pack_tensor(name: int, tensor: _Tensor) -> bytes:
     return _TENSOR_LAYOUTS[rank].pack(name, _TENSOR, type, rank, flags, address, *shape, *strides)
 
 
+# What a message calls an argument, its C name, its parameter, and its kind: `_INTEGER`, `_REAL`, a tensor's
+# library, or None if its type does not tell.
+_Match = tuple[int | str, int, Parameter, Framework | int | None]
+
+
+class Signature:
+    """Matches arguments to a kernel's tensors, once for each way in which it is called."""
+
+    def __init__(self, parameters: Sequence[Parameter] = ()) -> None:
+        self._tensors = {each.name: each for each in parameters if each.shape or each.is_output}
+        self._known: dict[tuple[object, ...], list[_Match]] = {}
+
+    def __deepcopy__(self, _: object) -> "Signature":
+        return self
+
+    def match(self, names: Collection[str], values: Sequence[Any]) -> list[_Match]:
+        """`names` are those of the last values."""
+        key = (*names, *map(type, values))
+        if (matches := self._known.get(key)) is None:
+            places: list[int | str] = [*range(len(values) - len(names)), *names]
+            in_order = iter(self._tensors.values())
+            matches = [self._match(*each, in_order) for each in zip(places, values, strict=True)]
+            self._known[key] = matches
+        return matches
+
+    def _match(self, place: int | str, value: Any, in_order: Iterator[Parameter]) -> _Match:
+        name = _stored_name(place)[0] if isinstance(place, str) else 0
+        if isinstance(value, numbers.Real):
+            return place, name, _UNDECLARED, _INTEGER if isinstance(value, numbers.Integral) else _REAL
+        parameter = self._tensors.get(place, _UNDECLARED) if isinstance(place, str) else next(in_order, _UNDECLARED)
+        return parameter.name or place, name, parameter, None if type(value) is View else framework_of(type(value))
+
+
 class Call:
     """The packed arguments of one call, its stream, and what must stay alive while it is made."""
 
-    __slots__ = ("_capsules", "_parameters", "_place", "_positional", "_torch", "count", "data", "stream")
+    __slots__ = ("_capsules", "_written", "count", "data", "stream", "workspace")
 
     def __init__(
         self,
+        signature: Signature,
         positional: Sequence[Any],
         named: Mapping[str, Any],
         stream: Any = None,
-        parameters: Sequence[Parameter] = (),
+        workspace: Any = None,
+        launches: bool = False,
     ) -> None:
-        self.stream: int | None = None if stream is None else _stream_handle(stream)
+        """A call that `launches` ends with `finish`."""
+        values = (*positional, *named.values())
+        matches = signature.match(named, values)
+        self.count = len(values)
+        if workspace is not None:
+            matches, values = [*matches, ("workspace", 0, _WORKSPACE, None)], (*values, workspace)
+        self.workspace: tuple[int | None, int] = (None, 0)
         self._capsules: list[object] = []
-        self._torch: Any = sys.modules.get("torch")
-        self._parameters, self._positional = parameters, positional
-        self._place: int | str = ""
-        packed = []
+        self._written: list[tuple[Framework, Any]] = []
+        packed: list[bytes] = []
+        on_gpu = {}
+        # An export through DLPack needs the stream, which depends on all the tensors.
+        exports = []
         try:
-            for self._place, value in enumerate(positional):
-                packed.append(self._pack(0, value))
-            for self._place, value in named.items():
-                packed.append(self._pack(_stored_name(self._place)[0], value))
-        except (Error, BufferError, struct.error) as fault:
-            declared = self._declared()
-            raise Error(f"argument {declared.name if declared else self._place!r}: {fault}") from None
-        self._place = ""
+            for (label, name, parameter, kind), value in zip(matches, values):  # noqa: B905
+                if isinstance(kind, int):
+                    packed.append(_pack_scalar(name, kind, value))
+                    continue
+                tensor = value
+                while type(tensor) is View:
+                    tensor = tensor.tensor
+                framework = kind or framework_of(type(tensor))
+                if framework.is_on_gpu(tensor):
+                    on_gpu[framework] = tensor
+                if launches:
+                    framework.admit(tensor, parameter.is_output, stream)
+                    if parameter.is_output:
+                        self._written.append((framework, tensor))
+                if type(kind) is PyTorch:
+                    packed.append(_pack_tensor(name, _from_torch(tensor)))
+                else:
+                    exports.append((len(packed), label, name, parameter, framework, value))
+                    packed.append(b"")
+
+            label = "stream"
+            self.stream = Stream(stream, on_gpu)
+            for place, label, name, parameter, framework, value in exports:  # noqa: B007
+                memory = self._export(value, framework, parameter)
+                if parameter is _WORKSPACE:
+                    self.workspace = memory[2], _contiguous_bytes(memory)
+                else:
+                    packed[place] = _pack_tensor(name, memory)
+        # PyTorch raises `RuntimeError` for a tensor that has no plain memory, such as a sparse one.
+        except (RuntimeError, BufferError, struct.error) as fault:
+            raise Error(f"argument {label!r}: {fault}") from None
         self.data = b"".join(packed)
-        self.count = len(packed)
 
-    def _declared(self) -> Parameter | None:
-        """The parameter for the tensor that is being packed. Only rare paths need it."""
-        tensors = [each for each in self._parameters if each.shape or each.is_output]
-        if isinstance(self._place, str):
-            return next((each for each in tensors if each.name == self._place), None)
-        *earlier, is_tensor = (not isinstance(each, numbers.Real) for each in self._positional[: self._place + 1])
-        return tensors[sum(earlier)] if is_tensor and sum(earlier) < len(tensors) else None
+    def finish(self) -> None:
+        """Tells the tensors' libraries what was launched."""
+        for framework, tensor in self._written:
+            framework.mark_written(tensor)
+        self.stream.hand_back()
 
-    def memory(self, value: Any) -> tuple[int | None, int]:
-        """The address and size of a contiguous tensor that serves as a workspace."""
-        if value is None:
-            return None, 0
+    def _export(self, value: Any, framework: Framework, parameter: Parameter) -> _Tensor:
+        if type(value) is View:
+            return _viewed(self._export(value.tensor, framework, parameter), value, parameter)
+        return _from_torch(value) if type(framework) is PyTorch else self._from_dlpack(value, parameter.is_output)
+
+    def _from_dlpack(self, value: Any, is_output: bool) -> _Tensor:
+        options = {"stream": self.stream.dlpack_number} if value.__dlpack_device__()[0] in DLPACK_CUDA else {}
         try:
-            tensor = self._tensor(value)
-            return tensor[2], _contiguous_bytes(tensor)
-        except (Error, BufferError) as fault:
-            raise Error(f"the workspace: {fault}") from None
-
-    def _pack(self, name: int, value: Any) -> bytes:
-        if self._torch and isinstance(value, self._torch.Tensor):
-            return _pack_tensor(name, self._from_torch(value))
-        if isinstance(value, numbers.Integral):
-            return _SCALAR_LAYOUT.pack(name, _INTEGER, int(value), 0)
-        if isinstance(value, numbers.Real):
-            return _SCALAR_LAYOUT.pack(name, _REAL, 0, float(value))
-        return _pack_tensor(name, self._tensor(value))
-
-    def _tensor(self, value: Any) -> _Tensor:
-        if self._torch and isinstance(value, self._torch.Tensor):
-            return self._from_torch(value)
-        if isinstance(value, View):
-            return self._from_view(value)
-        if hasattr(value, "__dlpack__"):
-            return self._from_dlpack(value)
-        raise Error(f"expected a number or a tensor that speaks DLPack, not {type(value).__name__}")
-
-    def _from_torch(self, tensor: Any) -> _Tensor:
-        flags = _STRIDED
-        if tensor.is_cuda:
-            if self.stream is None:
-                self.stream = self._torch._C._cuda_getCurrentRawStream(tensor.get_device())
-        elif tensor.is_cpu:
-            flags |= _HOST
-        else:
-            raise Error(f"it is on the device '{tensor.device}'")
-        if tensor.is_neg():
-            raise Error("it is negated lazily; pass its resolve_neg()")
-        return _torch_type(tensor.dtype), flags, tensor.data_ptr(), tensor.shape, tensor.stride()
-
-    def _from_view(self, value: View) -> _Tensor:
-        tensor = self._tensor(value.tensor)
-        type, flags, address, shape, strides = tensor
-        bits = _ELEMENT_BITS[value.type]
-        if value.shape is None:
-            if _ELEMENT_BITS[TYPES[type]] != bits:
-                raise Error(f"to view {TYPES[type]} as {value.type}, give a shape")
-            return TYPES.index(value.type), flags, address, shape, strides
-        *outer, columns = value.shape or (1,)
-        if (declared := self._declared()) and declared.is_sparse:
-            needed = _compressed_bytes(TYPES.index(value.type), value.shape)
-        else:
-            needed = math.prod(outer) * ((columns * bits + 7) // 8)
-        held = _contiguous_bytes(tensor)
-        if held != needed:
-            raise Error(f"it has {held} bytes, but {value.type}{list(value.shape)} takes {needed}")
-        return TYPES.index(value.type), flags & _HOST, address, value.shape, value.shape
-
-    def _from_dlpack(self, value: Any) -> _Tensor:
-        options = {}
-        if value.__dlpack_device__()[0] in _DLPACK_CUDA:
-            options["stream"] = self.stream or 1  # DLPack's number for the default stream
-        try:
-            capsule = value.__dlpack__(max_version=(1, 1), **options)
+            capsule = value.__dlpack__(max_version=(1, 1), **({"copy": False} if is_output else {}), **options)
         except TypeError:
             capsule = value.__dlpack__(**options)
         # The capsule is borrowed, not consumed, so its own destructor releases the tensor.
         self._capsules.append(capsule)
         if _capsule_is_valid(capsule, b"dltensor_versioned"):
             header = _capsule_pointer(capsule, b"dltensor_versioned")
-            is_read_only = ctypes.c_uint64.from_address(header + 24).value & 1
-            if is_read_only and (declared := self._declared()) and declared.is_output:
+            flags = ctypes.c_uint64.from_address(header + 24).value
+            if is_output and flags & _DLPACK_READ_ONLY:
                 raise Error("an output must be writable")
+            if is_output and flags & _DLPACK_COPIED:
+                raise Error("its library gave a copy of it, in which the result would be lost")
             address = header + 32
         else:
             address = _capsule_pointer(capsule, b"dltensor")
@@ -245,10 +264,34 @@ class Call:
         return type, flags, data, dims[:rank], dims[_MAX_RANK : _MAX_RANK + rank]
 
 
-def _stream_handle(stream: Any) -> int:
-    if hasattr(stream, "__cuda_stream__"):
-        return int(stream.__cuda_stream__()[1])
-    return int(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)))
+def _from_torch(tensor: Any) -> _Tensor:
+    if tensor.is_cuda:
+        flags = _STRIDED
+    elif tensor.is_cpu:
+        flags = _STRIDED | _HOST
+    else:
+        raise Error(f"it is on the device '{tensor.device}'")
+    if tensor.is_neg():
+        raise Error("it is negated lazily; pass its resolve_neg()")
+    return _torch_type(tensor.dtype), flags, tensor.data_ptr(), tensor.shape, tensor.stride()
+
+
+def _viewed(tensor: _Tensor, view: View, parameter: Parameter) -> _Tensor:
+    type, flags, address, shape, strides = tensor
+    bits = _ELEMENT_BITS[view.type]
+    if view.shape is None:
+        if _ELEMENT_BITS[TYPES[type]] != bits:
+            raise Error(f"to view {TYPES[type]} as {view.type}, give a shape")
+        return TYPES.index(view.type), flags, address, shape, strides
+    *outer, columns = view.shape or (1,)
+    if parameter.is_sparse:
+        needed = _compressed_bytes(TYPES.index(view.type), view.shape)
+    else:
+        needed = math.prod(outer) * ((columns * bits + 7) // 8)
+    held = _contiguous_bytes(tensor)
+    if held != needed:
+        raise Error(f"it has {held} bytes, but {view.type}{list(view.shape)} takes {needed}")
+    return TYPES.index(view.type), flags & _HOST, address, view.shape, view.shape
 
 
 def sparsify(dense: Any, prune: bool = False) -> bytearray:
@@ -257,7 +300,7 @@ def sparsify(dense: Any, prune: bool = False) -> bytearray:
     With `prune` it keeps the two largest of each four. Pass a tensor of the result's bytes to a
     kernel as `view(tensor, type, dense.shape)`.
     """
-    call = Call((), {"dense": dense})
+    call = Call(Signature(), (), {"dense": dense})
     size = ctypes.c_size_t()
     check(library.heddle_sparsify(call.data, prune, None, ctypes.byref(size)))
     result = bytearray(size.value)

@@ -6,14 +6,14 @@ import ctypes
 import os
 import signal
 import threading
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from . import _library
-from ._arguments import Call, Parameter
-from ._library import Error, c_string, check, handle_from, library, report_from
+from ._arguments import Call, Parameter, Signature
+from ._library import Error, Handle, c_string, check, library, report_from
+from ._streams import Stream
 
 if TYPE_CHECKING:
     from typing import Unpack
@@ -64,7 +64,7 @@ class Kernel:
             raise TypeError(f"unknown option '{min(unknown)}': choose from {', '.join(Options.__annotations__)}")
         if options.get("device") not in _DEVICES:
             raise Error(f"unknown device '{options['device']}': choose gpu or emulator")
-        fixed = Call((), options.get("fixed") or {})
+        fixed = Call(Signature(), (), options.get("fixed") or {})
         settings = _library.Options(
             size=ctypes.sizeof(_library.Options),
             kernel=c_string(options.get("kernel") or ""),
@@ -81,12 +81,11 @@ class Kernel:
             # ctypes would wrap a larger number round.
             maxSms=max(min(options.get("max_sms") or 0, 2**31 - 1), -(2**31)),
         )
-        self._handle = handle_from(make, text, settings)
-        # At exit the driver may be gone already, and the process frees everything anyway.
-        weakref.finalize(self, library.heddle_kernel_free, self._handle).atexit = False
+        self._handle = Handle(library.heddle_kernel_free, make, text, settings)
         signature = report_from(library.heddle_kernel_signature, self._handle)
         self.name: str = signature["name"]
         self.parameters = [Parameter(**{**each, "shape": tuple(each["shape"])}) for each in signature["parameters"]]
+        self._signature = Signature(self.parameters)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **options: Unpack[Options]) -> Kernel:
@@ -102,16 +101,27 @@ class Kernel:
         return f"<heddle.Kernel {self.name}({', '.join(each.name for each in self.parameters)})>"
 
     def __call__(self, /, *arguments: Any, stream: Any = None, workspace: Any = None, **named: Any) -> None:
-        """Enqueues the kernel: on PyTorch's current stream for its tensors, else on the default one."""
-        call = Call(arguments, named, stream, self.parameters)
-        memory, size = call.memory(workspace)
-        check(library.heddle_kernel_call(self._handle, call.data, call.count, call.stream, memory, size))
+        """Enqueues the kernel, in order with the work of its tensors' libraries."""
+        call = Call(self._signature, arguments, named, stream, workspace, launches=True)
+        launch = self._handle, call.data, call.count, call.stream.handle
+        if workspace is not None:
+            check(library.heddle_kernel_call(*launch, *call.workspace))
+        elif needed := library.heddle_kernel_try_call(*launch, None, 0):
+            _launch_with_workspace(launch, call.stream, needed)
+        call.finish()
 
     def prepare(self, /, *arguments: Any, stream: Any = None, **named: Any) -> Plan:
         """Compiles and loads now. Outputs that are left out are taken to be dense and aligned."""
-        call = Call(arguments, named, stream, self.parameters)
-        handle = handle_from(library.heddle_kernel_prepare, self._handle, call.data, call.count, call.stream)
-        return Plan(handle, self.parameters, self.output_shapes(*arguments, **named))
+        call = Call(self._signature, arguments, named, stream)
+        handle = Handle(
+            library.heddle_plan_free,
+            library.heddle_kernel_prepare,
+            self._handle,
+            call.data,
+            call.count,
+            call.stream.handle,
+        )
+        return Plan(handle, self._signature, self.output_shapes(*arguments, **named))
 
     def tune(
         self,
@@ -134,7 +144,7 @@ class Kernel:
             raise Error(f"unknown objective '{objective}': choose time or energy")
         if not budget > 0:
             raise Error(f"the budget must be a positive number of seconds, not {budget}")
-        call = Call(arguments, named, stream, self.parameters)
+        call = Call(self._signature, arguments, named, stream)
         with _deferred_exceptions() as raised:
 
             def on_progress(_: object, fraction: float, best_seconds: float) -> bool:
@@ -148,7 +158,7 @@ class Kernel:
             settings = _library.TuneOptions(
                 size=ctypes.sizeof(_library.TuneOptions),
                 budgetSeconds=budget,
-                stream=call.stream,
+                stream=call.stream.handle,
                 exhaustive=exhaustive,
                 fresh=fresh,
                 forEnergy=objective == "energy",
@@ -177,25 +187,35 @@ class Kernel:
         return result
 
     def _report(self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        call = Call(arguments, named, None, self.parameters)
+        call = Call(self._signature, arguments, named)
         return report_from(function, self._handle, call.data, call.count)
 
 
 class Plan:
     """A kernel made ready for one set of sizes and strides. `Kernel.prepare` makes one."""
 
-    def __init__(self, handle: object, parameters: list[Parameter], shapes: dict[str, tuple[int, ...]]) -> None:
+    def __init__(self, handle: Handle, signature: Signature, shapes: dict[str, tuple[int, ...]]) -> None:
         self._handle = handle
-        self._parameters = parameters
-        weakref.finalize(self, library.heddle_plan_free, handle).atexit = False
+        self._signature = signature
         self.output_shapes = shapes
         self.workspace_bytes: int = library.heddle_plan_workspace_bytes(handle)
 
     def __call__(self, /, *arguments: Any, stream: Any = None, workspace: Any = None, **named: Any) -> None:
         """Enqueues the kernel without compiling or allocating device memory."""
-        call = Call(arguments, named, stream, self._parameters)
-        memory, size = call.memory(workspace)
-        check(library.heddle_plan_launch(self._handle, call.data, call.count, call.stream, memory, size))
+        call = Call(self._signature, arguments, named, stream, workspace, launches=True)
+        check(library.heddle_plan_launch(self._handle, call.data, call.count, call.stream.handle, *call.workspace))
+        call.finish()
+
+
+def _launch_with_workspace(launch: tuple[object, ...], stream: Stream, needed: int) -> None:
+    """Goes on from a first try that lacked `needed` bytes, or failed."""
+    # A search on another thread may change the code between two tries.
+    while needed > 0:
+        with stream.lend(needed) as address:
+            if address is None:
+                return check(library.heddle_kernel_call(*launch, None, 0))
+            needed = library.heddle_kernel_try_call(*launch, address, needed)
+    check(needed)
 
 
 @contextmanager

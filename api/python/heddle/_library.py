@@ -2,9 +2,10 @@
 
 import ctypes
 import json
-from ctypes import POINTER, c_char_p, c_double, c_int, c_int32, c_size_t, c_void_p
+import weakref
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 
 class Error(RuntimeError):
@@ -76,6 +77,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "kernel_signature": (c_int, [c_void_p, _OUT]),
     "kernel_statistics": (c_int, [c_void_p, _OUT]),
     "kernel_call": (c_int, _LAUNCH),
+    "kernel_try_call": (c_int64, _LAUNCH),
     "kernel_tune": (c_int, [*_CALL, POINTER(TuneOptions), _OUT]),
     "kernel_prepare": (c_int, [*_CALL, c_void_p, _OUT]),
     "kernel_output_shapes": (c_int, [*_CALL, _OUT]),
@@ -84,6 +86,9 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "plan_workspace_bytes": (c_size_t, [c_void_p]),
     "plan_launch": (c_int, _LAUNCH),
     "plan_free": (None, [c_void_p]),
+    "stream_wait": (c_int, [c_void_p, c_void_p]),
+    "stream_synchronize": (c_int, [c_void_p]),
+    "stream_is_capturing": (c_int, [c_void_p, POINTER(c_int)]),
     "sparsify": (c_int, [c_char_p, c_int, c_void_p, POINTER(c_size_t)]),
 }
 for _name, (_result, _parameters) in _FUNCTIONS.items():
@@ -103,11 +108,32 @@ def check(status: int) -> None:
         raise Error(library.heddle_last_error().decode(errors="replace"))
 
 
+def is_capturing(stream: int) -> bool:
+    answer = c_int()
+    check(library.heddle_stream_is_capturing(stream, answer))
+    return bool(answer)
+
+
 def handle_from(function: Any, *arguments: object) -> c_void_p:
     """Calls a function whose last parameter receives a pointer."""
     result = c_void_p()
     check(function(*arguments, ctypes.byref(result)))
     return result
+
+
+class Handle(c_void_p):
+    """Owns what `make` makes. Copies of its holder share it, as copies of a kernel do in C++."""
+
+    def __init__(self, free: Any, make: Any, *arguments: object) -> None:
+        super().__init__(handle_from(make, *arguments).value)
+        # At exit the driver may be gone already, and the process frees everything anyway.
+        weakref.finalize(self, free, self.value).atexit = False
+
+    def __deepcopy__(self, _: object) -> "Handle":
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a kernel or plan cannot be pickled: pass its source, and make it again")
 
 
 def report_from(function: Any, *arguments: object) -> Any:
