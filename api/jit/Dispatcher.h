@@ -29,7 +29,6 @@ struct Variant {
 struct ContextState {
   runtime::Device device;
   Platform platform;
-  /// Ends after the variants, whose unloading waits until its memory is unused.
   runtime::MemoryPool pool{device};
   GrowingList<Variant> variants = {};
   /// Addresses that the driver has vouched for. Asking again would cost more than all the rest.

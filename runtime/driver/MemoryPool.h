@@ -9,7 +9,8 @@ namespace heddle::runtime {
 /// A share in Heddle's own memory pool on a GPU, which all kernels draw their workspaces from.
 ///
 /// The driver's default pool would hand its memory back at each synchronisation, and its settings
-/// are the application's. This one keeps what it has until a share that drew on it ends.
+/// are the application's. This one keeps all that it has until a share ends, and then as much as
+/// the others have needed.
 class MemoryPool {
 public:
   explicit MemoryPool(Device device) : device(std::move(device)) {}
@@ -17,14 +18,17 @@ public:
   MemoryPool &operator=(const MemoryPool &) = delete;
   ~MemoryPool();
 
-  /// Opens the pool on first use. Null if the GPU has no pools, as some virtual ones do not.
-  CUmemoryPool handle();
+  /// For an allocation of that size. Null if the GPU has no pools, as some virtual ones do not.
+  CUmemoryPool handleFor(std::size_t bytes);
 
   const Device device;
 
 private:
+  class Shared;
+
   std::mutex mutex;
-  std::optional<std::shared_ptr<CUmemPoolHandle_st>> shared;
+  std::shared_ptr<Shared> shared;
+  std::size_t largestBytes = 0;
 };
 
 /// Device memory for the work that is put on a stream while this lives, also under graph capture.

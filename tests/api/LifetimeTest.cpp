@@ -125,8 +125,8 @@ TEST_P(Lifetime, KernelsShareOnePool) {
   if (!device.attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED))
     GTEST_SKIP() << "this GPU has no memory pools";
   runtime::MemoryPool first(device), second(device);
-  EXPECT_NE(first.handle(), nullptr);
-  EXPECT_EQ(first.handle(), second.handle());
+  EXPECT_NE(first.handleFor(1), nullptr);
+  EXPECT_EQ(first.handleFor(1), second.handleFor(2));
 }
 
 TEST_P(Lifetime, AWorkspaceIsKeptUntilItsKernelEnds) {
@@ -147,6 +147,8 @@ TEST_P(Lifetime, AWorkspaceIsKeptUntilItsKernelEnds) {
     EXPECT_GT(usedBytes(), before + bytes / 2);
     transpose({x}, {x});
   }
+  centre({small}, {small});
+  ASSERT_EQ(driver().cuCtxSynchronize(), CUDA_SUCCESS);
   EXPECT_LT(usedBytes(), before + bytes / 2);
 }
 

@@ -9,11 +9,11 @@ import functools
 import math
 import numbers
 import struct
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ._frameworks import DLPACK_CUDA, Framework, PyTorch, framework_of
+from ._frameworks import Framework, Operand, PyTorch, blame, framework_of
 from ._library import Error, c_string, check, library
 from ._streams import Stream
 
@@ -45,6 +45,9 @@ _DLPACK_READ_ONLY, _DLPACK_COPIED = 1, 2
 _TENSOR_LAYOUTS = [struct.Struct(f"=Q4iQ{r}q{64 - 8 * r}x{r}q{80 - 8 * r}x") for r in range(_MAX_RANK + 1)]
 _SCALAR_LAYOUT = struct.Struct("=Qi148xqd")
 
+# An argument's position or name, or None for the workspace.
+_Place = int | str | None
+
 # Type, flags, address, shape and strides.
 _Tensor = tuple[int, int, int, Sequence[int], Sequence[int]]
 
@@ -67,7 +70,7 @@ class Parameter:
 
 
 _WORKSPACE = Parameter("workspace", "u8", ("bytes",), is_output=True, is_sparse=False, default=None)
-# For a number, and for a tensor that matches nothing, which the library refuses.
+# For a tensor that matches nothing, which the library refuses.
 _UNDECLARED = Parameter("", "u8", (), is_output=False, is_sparse=False, default=None)
 
 
@@ -127,51 +130,71 @@ def _pack_scalar(name: int, kind: int, value: Any) -> bytes:
     return _SCALAR_LAYOUT.pack(name, kind, 0, float(value))
 
 
-def _pack_tensor(name: int, tensor: _Tensor) -> bytes:
-    type, flags, address, shape, strides = tensor
-    rank = len(shape)
+@functools.cache
+def _packer(rank: int) -> Callable[..., bytes]:
     if rank > _MAX_RANK:
         raise Error(f"it has {rank} dimensions, and a tensor has at most {_MAX_RANK}")
-    return _TENSOR_LAYOUTS[rank].pack(name, _TENSOR, type, rank, flags, address, *shape, *strides)
+    return _TENSOR_LAYOUTS[rank].pack
 
 
-# What a message calls an argument, its C name, its parameter, and its kind: `_INTEGER`, `_REAL`, a tensor's
-# library, or None if its type does not tell.
-_Match = tuple[int | str, int, Parameter, Framework | int | None]
+def _pack_tensor(name: int, tensor: _Tensor) -> bytes:
+    type, flags, address, shape, strides = tensor
+    return _packer(len(shape))(name, _TENSOR, type, len(shape), flags, address, *shape, *strides)
+
+
+def _unpack_tensor(packed: bytes) -> _Tensor:
+    _, _, type, rank, flags, data, *dims = _TENSOR_LAYOUTS[_MAX_RANK].unpack(packed)
+    return type, flags, data, dims[:rank], dims[_MAX_RANK : _MAX_RANK + rank]
+
+
+class _Layout:
+    """What follows from the names and types of a call's arguments alone."""
+
+    def __init__(self, parameters: Sequence[Parameter], places: Sequence[_Place], values: Sequence[Any]) -> None:
+        #: For each number: its index, C name, kind and label.
+        self.numbers: list[tuple[int, int, int, int | str]] = []
+        #: PyTorch's tensors, which are packed at once; and the rest, which may need to know the stream.
+        self.direct: list[Operand] = []
+        self.exported: list[tuple[Operand, Parameter, Framework]] = []
+        self.outputs: list[tuple[int, Framework]] = []
+        libraries: dict[Framework, list[Operand]] = {}
+        in_order, by_name = iter(parameters), {each.name: each for each in parameters}
+        for index, (place, value) in enumerate(zip(places, values, strict=True)):
+            name = _stored_name(place)[0] if isinstance(place, str) else 0
+            if place is None:
+                parameter = _WORKSPACE
+            elif isinstance(value, numbers.Real):
+                self.numbers.append((index, name, _INTEGER if isinstance(value, numbers.Integral) else _REAL, place))
+                continue
+            else:
+                parameter = by_name.get(place, _UNDECLARED) if isinstance(place, str) else next(in_order, _UNDECLARED)
+            framework = framework_of(type(_unviewed(value)))
+            operand = Operand(index, name, parameter.name or place or index, parameter.is_output)
+            libraries.setdefault(framework, []).append(operand)
+            if parameter.is_output:
+                self.outputs.append((index, framework))
+            if isinstance(framework, PyTorch) and place is not None and type(value) is not View:
+                self.direct.append(operand)
+            else:
+                self.exported.append((operand, parameter, framework))
+        self.libraries = sorted(libraries.items(), key=lambda each: -each[0].rank)
 
 
 class Signature:
-    """Matches arguments to a kernel's tensors, once for each way in which it is called."""
+    """A kernel's tensors, and a layout for each way in which it has been called."""
 
     def __init__(self, parameters: Sequence[Parameter] = ()) -> None:
-        self._tensors = {each.name: each for each in parameters if each.shape or each.is_output}
-        self._known: dict[tuple[object, ...], list[_Match]] = {}
+        self.tensors = [each for each in parameters if each.shape or each.is_output]
+        self.layouts: dict[tuple[object, ...], _Layout] = {}
 
     def __deepcopy__(self, _: object) -> "Signature":
         return self
-
-    def match(self, names: Collection[str], values: Sequence[Any]) -> list[_Match]:
-        """`names` are those of the last values."""
-        key = (*names, *map(type, values))
-        if (matches := self._known.get(key)) is None:
-            places: list[int | str] = [*range(len(values) - len(names)), *names]
-            in_order = iter(self._tensors.values())
-            matches = [self._match(*each, in_order) for each in zip(places, values, strict=True)]
-            self._known[key] = matches
-        return matches
-
-    def _match(self, place: int | str, value: Any, in_order: Iterator[Parameter]) -> _Match:
-        name = _stored_name(place)[0] if isinstance(place, str) else 0
-        if isinstance(value, numbers.Real):
-            return place, name, _UNDECLARED, _INTEGER if isinstance(value, numbers.Integral) else _REAL
-        parameter = self._tensors.get(place, _UNDECLARED) if isinstance(place, str) else next(in_order, _UNDECLARED)
-        return parameter.name or place, name, parameter, None if type(value) is View else framework_of(type(value))
 
 
 class Call:
     """The packed arguments of one call, its stream, and what must stay alive while it is made."""
 
-    __slots__ = ("_capsules", "_written", "count", "data", "stream", "workspace")
+    __slots__ = ("_capsules", "_layout", "_tensors", "count", "data", "stream", "workspace")
 
     def __init__(
         self,
@@ -183,65 +206,67 @@ class Call:
         launches: bool = False,
     ) -> None:
         """A call that `launches` ends with `finish`."""
+        names: tuple[_Place, ...] = (*named,)
         values = (*positional, *named.values())
-        matches = signature.match(named, values)
         self.count = len(values)
         if workspace is not None:
-            matches, values = [*matches, ("workspace", 0, _WORKSPACE, None)], (*values, workspace)
-        self.workspace: tuple[int | None, int] = (None, 0)
+            names, values = (*names, None), (*values, workspace)
+        tensors, key = values, (*names, *map(type, values))
+        if View in key:
+            tensors = tuple(map(_unviewed, values))
+            key = (*key, *map(type, tensors))
+        if not (layout := signature.layouts.get(key)):
+            places = [*range(len(positional)), *names]
+            layout = signature.layouts[key] = _Layout(signature.tensors, places, values)
+        self._layout, self._tensors = layout, tensors
         self._capsules: list[object] = []
-        self._written: list[tuple[Framework, Any]] = []
-        packed: list[bytes] = []
-        on_gpu = {}
-        # An export through DLPack needs the stream, which depends on all the tensors.
-        exports = []
-        try:
-            for (label, name, parameter, kind), value in zip(matches, values):  # noqa: B905
-                if isinstance(kind, int):
-                    packed.append(_pack_scalar(name, kind, value))
-                    continue
-                tensor = value
-                while type(tensor) is View:
-                    tensor = tensor.tensor
-                framework = kind or framework_of(type(tensor))
-                if framework.is_on_gpu(tensor):
-                    on_gpu[framework] = tensor
-                if launches:
-                    framework.admit(tensor, parameter.is_output, stream)
-                    if parameter.is_output:
-                        self._written.append((framework, tensor))
-                if type(kind) is PyTorch:
-                    packed.append(_pack_tensor(name, _from_torch(tensor)))
-                else:
-                    exports.append((len(packed), label, name, parameter, framework, value))
-                    packed.append(b"")
+        self.workspace: tuple[int | None, int] = (None, 0)
+        if launches:
+            for framework, operands in layout.libraries:
+                framework.admit(operands, tensors, stream)
 
+        packed = [b""] * self.count
+        on_gpu = []
+        try:
+            # One tensor speaks for its library, since those on the host and on a GPU cannot be mixed.
+            for framework, operands in layout.libraries:
+                label, tensor = operands[0].label, tensors[operands[0].index]
+                if framework.is_on_gpu(tensor):
+                    on_gpu.append((framework, tensor))
             label = "stream"
             self.stream = Stream(stream, on_gpu)
-            for place, label, name, parameter, framework, value in exports:  # noqa: B007
-                memory = self._export(value, framework, parameter)
+            for index, name, kind, label in layout.numbers:  # noqa: B007
+                packed[index] = _pack_scalar(name, kind, values[index])
+            for operand in layout.direct:
+                label = operand.label
+                packed[operand.index] = _pack_torch(operand.name, values[operand.index])
+            for operand, parameter, framework in layout.exported:
+                label = operand.label
+                memory = self._export(values[operand.index], framework, parameter)
                 if parameter is _WORKSPACE:
                     self.workspace = memory[2], _contiguous_bytes(memory)
                 else:
-                    packed[place] = _pack_tensor(name, memory)
+                    packed[operand.index] = _pack_tensor(operand.name, memory)
         # PyTorch raises `RuntimeError` for a tensor that has no plain memory, such as a sparse one.
         except (RuntimeError, BufferError, struct.error) as fault:
-            raise Error(f"argument {label!r}: {fault}") from None
+            raise blame(label, fault) from None
         self.data = b"".join(packed)
 
     def finish(self) -> None:
         """Tells the tensors' libraries what was launched."""
-        for framework, tensor in self._written:
-            framework.mark_written(tensor)
+        for index, framework in self._layout.outputs:
+            framework.mark_written(self._tensors[index])
         self.stream.hand_back()
 
     def _export(self, value: Any, framework: Framework, parameter: Parameter) -> _Tensor:
         if type(value) is View:
             return _viewed(self._export(value.tensor, framework, parameter), value, parameter)
-        return _from_torch(value) if type(framework) is PyTorch else self._from_dlpack(value, parameter.is_output)
+        if isinstance(framework, PyTorch):
+            return _unpack_tensor(_pack_torch(0, value))
+        options = {"stream": self.stream.dlpack_number} if framework.is_on_gpu(value) else {}
+        return self._from_dlpack(value, parameter.is_output, options)
 
-    def _from_dlpack(self, value: Any, is_output: bool) -> _Tensor:
-        options = {"stream": self.stream.dlpack_number} if value.__dlpack_device__()[0] in DLPACK_CUDA else {}
+    def _from_dlpack(self, value: Any, is_output: bool, options: Mapping[str, int]) -> _Tensor:
         try:
             capsule = value.__dlpack__(max_version=(1, 1), **({"copy": False} if is_output else {}), **options)
         except TypeError:
@@ -260,11 +285,10 @@ class Call:
             address = _capsule_pointer(capsule, b"dltensor")
         argument = ctypes.create_string_buffer(_SCALAR_LAYOUT.size)
         check(library.heddle_argument_from_dlpack(address, argument))
-        _, _, type, rank, flags, data, *dims = _TENSOR_LAYOUTS[_MAX_RANK].unpack(argument.raw)
-        return type, flags, data, dims[:rank], dims[_MAX_RANK : _MAX_RANK + rank]
+        return _unpack_tensor(argument.raw)
 
 
-def _from_torch(tensor: Any) -> _Tensor:
+def _pack_torch(name: int, tensor: Any) -> bytes:
     if tensor.is_cuda:
         flags = _STRIDED
     elif tensor.is_cpu:
@@ -273,7 +297,13 @@ def _from_torch(tensor: Any) -> _Tensor:
         raise Error(f"it is on the device '{tensor.device}'")
     if tensor.is_neg():
         raise Error("it is negated lazily; pass its resolve_neg()")
-    return _torch_type(tensor.dtype), flags, tensor.data_ptr(), tensor.shape, tensor.stride()
+    type, address, strides = _torch_type(tensor.dtype), tensor.data_ptr(), tensor.stride()
+    rank = len(strides)
+    return _packer(rank)(name, _TENSOR, type, rank, flags, address, *tensor.shape, *strides)
+
+
+def _unviewed(value: Any) -> Any:
+    return _unviewed(value.tensor) if type(value) is View else value
 
 
 def _viewed(tensor: _Tensor, view: View, parameter: Parameter) -> _Tensor:

@@ -5,14 +5,31 @@ No library is imported here: a caller who has its tensors has imported it alread
 
 import functools
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ._library import Error, is_capturing
 
-DLPACK_CUDA = (2, 13)
+_DLPACK_CUDA = (2, 13)
 _PER_THREAD_STREAM = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """A tensor's part in a call."""
+
+    #: Among the call's arguments.
+    index: int
+    #: The address of its name as a C string, or 0 if it goes by position.
+    name: int
+    #: What a message calls it.
+    label: int | str
+    is_output: bool
+
+
+def blame(label: int | str, fault: object) -> Error:
+    return Error(f"argument {label!r}: {fault}")
 
 
 class Framework:
@@ -24,27 +41,28 @@ class Framework:
     def is_on_gpu(self, tensor: Any) -> bool:
         if not hasattr(tensor, "__dlpack__"):
             raise Error(f"expected a number or a tensor that speaks DLPack, not {type(tensor).__name__}")
-        return tensor.__dlpack_device__()[0] in DLPACK_CUDA
+        return tensor.__dlpack_device__()[0] in _DLPACK_CUDA
 
     def current_stream(self, tensor: Any) -> int | None:
         """Where the library's next work on this GPU tensor would go, if it tells."""
         return None
 
-    def admit(self, tensor: Any, is_output: bool, stream: Any) -> None:
-        """Readies a tensor for a launch with that `stream=`, or refuses one that would lead to a wrong result."""
+    def admit(self, operands: Sequence[Operand], arguments: Sequence[Any], stream: Any) -> None:
+        """Readies its tensors for a launch with that `stream=`, or refuses one that would lead to a wrong result."""
 
     def mark_written(self, tensor: Any) -> None:
         """Follows the launch, for each output."""
 
-    def lend(self, tensor: Any, size: int, stream: int) -> AbstractContextManager[int | None]:
-        """The address of memory beside `tensor` for work that the block puts on `stream`, if there is any."""
-        return nullcontext()
+    def allocate(self, tensor: Any, size: int, stream: int) -> Any:
+        """None, or memory beside `tensor` for the work put on `stream` while the result lives. Its address is `ptr`."""
+        return None
 
 
 class Jax(Framework):
-    def admit(self, tensor: Any, is_output: bool, stream: Any) -> None:
-        if is_output and getattr(tensor, "_npy_value", None) is not None:
-            raise Error("JAX has kept a copy of it on the host, and would go on showing that; pass a new array")
+    def admit(self, operands: Sequence[Operand], arguments: Sequence[Any], stream: Any) -> None:
+        for operand in operands:
+            if operand.is_output and getattr(arguments[operand.index], "_npy_value", None) is not None:
+                raise blame(operand.label, "JAX would go on showing its copy of it on the host; pass a new array")
 
 
 class CuPy(Framework):
@@ -53,59 +71,73 @@ class CuPy(Framework):
     def __init__(self, cupy: Any) -> None:
         self._cuda = cupy.cuda
 
+    def is_on_gpu(self, tensor: Any) -> bool:
+        return True
+
     def current_stream(self, tensor: Any) -> int:
         return int(self._cuda.get_current_stream().ptr)
 
-    @contextmanager
-    def lend(self, tensor: Any, size: int, stream: int) -> Iterator[int | None]:
+    def allocate(self, tensor: Any, size: int, stream: int) -> Any:
         # Its pool serves only the current stream, and would hand out again what a graph still uses.
         if stream != self.current_stream(tensor) or is_capturing(stream):
-            yield None
-            return
-        memory = self._cuda.alloc(size)
-        yield memory.ptr
+            return None
+        return self._cuda.alloc(size)
 
 
 class PyTorch(Framework):
+    """It calls `torch._C` where the public wrapper alone would take longer than a launch."""
+
     rank = 2
 
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._forward_ad = torch.autograd.forward_ad
+        self._increment_version = torch.autograd.graph.increment_version
 
     def is_on_gpu(self, tensor: Any) -> bool:
         return tensor.is_cuda  # type: ignore[no-any-return]
 
     def current_stream(self, tensor: Any) -> int:
-        # The public call makes a `Stream`, which takes longer than a launch.
         return self._torch._C._cuda_getCurrentRawStream(tensor.get_device())  # type: ignore[no-any-return]
 
-    def admit(self, tensor: Any, is_output: bool, stream: Any) -> None:
-        if tensor.requires_grad and self._torch.is_grad_enabled():
-            raise Error(
-                "it requires a gradient, and this call records none; call the kernel under torch.no_grad(),"
-                " pass the tensor's detach(), or wrap the call in a custom operator that has a gradient"
-            )
-        if self._forward_ad._current_level >= 0 and self._forward_ad.unpack_dual(tensor).tangent is not None:
-            raise Error("it carries a forward-mode gradient, which this call would drop; pass its detach()")
-        # Only PyTorch's own streams are sure to last until the tensor is freed.
-        if stream is not None and type(stream) is self._torch.cuda.Stream and tensor.is_cuda:
-            tensor.record_stream(stream)
+    def admit(self, operands: Sequence[Operand], arguments: Sequence[Any], stream: Any) -> None:
+        may_be_dual = self._forward_ad._current_level >= 0
+        # Only PyTorch's own streams are sure to last until a tensor is freed.
+        is_side_stream = stream is not None and type(stream) is self._torch.cuda.Stream
+        for operand in operands:
+            tensor = arguments[operand.index]
+            if tensor.requires_grad and self._torch.is_grad_enabled():
+                raise blame(
+                    operand.label,
+                    "it requires a gradient, and this call records none; call the kernel under torch.no_grad(),"
+                    " pass the tensor's detach(), or wrap the call in a custom operator that has a gradient",
+                )
+            if may_be_dual and self._forward_ad.unpack_dual(tensor).tangent is not None:
+                raise blame(operand.label, "this call would drop its forward-mode gradient; pass its detach()")
+            if is_side_stream and tensor.is_cuda:
+                tensor.record_stream(stream)
 
     def mark_written(self, tensor: Any) -> None:
-        self._torch.autograd.graph.increment_version(tensor)
+        self._increment_version(tensor)
 
-    @contextmanager
-    def lend(self, tensor: Any, size: int, stream: int) -> Iterator[int | None]:
-        # It keeps memory for a graph only if the capture is its own, and takes one handle for one stream.
+    def allocate(self, tensor: Any, size: int, stream: int) -> Any:
+        # Its allocator takes each handle for one stream, and keeps memory only for graphs of its own.
         if stream == _PER_THREAD_STREAM or (stream != self.current_stream(tensor) and is_capturing(stream)):
-            yield None
-            return
-        address = self._torch.cuda.caching_allocator_alloc(size, tensor.get_device(), stream)
-        try:
-            yield address
-        finally:
-            self._torch.cuda.caching_allocator_delete(address)
+            return None
+        native = self._torch._C
+        if tensor.get_device() != native._cuda_getDevice():
+            return None
+        return _Block(native._cuda_cudaCachingAllocator_raw_alloc(size, stream), native)
+
+
+class _Block:
+    """Memory of PyTorch's allocator. Unlike a tensor's, it may be for any stream."""
+
+    def __init__(self, ptr: int, native: Any) -> None:
+        self.ptr, self._free = ptr, native._cuda_cudaCachingAllocator_raw_delete
+
+    def __del__(self) -> None:
+        self._free(self.ptr)
 
 
 _OTHER, _JAX = Framework(), Jax()

@@ -211,10 +211,9 @@ def _launch_with_workspace(launch: tuple[object, ...], stream: Stream, needed: i
     """Goes on from a first try that lacked `needed` bytes, or failed."""
     # A search on another thread may change the code between two tries.
     while needed > 0:
-        with stream.lend(needed) as address:
-            if address is None:
-                return check(library.heddle_kernel_call(*launch, None, 0))
-            needed = library.heddle_kernel_try_call(*launch, address, needed)
+        if (memory := stream.allocate(needed)) is None:
+            return check(library.heddle_kernel_call(*launch, None, 0))
+        needed = library.heddle_kernel_try_call(*launch, memory.ptr, needed)
     check(needed)
 
 

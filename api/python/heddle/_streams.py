@@ -1,7 +1,6 @@
 """Chooses a call's stream, and orders the call with the work of its tensors' libraries."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 from typing import Any
 
 from ._frameworks import Framework, PyTorch
@@ -17,36 +16,36 @@ class Stream:
     matters for inputs as well, which a library may overwrite or free.
     """
 
-    __slots__ = ("_is_given", "_lead", "_on_gpu", "handle")
+    __slots__ = ("_is_given", "_on_gpu", "handle")
 
-    def __init__(self, given: Any, on_gpu: Mapping[Framework, Any]) -> None:
-        """`on_gpu` has a tensor of each library that has any on a GPU."""
+    def __init__(self, given: Any, on_gpu: Sequence[tuple[Framework, Any]]) -> None:
+        """`on_gpu` has each library whose tensors are on a GPU, highest first, with one of those."""
         self._is_given, self._on_gpu = given is not None, on_gpu
-        self._lead = lead = None
-        for framework in on_gpu:
-            if lead is None or framework.rank > lead.rank:
-                self._lead = lead = framework
-        current = lead and lead.current_stream(on_gpu[lead])
-        self.handle = (current or 0) if given is None else _handle_of(given)
-        # The others are told through DLPack.
-        if given is not None and isinstance(lead, PyTorch):
-            _wait(self.handle, current or 0)
+        self.handle = 0 if given is None else _handle_of(given)
+        if on_gpu:
+            lead, tensor = on_gpu[0]
+            if given is None:
+                self.handle = lead.current_stream(tensor) or 0
+            # The others are told through DLPack.
+            elif isinstance(lead, PyTorch):
+                _wait(self.handle, lead.current_stream(tensor))
 
     @property
     def dlpack_number(self) -> int:
         return self.handle or _LEGACY_STREAM
 
-    def lend(self, size: int) -> AbstractContextManager[int | None]:
-        """Memory from the leading library, in whose cache the card's free memory may all be."""
-        return self._lead.lend(self._on_gpu[self._lead], size, self.handle) if self._lead else nullcontext()
+    def allocate(self, size: int) -> Any:
+        """As `Framework.allocate`, from the highest library, in whose cache all the card's free memory may be."""
+        if not self._on_gpu:
+            return None
+        lead, tensor = self._on_gpu[0]
+        return lead.allocate(tensor, size, self.handle)
 
     def hand_back(self) -> None:
         """Follows the launch."""
-        if self._is_given:
+        if self._is_given or not self._on_gpu:
             return
-        for framework, tensor in self._on_gpu.items():
-            if framework is self._lead and framework.rank:
-                continue
+        for framework, tensor in self._on_gpu[1:] if self._on_gpu[0][0].rank else self._on_gpu:
             if (current := framework.current_stream(tensor)) is None:
                 check(library.heddle_stream_synchronize(self.handle))
             else:
