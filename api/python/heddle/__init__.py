@@ -7,7 +7,8 @@
 Tensors are anything that speaks DLPack. Those in host memory run on the emulator.
 """
 
-from ._arguments import Parameter, View, sparsify, view
+from ._arguments import Parameter, View, view
+from ._call import sparsify
 from ._kernel import Kernel, Plan, Statistics, TuneResult
 from ._library import Error, has_gpu
 from ._library import version as __version__

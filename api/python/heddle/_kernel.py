@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from . import _library
-from ._arguments import Call, Parameter, Signature
+from ._arguments import Parameter
+from ._call import Call, Signature
 from ._library import Error, Handle, c_string, check, library, report_from
 from ._streams import Stream
 
