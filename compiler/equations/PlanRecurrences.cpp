@@ -230,7 +230,8 @@ static void keepLatestSteps(const Cycle &cycle, Value tensor) {
 
 void planRecurrences(KernelOp kernel, Context &) {
   for (auto recurrence : llvm::to_vector(kernel.getOps<RecurrenceOp>())) {
-    inlineElementwise(recurrence);
+    for (auto member : recurrence.getOps<EquationOp>())
+      inlineElementwise(member);
     Cycle cycle(recurrence);
     bool isWavefront = cycle.isWavefront();
     if (isWavefront) {
