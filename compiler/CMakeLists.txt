@@ -76,6 +76,7 @@ heddle_library(HeddleNvvm
   nvvm/Lanes.cpp
   nvvm/Launch.cpp
   nvvm/LowerToNvvm.cpp
+  nvvm/Outlining.cpp
   nvvm/Reductions.cpp
   nvvm/Roles.cpp
   nvvm/ScalarProducts.cpp

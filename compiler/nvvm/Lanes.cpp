@@ -133,7 +133,7 @@ static void lowerBinary(Launch &launch, Operation *op, const std::string &text) 
                                                 launch.scalarOf(op->getOperand(1))}));
 }
 
-bool tryLowerLane(Launch &launch, Operation *op) {
+bool tryLowerLane(Launch &launch, Operation *op, function_ref<void(Block &)> lowerBlock) {
   if (!isa<lane::LaneDialect>(op->getDialect()))
     return false;
   TypeSwitch<Operation *>(op)
@@ -142,6 +142,9 @@ bool tryLowerLane(Launch &launch, Operation *op) {
         launch.description.repeats = step.getCount();
         launch.description.arguments.emplace_back(plan::StepArgument{});
         launch.define(step, {launch.function.front().addArgument(step.getType(), step.getLoc())});
+      })
+      .Case([&](lane::OutlineOp outline) {
+        callOutlined(launch, [&] { lowerBlock(*outline.getBody()); });
       })
       .Case([&](lane::PackedOp pair) {
         Combiner how = pair.getCombiner();

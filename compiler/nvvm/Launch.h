@@ -65,6 +65,8 @@ public:
   Context &context;
   Thread b;
   LLVM::LLVMFuncOp function;
+  /// The distinct functions that were outlined from it.
+  SmallVector<LLVM::LLVMFuncOp> callees;
   plan::Launch description;
   /// The number of this thread within its team.
   Value thread;

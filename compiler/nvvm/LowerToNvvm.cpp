@@ -139,7 +139,8 @@ Value Lowering::identity(tile::Identity which) {
 }
 
 void Lowering::lowerOp(Operation *op) {
-  if ((roles && roles->tryLower(op)) || tryLowerLane(launch, op))
+  auto lowerBody = [&](Block &block) { lowerBlock(block); };
+  if ((roles && roles->tryLower(op)) || tryLowerLane(launch, op, lowerBody))
     return;
   auto define = [&](Values elements) { launch.define(op->getResult(0), std::move(elements)); };
   TypeSwitch<Operation *>(op)
@@ -180,7 +181,7 @@ void Lowering::lowerOp(Operation *op) {
                       launch.scalarOf(branch.getCondition()),
                       [&] { return lowerBlock(*branch.thenBlock()); }, otherwise));
       })
-      .Case([&](tile::RolesOp) { roles->run([&](Block &block) { lowerBlock(block); }); })
+      .Case([&](tile::RolesOp) { roles->run(lowerBody); })
       .Case<tile::LoadOp, tile::StoreOp, tile::FetchOp, tile::RenameOp, tile::ReduceOp,
             tile::LendOp, tile::AwaitOp>([&](auto typed) { lower(launch, typed); })
       .Default([](Operation *other) {
@@ -211,6 +212,7 @@ void Lowering::run() {
     NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::launch_dependents);
   }
   lowerBlock(*launch.op.getBody());
+  finishOutlined(launch);
   launch.finish();
 }
 

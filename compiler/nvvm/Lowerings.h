@@ -37,7 +37,13 @@ void lower(Launch &launch, tile::AwaitOp op);
 
 // Lanes.cpp
 /// False if the operation is not of the `lane` dialect.
-bool tryLowerLane(Launch &launch, Operation *op);
+bool tryLowerLane(Launch &launch, Operation *op, function_ref<void(Block &)> lowerBlock);
+
+// Outlining.cpp
+/// Calls a function made of what `body` builds.
+void callOutlined(Launch &launch, function_ref<void()> body);
+/// At the end of the launch.
+void finishOutlined(Launch &launch);
 
 // ScalarProducts.cpp
 void multiplyByFma(Launch &launch, tile::DotOp op);

@@ -39,6 +39,17 @@ def Lane_LaunchIdOp : Lane_Op<"launch_id"> {
   let assemblyFormat = "`of` $count attr-dict";
 }
 
+def Lane_OutlineOp : Lane_Op<"outline", [NoTerminator, NoRegionArguments, SingleBlock]> {
+  let summary = "Runs its body, which is compiled as a function of its own";
+  let description = [{
+    LLVM and ptxas take time that grows with the square of a function's length, so very long code
+    is cut up. The body may use values from outside, and gives results only through memory.
+  }];
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "attr-dict-with-keyword $region";
+  let hasVerifier = 0;
+}
+
 def Lane_LoadOp : Lane_Op<"load"> {
   let summary = "Reads device memory in program order; gives 0 unless the condition holds";
   let description = [{
