@@ -37,8 +37,9 @@ add_executable(heddle-worker worker/Main.cpp)
 target_link_libraries(heddle-worker PRIVATE HeddleEmulator HeddleManifest HeddleWorker)
 
 heddle_library(HeddleMeasure
-  measure/Judge.cpp measure/Snapshot.cpp measure/WorkerMeasurer.cpp measure/WorkerProcess.cpp
-  USES HeddleDriver HeddleIo HeddleManifest HeddleReference HeddleWorkerProtocol)
+  measure/Answers.cpp measure/Judge.cpp measure/Snapshot.cpp measure/WorkerMeasurer.cpp
+  measure/WorkerProcess.cpp
+  USES HeddleDriver HeddleIo HeddleManifest HeddleReference HeddleWorkerProtocol Threads::Threads)
 
 heddle_library(HeddleTuner Tuner.cpp USES HeddleAssembler HeddleCompiler HeddleMeasure HeddleSearch)
 

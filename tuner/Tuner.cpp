@@ -82,7 +82,8 @@ void requireClock(const Call &call) {
          "configurations, best guess first");
 }
 
-std::unique_ptr<WorkerMeasurer> startMeasurer(const Call &call, double referenceSeconds) {
+std::unique_ptr<WorkerMeasurer> startMeasurer(const Call &call, double referenceSeconds,
+                                              std::vector<compiler::StoredValue> stored) {
   const runtime::Driver &driver = call.driver;
   runtime::Device device =
       runtime::Device::fromContext(driver, runtime::Device::contextOf(driver, nullptr));
@@ -95,7 +96,8 @@ std::unique_ptr<WorkerMeasurer> startMeasurer(const Call &call, double reference
       WorkerSettings{.device = {.ordinal = device.facts().ordinal,
                                 .smLimit = hasAllSms ? 0 : call.request.target.smCount},
                      .fastAccum = call.request.options.fastAccum,
-                     .referenceSeconds = referenceSeconds});
+                     .referenceSeconds = referenceSeconds,
+                     .stored = std::move(stored)});
 }
 
 } // namespace
@@ -113,22 +115,25 @@ TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
   double referenceSeconds =
       options.isExhaustive ? 3 : std::clamp(0.07 * options.budgetSeconds, 0.3, 10.0);
   std::unique_ptr<WorkerMeasurer> measurer;
-  TuneResult result = search({.key = caseOf(call.request, call.card),
-                              .compilerBuild = std::string(compiler::buildId()),
-                              .space = space,
-                              .builder = *builder,
-                              .startMeasurer = [&]() -> Measurer & {
-                                return *(measurer = startMeasurer(call, referenceSeconds));
-                              },
-                              .start = start,
-                              .launchKeys = launchKeysOf(call.request, call.card, fingerprints)},
-                             cache, options);
+  TuneResult result =
+      search({.key = caseOf(call.request, call.card),
+              .compilerBuild = std::string(compiler::buildId()),
+              .space = space,
+              .builder = *builder,
+              .startMeasurer = [&]() -> Measurer & {
+                return *(measurer = startMeasurer(call, referenceSeconds,
+                                                  compiler::listStoredValues(call.request)));
+              },
+              .start = start,
+              .launchKeys = launchKeysOf(call.request, call.card, fingerprints)},
+             cache, options);
 
   if (measurer)
-    for (const std::string &output : measurer->unreferenced())
-      result.notes.push_back(concat("the reference evaluator gave no answer for ", output,
-                                    " in time, so candidates were checked only against the "
-                                    "default configuration"));
+    result.unverified = measurer->unverified();
+  for (const std::string &name : result.unverified)
+    result.notes.push_back(concat("not verified: the reference evaluator gave no bound for ", name,
+                                  " in time, so candidates were only compared with the default "
+                                  "configuration there"));
   if (result.ending != TuneResult::Ending::CacheHit) {
     std::vector<compiler::LaunchReport> launches;
     std::lock_guard lock(compilation->mutex);
@@ -158,7 +163,8 @@ Timing bench(const Call &call, const Binary &binary, double seconds, Objective o
   if (!(seconds > 0 && seconds < 1e6))
     fail("the time to measure for must be a positive number of seconds, not ", seconds);
   try {
-    return race(*startMeasurer(call, 0), {std::make_shared<Binary>(binary)}, seconds, objective)[0];
+    return race(*startMeasurer(call, 0, {}), {std::make_shared<Binary>(binary)}, seconds,
+                objective)[0];
   } catch (const Rejection &rejection) {
     fail(binary.plan.signature.name, " failed while it was timed: ", rejection.message);
   }

@@ -44,6 +44,8 @@ struct TuneResult {
   int resumed = 0, failed = 0;
   double elapsedSeconds = 0;
   bool isStored = false;
+  /// The outputs and temporaries that the reference evaluator could not check.
+  std::vector<std::string> unverified;
   /// What a person should know, such as that the reference was too slow to consult.
   std::vector<std::string> notes;
 

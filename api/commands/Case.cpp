@@ -1,15 +1,15 @@
 #include "api/commands/Case.h"
 
 #include "api/CommaList.h"
+#include "api/commands/RandomInput.h"
 #include "runtime/plan/Message.h"
 #include "runtime/tensor/Sparse.h"
 #include "runtime/tensor/TensorFile.h"
 
+#include <future>
+
 namespace heddle::commands {
 namespace {
-
-/// A NaN in every floating-point type, so that an element which a kernel misses stands out.
-constexpr std::uint8_t poison = 0xff;
 
 Options withDevice(Options options, Device kind) {
   options.device = kind;
@@ -71,18 +71,25 @@ Options Case::options() const {
 
 void Case::complete() {
   call.finish();
+  std::vector<InputUse> uses = findInputUses(program, call.bindings());
   std::vector<std::string> filled;
+  // A layer's weights take seconds to make.
+  std::vector<std::future<void>> work;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     const plan::Parameter &parameter = program.signature.parameters[index];
     if (inputs[index] || parameter.isOutput || parameter.isScalar())
       continue;
     Dims shape = call.shapeOf(index);
-    inputs[index] = runtime::HostTensor::random(parameter.type, {shape.begin(), shape.end()},
-                                                job.seed * inputs.size() + index);
-    if (parameter.isSparse)
-      runtime::pruneSparse(*inputs[index]);
+    work.push_back(std::async([&, index, shape] {
+      inputs[index] = randomInput(parameter.type, {shape.begin(), shape.end()}, uses[index],
+                                  job.seed * inputs.size() + index);
+      if (parameter.isSparse)
+        runtime::pruneSparse(*inputs[index]);
+    }));
     filled.push_back(parameter.name);
   }
+  for (std::future<void> &each : work)
+    each.get();
   if (!filled.empty())
     job.note(
         concat("filled ", api::commaList(filled), " with random values (seed ", job.seed, ")"));
@@ -102,7 +109,7 @@ DeviceCase::DeviceCase(const Case &source, Device kind)
       continue;
     }
     if (parameter.isOutput)
-      buffers.emplace_back(device, call.bytesOf(index)).fill(poison);
+      buffers.emplace_back(device, call.bytesOf(index));
     else if (parameter.isSparse)
       buffers.emplace_back(device, runtime::compressSparse(*input, parameter.name).bytes());
     else
@@ -110,6 +117,18 @@ DeviceCase::DeviceCase(const Case &source, Device kind)
     arguments.emplace_back(
         TensorView(buffers.back().address(), parameter.type, call.shapeOf(index)));
   }
+  poisonOutputs();
+}
+
+void DeviceCase::run() const {
+  Kernel callable(kernel);
+  callable(arguments, {});
+}
+
+void DeviceCase::poisonOutputs() {
+  for (std::size_t index = 0; index < buffers.size(); ++index)
+    if (source.program.signature.parameters[index].isOutput)
+      buffers[index].fill(poison);
 }
 
 runtime::HostTensor DeviceCase::readOutput(std::size_t parameter) const {

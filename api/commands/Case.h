@@ -34,6 +34,9 @@ private:
 /// The position of a tensor that the user named with `--in` or `--out`.
 std::size_t findTensor(const plan::Signature &signature, const std::string &name, bool isOutput);
 
+/// A NaN in every floating-point type, so that an element which a kernel misses stands out.
+constexpr std::uint8_t poison = 0xff;
+
 /// A completed case on a device: its inputs copied there, and room for its outputs.
 class DeviceCase {
 public:
@@ -44,8 +47,12 @@ public:
   /// One for each parameter. The sizes are compiled in.
   std::vector<Argument> arguments;
 
+  /// Both only enqueue.
+  void run() const;
+  void poisonOutputs();
   /// Waits for the device.
   runtime::HostTensor readOutput(std::size_t parameter) const;
+  const runtime::DeviceBuffer &bufferOf(std::size_t parameter) const { return buffers[parameter]; }
 
 private:
   const Case &source;

@@ -105,6 +105,7 @@ Json jsonOf(const tuner::TuneResult &result, const plan::Bindings &sizes) {
                         {"failed", result.failed},
                         {"resumed", result.resumed},
                         {"elapsed_seconds", result.elapsedSeconds},
+                        {"unverified", Json::arrayOf(result.unverified)},
                         {"stored", result.isStored}};
   if (result.bytes > 0)
     workOf(result).addTo(members, best.seconds);

@@ -1,9 +1,8 @@
 // heddle run.
 
 #include "api/Explanation.h"
-#include "api/commands/Case.h"
 #include "api/commands/Outputs.h"
-#include "compiler/reference/Verify.h"
+#include "api/commands/Verification.h"
 #include "runtime/plan/Message.h"
 #include "runtime/tensor/TensorFile.h"
 
@@ -24,32 +23,11 @@ runtime::TensorOutputs claimOutputs(const Case &bound, const RunSettings &settin
   return files;
 }
 
-reference::Evaluator evaluatorFor(const Case &bound) {
-  std::vector<reference::Input> inputs;
-  for (const plan::Parameter &parameter : bound.program.signature.parameters) {
-    if (parameter.isScalar())
-      inputs.emplace_back(bound.call.scalarOf(inputs.size()));
-    else if (!parameter.isOutput)
-      inputs.emplace_back(bound.inputs[inputs.size()]->view());
-  }
-  return {bound.program, bound.call.bindings(), inputs, {bound.job.options.fastAccum}};
-}
-
 std::string preview(const runtime::HostTensor &tensor) {
   std::string text;
   for (std::int64_t position = 0; position < std::min(tensor.size(), previewLength); ++position)
     std::visit([&](auto value) { text += concat(" ", value); }, tensor.get(position));
   return text + (tensor.size() > previewLength ? " ..." : "");
-}
-
-Json jsonOf(const reference::Verdict &verdict) {
-  return Json::object({{"correct", verdict.isCorrect()},
-                       {"checked", verdict.checked},
-                       {"wrong", verdict.wrong},
-                       {"unbounded", verdict.unbounded},
-                       {"where", Json::arrayOf(verdict.where)},
-                       {"error", verdict.error},
-                       {"bound", verdict.bound}});
 }
 
 } // namespace
@@ -67,11 +45,14 @@ Report run(const Job &job, const RunSettings &settings) {
     if (settings.device.empty())
       job.note(device == "gpu" ? concat("running on the GPU (", onDevice->device.facts().name, ")")
                                : "there is no GPU, so running on the emulator");
-    Kernel kernel(onDevice->kernel);
-    kernel(onDevice->arguments, {});
   }
+  std::optional<Verification> verification;
+  if (settings.verifies)
+    verification.emplace(bound, onDevice ? &*onDevice : nullptr);
+  else if (onDevice)
+    onDevice->run();
   std::optional<reference::Evaluator> evaluator;
-  if (!onDevice || settings.verifies)
+  if (!onDevice)
     evaluator = evaluatorFor(bound);
 
   Report report;
@@ -89,26 +70,24 @@ Report run(const Job &job, const RunSettings &settings) {
     Json::Members members{{"type", nameOf(tensor.type())},
                           {"shape", Json::arrayOf(tensor.shape())},
                           {"file", isWritten ? Json(file->second) : Json()}};
-
-    if (settings.verifies) {
-      reference::Verdict verdict = reference::verify(*evaluator, name, tensor.view());
-      report.text +=
-          concat(verdict.isCorrect() ? "verified: " : "WRONG: ", verdict.describe(), "\n");
-      members.emplace_back("verify", jsonOf(verdict));
-      if (!verdict.isCorrect())
-        report.failure = concat("'", name, "' differs from the reference by more than its bound");
-    }
+    if (verification)
+      members.emplace_back("verify", verification->jsonOf(name));
     outputs.emplace_back(name, Json::object(members));
     if (isWritten)
       files.put(name, std::move(tensor));
   }
   files.commit();
-  report.json =
-      Json::object({{"kernel", signature.name},
-                    {"device", device},
-                    {"sizes", Json::objectOf(api::sizesAmong(bound.call.bindings(), signature))},
-                    {"outputs", Json::object(outputs)}})
-          .str();
+  Json::Members members{
+      {"kernel", signature.name},
+      {"device", device},
+      {"sizes", Json::objectOf(api::sizesAmong(bound.call.bindings(), signature))},
+      {"outputs", Json::object(outputs)}};
+  if (verification) {
+    report.text += verification->describe();
+    report.failure = verification->failure();
+    members.emplace_back("temporaries", verification->jsonOfTemporaries());
+  }
+  report.json = Json::object(members).str();
   return report;
 }
 

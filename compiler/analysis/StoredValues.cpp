@@ -5,6 +5,7 @@
 #include "compiler/analysis/StoredValues.h"
 
 #include "compiler/forms/Form.h"
+#include "heddle/tensor_view.h"
 #include "runtime/plan/Message.h"
 
 namespace heddle::compiler {
@@ -41,7 +42,7 @@ static std::optional<StoredValue> identify(TensorOp tensor, const Request &reque
     value.shape.push_back(type.getSize(d));
     value.strides.push_back(type.getStride(d));
   }
-  if (tensor.getRole() == Role::Input || type.isEncoded())
+  if (tensor.getRole() == Role::Input || type.isEncoded() || value.shape.size() > Dims::maxRank)
     return std::nullopt;
   if (auto *node =
           OpaqueLoc::getUnderlyingLocationOrNull<const frontend::Node *>(tensor.getLoc())) {

@@ -32,9 +32,16 @@ std::vector<Number> bindScalars(const plan::Signature &signature, const std::vec
 
 } // namespace
 
+runtime::Shape evaluateAll(std::span<const plan::Expr> extents, const plan::Bindings &sizes) {
+  runtime::Shape values;
+  for (const plan::Expr &extent : extents)
+    values.push_back(extent.evaluate(sizes));
+  return values;
+}
+
 Evaluator::Evaluator(const frontend::Program &program, const plan::Bindings &sizes,
                      const std::vector<Input> &inputs, Options options)
-    : program(&program) {
+    : program(&program), stored(std::move(options.stored)) {
   plan::Bindings values = sizes;
   std::vector<Number> scalars = bindScalars(program.signature, inputs, values);
   for (const plan::Requirement &requirement : program.signature.requirements)
@@ -44,15 +51,28 @@ Evaluator::Evaluator(const frontend::Program &program, const plan::Bindings &siz
   std::vector<runtime::Shape> shapes;
   std::vector<std::optional<TensorReader>> readers;
   for (const frontend::Tensor &tensor : program.tensors) {
-    runtime::Shape &shape = shapes.emplace_back();
-    for (const plan::Expr &extent : tensor.shape)
-      shape.push_back(extent.evaluate(values));
+    runtime::Shape &shape = shapes.emplace_back(evaluateAll(tensor.shape, values));
     std::optional<TensorReader> &reader = readers.emplace_back();
     if (tensor.parameter && *tensor.parameter < std::ssize(inputs))
       reader.emplace(std::get<TensorView>(inputs[*tensor.parameter]),
                      program.signature.parameters[*tensor.parameter], shape, tensor.name);
   }
-  machine = std::make_unique<Machine>(flatten(program, values, scalars, options.fastAccum),
+
+  auto subjectFor = [&](const std::string &name) {
+    auto tensor = std::ranges::find(program.tensors, name, &frontend::Tensor::name);
+    return Subject{std::int32_t(tensor - program.tensors.begin()), tensor->type};
+  };
+  for (const plan::Parameter &parameter : program.signature.parameters)
+    if (parameter.isOutput)
+      subjects[parameter.name] = subjectFor(parameter.name);
+  std::vector<frontend::NodeId> parts;
+  for (const compiler::StoredValue &value : stored) {
+    auto nextPart = std::int32_t(program.tensors.size() + parts.size());
+    subjects[value.name] = {value.node ? nextPart : subjectFor(value.name).table, value.type};
+    if (value.node)
+      parts.push_back(*value.node);
+  }
+  machine = std::make_unique<Machine>(flatten(program, values, scalars, options.fastAccum, parts),
                                       std::move(readers), std::move(shapes),
                                       std::move(options.shouldStop));
 }
@@ -61,24 +81,21 @@ Evaluator::Evaluator(Evaluator &&) noexcept = default;
 Evaluator &Evaluator::operator=(Evaluator &&) noexcept = default;
 Evaluator::~Evaluator() = default;
 
-frontend::TensorId Evaluator::find(std::string_view output) const {
-  const plan::Parameter *parameter = program->signature.find(output);
-  if (!parameter || !parameter->isOutput)
-    fail("'", program->signature.name, "' has no output named '", output, "'");
-  return frontend::TensorId(std::ranges::find(program->tensors, output, &frontend::Tensor::name) -
-                            program->tensors.begin());
+Evaluator::Subject Evaluator::find(std::string_view name) const {
+  auto subject = subjects.find(name);
+  if (subject == subjects.end())
+    fail("'", program->signature.name, "' has no output named '", name, "'");
+  return subject->second;
 }
 
-DType Evaluator::typeOf(std::string_view output) const {
-  return program->tensors[find(output)].type;
-}
+DType Evaluator::typeOf(std::string_view output) const { return find(output).type; }
 
 runtime::Shape Evaluator::shapeOf(std::string_view output) const {
-  return machine->tableOf(find(output)).shape;
+  return machine->tableOf(find(output).table).shape;
 }
 
 runtime::HostTensor Evaluator::whole(std::string_view output) {
-  frontend::TensorId tensor = find(output);
+  std::int32_t tensor = find(output).table;
   const Table &table = machine->tableOf(tensor);
   runtime::HostTensor result(typeOf(output), table.shape);
   std::vector<Cell> cells;
@@ -101,7 +118,7 @@ runtime::HostTensor Evaluator::whole(std::string_view output) {
 }
 
 Estimate Evaluator::at(std::string_view output, std::int64_t position) {
-  frontend::TensorId tensor = find(output);
+  auto [tensor, type] = find(output);
   const runtime::Shape &shape = machine->tableOf(tensor).shape;
   if (position < 0 || position >= runtime::elementCount(shape))
     fail("'", output, "' has shape ", runtime::describe(shape), ", and no element ", position);
@@ -109,7 +126,18 @@ Estimate Evaluator::at(std::string_view output, std::int64_t position) {
   std::ranges::copy(runtime::subscriptsOf(position, shape), point.begin());
   Cell cell{};
   machine->evaluate(tensor, point, {&cell, 1});
-  return {numberOf(cell, program->tensors[tensor].type), cell.bound};
+  return {numberOf(cell, type), cell.bound};
+}
+
+void Evaluator::assumeSourcesOf(std::string_view name, std::span<const TensorView> views) {
+  std::map<std::int32_t, TensorReader> known;
+  if (auto value = std::ranges::find(stored, name, &compiler::StoredValue::name);
+      value != stored.end())
+    for (std::size_t source : value->sources) {
+      const std::string &its = stored[source].name;
+      known.try_emplace(find(its).table, views[source], typeOf(its), shapeOf(its), its);
+    }
+  machine->assume(std::move(known));
 }
 
 std::int64_t Evaluator::work() const { return machine->work(); }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/frontend/Program.h"
+#include "compiler/Launches.h"
 #include "runtime/tensor/HostTensor.h"
 
 #include <functional>
@@ -18,6 +18,8 @@ struct Options {
   bool fastAccum = false;
   /// Asked every millisecond or so of work; `Stopped` is thrown when it says yes.
   std::function<bool()> shouldStop;
+  /// What a kernel's launches pass to each other. These go by name as outputs do.
+  std::vector<compiler::StoredValue> stored;
 };
 
 class Stopped : public Error {
@@ -31,6 +33,14 @@ struct Estimate {
   Number value;
   double bound = 0;
 };
+
+/// Whether any is computed from another, so that there is more to check than outputs.
+inline bool hasSources(std::span<const compiler::StoredValue> stored) {
+  return std::ranges::any_of(stored, [](const auto &value) { return !value.sources.empty(); });
+}
+
+/// A shape or strides, at the sizes of one call.
+runtime::Shape evaluateAll(std::span<const plan::Expr> extents, const plan::Bindings &sizes);
 
 class Machine;
 
@@ -55,13 +65,25 @@ public:
   /// The point at a row-major position.
   Estimate at(std::string_view output, std::int64_t position);
 
+  /// Takes what a kernel really stored, for the values that `name` was computed from, as exact.
+  /// Bounds then cover the work of one launch, and do not compound along the program. `views` has
+  /// an entry for each of `Options::stored`, and their memory must outlive the evaluator's use.
+  void assumeSourcesOf(std::string_view name, std::span<const TensorView> views);
+
   /// A count of the scalar operations done so far, which does not depend on the machine.
   std::int64_t work() const;
 
 private:
-  frontend::TensorId find(std::string_view output) const;
+  /// A value that can be asked for.
+  struct Subject {
+    std::int32_t table;
+    DType type;
+  };
+  Subject find(std::string_view name) const;
 
   const frontend::Program *program;
+  std::vector<compiler::StoredValue> stored;
+  std::map<std::string, Subject, std::less<>> subjects;
   std::unique_ptr<Machine> machine;
 };
 

@@ -58,6 +58,12 @@ Machine::Machine(Steps flattened, std::vector<std::optional<TensorReader>> input
     tables.emplace_back(steps, body);
 }
 
+void Machine::assume(std::map<std::int32_t, TensorReader> known) {
+  assumed = std::move(known);
+  for (Memory &memory : memories)
+    forget(memory);
+}
+
 void Machine::evaluate(frontend::TensorId tensor, const Point &start, std::span<Cell> results) {
   const Table &table = tables[tensor];
   auto obtain = [&](PageName name) {
@@ -194,7 +200,9 @@ std::optional<Machine::PageName> Machine::runUntil(Frame &frame, std::size_t end
       inputs[step.subject]->read(operands, results);
       break;
     case Opcode::Lookup:
-      if (auto missing = lookUp(step.subject, frame, operands, results))
+      if (auto known = assumed.find(step.subject); known != assumed.end())
+        known->second.read(operands, results);
+      else if (auto missing = lookUp(step.subject, frame, operands, results))
         return missing;
       break;
     case Opcode::InRange:

@@ -22,6 +22,9 @@ public:
   /// Fills `results` with points of one page, from `start` on.
   void evaluate(frontend::TensorId tensor, const Point &start, std::span<Cell> results);
 
+  /// From now on these tables are read from memory, and all others computed anew.
+  void assume(std::map<std::int32_t, TensorReader> known);
+
   std::int64_t work() const { return workDone; }
 
 private:
@@ -72,6 +75,7 @@ private:
 
   Steps steps;
   std::vector<std::optional<TensorReader>> inputs;
+  std::map<std::int32_t, TensorReader> assumed;
   std::vector<runtime::Shape> shapes;
   std::function<bool()> shouldStop;
   std::vector<Table> tables;

@@ -30,17 +30,20 @@ public:
              std::span<const Number> scalars, bool fastAccum)
       : program(program), values(values), scalars(scalars), fastAccum(fastAccum) {}
 
-  Steps run() {
+  Steps run(std::span<const NodeId> parts) {
     // The step of an index has the index's own number.
     for (const frontend::Index &index : program.indices) {
       auto id = IndexId(result.extents.size());
       result.extents.push_back(index.extent.evaluate(values));
       add({.opcode = Opcode::Index, .type = DType::i64, .subject = id, .indices = {id}});
     }
-    result.tables.resize(program.tensors.size());
-    for (const frontend::Node &node : program.nodes)
-      stepOf.push_back(
-          std::visit([&](const auto &what) { return of(what, node.type); }, node.what));
+    result.tables.resize(program.tensors.size() + parts.size());
+    for (const frontend::Node &node : program.nodes) {
+      StepId step = std::visit([&](const auto &what) { return of(what, node.type); }, node.what);
+      if (auto part = std::ranges::find(parts, NodeId(stepOf.size())); part != parts.end())
+        step = tabulate(step, std::int32_t(program.tensors.size() + (part - parts.begin())));
+      stepOf.push_back(step);
+    }
     markExactDivisions();
     for (const frontend::Stage &stage : program.stages)
       for (const frontend::Equation &equation : stage.equations)
@@ -57,6 +60,12 @@ private:
       step.indices = unite(step.indices, result.steps[operand].indices);
     result.steps.push_back(std::move(step));
     return StepId(result.steps.size() - 1);
+  }
+
+  StepId tabulate(StepId value, std::int32_t table) {
+    const Step &step = result.steps[value];
+    result.tables[table] = {.keys = step.indices, .value = value};
+    return add({Opcode::Lookup, step.type, step.indices, table});
   }
 
   std::vector<StepId> stepsOf(const std::vector<NodeId> &nodes) const {
@@ -184,6 +193,8 @@ private:
     StepId total = reduce({Reducer::Sum, type}, {softmax.index}, where, weight, type);
     StepId share =
         apply(Function::Select, {isEmpty, zero, apply(Function::Div, {weight, total}, type)}, type);
+    // It counts as varying with its index even if its term does not, as it does for the compiler.
+    result.steps[share].indices = unite(result.steps[share].indices, {softmax.index});
     return where == noStep ? share : apply(Function::Select, {where, share, zero}, type);
   }
 
@@ -249,8 +260,8 @@ private:
 } // namespace
 
 Steps flatten(const frontend::Program &program, const plan::Bindings &values,
-              std::span<const Number> scalars, bool fastAccum) {
-  return Flattening(program, values, scalars, fastAccum).run();
+              std::span<const Number> scalars, bool fastAccum, std::span<const NodeId> parts) {
+  return Flattening(program, values, scalars, fastAccum).run(parts);
 }
 
 } // namespace heddle::reference

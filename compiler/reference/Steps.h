@@ -58,14 +58,18 @@ struct TableBody {
 struct Steps {
   /// Operands come first.
   std::vector<Step> steps;
-  /// One for each tensor, without a value for an input, and then one for each reduction.
+  /// One for each tensor, without a value for an input; then one for each of `flatten`'s `parts`,
+  /// and one for each reduction.
   std::vector<TableBody> tables;
   /// Of each index.
   std::vector<std::int64_t> extents;
 };
 
-/// `values` has the sizes and integer scalars, and `scalars` an entry for each parameter.
+/// `values` has the sizes and integer scalars, and `scalars` an entry for each parameter. The
+/// nodes in `parts` get tables of their own, so that they can be asked for or assumed as tensors
+/// are.
 Steps flatten(const frontend::Program &program, const plan::Bindings &values,
-              std::span<const Number> scalars, bool fastAccum);
+              std::span<const Number> scalars, bool fastAccum,
+              std::span<const frontend::NodeId> parts);
 
 } // namespace heddle::reference

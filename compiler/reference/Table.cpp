@@ -8,7 +8,7 @@ namespace {
 
 constexpr int termsAtOnce = 256;
 /// A page is computed whole, so longer ones would waste work on sampled points.
-constexpr int equationPageBits = 6, recurrencePageBits = 4;
+constexpr int equationPageBits = 6, recurrencePageBits = 4, costlyPageBits = 3;
 
 /// Appends what a step needs and is not yet `seen`, operands first.
 void appendNeeded(const Steps &steps, StepId root, std::unordered_set<StepId> &seen,
@@ -23,6 +23,21 @@ void appendNeeded(const Steps &steps, StepId root, std::unordered_set<StepId> &s
   std::sort(order.begin() + std::ptrdiff_t(first), order.end());
 }
 
+/// Whether each point along `key` takes a long reduction of its own.
+bool isCostlyAlong(frontend::IndexId key, const Steps &steps, StepId value) {
+  std::vector<StepId> needed;
+  std::unordered_set<StepId> seen;
+  appendNeeded(steps, value, seen, needed);
+  return std::ranges::any_of(needed, [&](StepId id) {
+    const Step &step = steps.steps[id];
+    double terms = 1;
+    if (step.opcode == Opcode::Lookup && std::ranges::count(step.indices, key) > 0)
+      for (frontend::IndexId index : steps.tables[step.subject].reduced)
+        terms *= double(steps.extents[index]);
+    return terms > termsAtOnce;
+  });
+}
+
 } // namespace
 
 Table::Table(const Steps &steps, const TableBody &body) : body(&body) {
@@ -32,12 +47,12 @@ Table::Table(const Steps &steps, const TableBody &body) : body(&body) {
   for (frontend::IndexId index : body.reduced)
     terms.push_back(steps.extents[index]);
   termCount = runtime::elementCount(terms);
-  choosePages();
+  choosePages(steps);
   if (body.value != noStep)
     compile(steps);
 }
 
-void Table::choosePages() {
+void Table::choosePages(const Steps &steps) {
   // The last dimension of some length, but never one along which points depend on each other.
   constexpr std::int64_t longEnough = 8;
   for (std::size_t d = 0; d < shape.size() && !body->reduction; ++d)
@@ -48,7 +63,9 @@ void Table::choosePages() {
   runtime::elementCount(shape); // Refuses, by its own shape, what no position could count.
   runtime::Shape pages = shape;
   if (pageDimension != maxKeys) {
-    pageBits = body->sweeps.empty() ? equationPageBits : recurrencePageBits;
+    pageBits = !body->sweeps.empty()                                          ? recurrencePageBits
+               : isCostlyAlong(body->keys[pageDimension], steps, body->value) ? costlyPageBits
+                                                                              : equationPageBits;
     pages[pageDimension] = (shape[pageDimension] + (1 << pageBits) - 1) >> pageBits;
   }
   lanes = body->reduction ? int(std::clamp<std::int64_t>(termCount, 1, termsAtOnce))

@@ -56,7 +56,7 @@ public:
   std::size_t cellCount = 0;
 
 private:
-  void choosePages();
+  void choosePages(const Steps &steps);
   void compile(const Steps &steps);
   Instruction instructionFor(const Step &step, const Steps &steps) const;
 

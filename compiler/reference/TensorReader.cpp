@@ -126,12 +126,34 @@ void TensorReader::read(std::span<const Lanes> subscripts, std::span<Cell> resul
   }
 }
 
-Cell TensorReader::at(std::int64_t position) const {
-  std::int64_t column = shape.empty() ? 0 : position % shape.back();
+const std::byte *TensorReader::addressOf(std::int64_t position) const {
   const std::byte *address = data;
   for (std::size_t d = shape.size(); d-- > 0; position /= shape[d])
     address += position % shape[d] * strides[d];
-  return storage.hasByteStrides() ? elementOfRow(address, column) : element(address);
+  return address;
+}
+
+Cell TensorReader::at(std::int64_t position) const {
+  return storage.hasByteStrides()
+             ? elementOfRow(addressOf(position), shape.empty() ? 0 : position % shape.back())
+             : element(addressOf(position));
+}
+
+std::optional<std::int64_t> TensorReader::findNonFinite(std::int64_t begin,
+                                                        std::int64_t end) const {
+  std::int64_t columns = shape.empty() ? 1 : shape.back(),
+               step = shape.empty() ? 0 : strides.back();
+  std::optional<std::int64_t> infinite;
+  for (std::int64_t position = begin; position < end;) {
+    std::int64_t rowEnd = std::min(end, position - position % columns + columns);
+    for (const std::byte *address = addressOf(position); position < rowEnd;
+         ++position, address += step)
+      if (double value = element(address).real; std::isnan(value))
+        return position;
+      else if (std::isinf(value))
+        infinite = position;
+  }
+  return infinite;
 }
 
 void testRange(const runtime::Shape &shape, std::span<const Lanes> subscripts,

@@ -18,7 +18,12 @@ public:
   /// By row-major position.
   Cell at(std::int64_t position) const;
 
+  /// The position of the first NaN from `begin` to just before `end`, or else of an infinity. The
+  /// tensor is of a floating-point type, and not compressed.
+  std::optional<std::int64_t> findNonFinite(std::int64_t begin, std::int64_t end) const;
+
 private:
+  const std::byte *addressOf(std::int64_t position) const;
   Cell element(const std::byte *address) const;
   Cell elementOfRow(const std::byte *row, std::int64_t column) const;
 

@@ -14,6 +14,10 @@ namespace {
 constexpr std::size_t largestSample = 1 << 16;
 /// Points of one row share their temporaries, so the later ones come cheap.
 constexpr int pointsInRow = 8;
+/// A result is searched for values that are not finite in this many parts.
+constexpr std::int64_t searchedParts = 32;
+/// A bound below this is of use however small the values are, as where all terms cancel.
+constexpr double narrowBound = 1.0 / 16;
 
 /// An endless, repeatable choice of positions, with repeats, that favours where kernels go wrong.
 class Sampler {
@@ -67,11 +71,33 @@ double errorOf(Number got, Number expected) {
   return std::isnan(a) && std::isnan(b) ? 0 : std::isnan(a - b) ? unbounded : std::abs(a - b);
 }
 
+double realOf(Number number) {
+  return std::visit([](auto value) { return double(value); }, number);
+}
+
+std::int64_t countUnbounded(std::span<const Estimate> estimates) {
+  double useless = narrowBound;
+  for (const Estimate &each : estimates)
+    if (double value = realOf(each.value); std::isfinite(value))
+      useless = std::max(useless, std::abs(value));
+  return std::ranges::count_if(estimates,
+                               [&](const Estimate &each) { return each.bound >= useless; });
+}
+
 std::string spell(Number number) {
   return std::visit([](auto value) { return concat(std::setprecision(9), value); }, number);
 }
 
 } // namespace
+
+bool isWrong(Number got, const Estimate &expected) {
+  return errorOf(got, expected.value) > expected.bound ||
+         (std::isnan(realOf(got)) && std::isfinite(realOf(expected.value)));
+}
+
+bool areConclusive(std::span<const Estimate> estimates) {
+  return 2 * countUnbounded(estimates) <= std::ssize(estimates);
+}
 
 Expectation::Expectation(Evaluator &evaluator, std::string_view output, Sampling sampling)
     : output(output), type(evaluator.typeOf(output)), shape(evaluator.shapeOf(output)) {
@@ -109,17 +135,34 @@ Expectation::Expectation(Evaluator &evaluator, std::string_view output, Sampling
   }
 }
 
+void Expectation::addNonFinite(Evaluator &evaluator, const TensorView &result, Sampling sampling) {
+  std::int64_t size = runtime::elementCount(shape), limit = evaluator.work() + sampling.work / 4;
+  if (!isFloat(type) || std::ssize(points) == size)
+    return;
+  TensorReader reader(result, type, shape, output);
+  std::int64_t part = size / searchedParts + 1;
+  for (std::int64_t begin = 0; begin < size && evaluator.work() <= limit; begin += part)
+    if (auto found = reader.findNonFinite(begin, std::min(begin + part, size));
+        found && std::ranges::count(points, *found) == 0) {
+      answers.push_back(evaluator.at(output, *found));
+      points.push_back(*found);
+    }
+}
+
 Verdict Expectation::check(const TensorView &result) const {
   TensorReader reader(result, type, shape, output);
   Verdict verdict{output, runtime::elementCount(shape), std::ssize(points)};
-  std::pair worst(-1.0, 0.0);
+  verdict.unbounded = countUnbounded(answers);
+  verdict.isConclusive = areConclusive(answers);
+  std::pair worst(-unbounded, 0.0);
   for (std::size_t i = 0; i < points.size(); ++i) {
     auto [expected, bound] = answers[i];
     Number got = numberOf(reader.at(points[i]), type);
     double error = errorOf(got, expected);
-    verdict.wrong += error > bound;
-    verdict.unbounded += bound == unbounded;
-    std::pair badness(error == 0 || bound == unbounded ? 0 : error / bound, error);
+    bool isPast = isWrong(got, answers[i]);
+    verdict.wrong += isPast;
+    double share = bound == unbounded ? (isPast ? unbounded : -1) : error == 0 ? 0 : error / bound;
+    std::pair badness(share, error);
     if (badness <= worst)
       continue;
     worst = badness;
@@ -130,6 +173,13 @@ Verdict Expectation::check(const TensorView &result) const {
     verdict.bound = bound;
   }
   return verdict;
+}
+
+Verdict verify(Evaluator &evaluator, std::string_view output, const TensorView &result,
+               Sampling sampling) {
+  Expectation expectation(evaluator, output, sampling);
+  expectation.addNonFinite(evaluator, result, sampling);
+  return expectation.check(result);
 }
 
 std::string Verdict::describe() const {

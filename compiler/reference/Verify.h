@@ -12,6 +12,12 @@ struct Sampling {
   std::int64_t work = std::int64_t{1} << 29;
 };
 
+/// Past its bound, or NaN in place of a finite number, which no bound excuses.
+bool isWrong(Number got, const Estimate &expected);
+
+/// Whether agreeing with these says anything: a few may have no bound of use, but not most.
+bool areConclusive(std::span<const Estimate> estimates);
+
 struct Verdict {
   bool isCorrect() const { return wrong == 0; }
   /// One line, such as "Y[3, 5] is 1.5, expected 1.25: error 0.25, bound 0.004 (2 of 64 wrong)".
@@ -20,8 +26,9 @@ struct Verdict {
   std::string output;
   /// How many points the output has, how many were checked, and how many of those are wrong.
   std::int64_t size = 0, checked = 0, wrong = 0;
-  /// How many of those checked have no finite bound, and so could not be wrong.
+  /// How many of those checked have no bound, or one so wide that it tells nothing.
   std::int64_t unbounded = 0;
+  bool isConclusive = false;
 
   /// Of the point whose error is largest beside its bound. A NaN in place of a number, or the
   /// reverse, is an infinite error.
@@ -38,6 +45,9 @@ class Expectation {
 public:
   Expectation(Evaluator &evaluator, std::string_view output, Sampling sampling = {});
 
+  /// Adds points at which `result` is not finite, which a sample would miss if they are few.
+  void addNonFinite(Evaluator &evaluator, const TensorView &result, Sampling sampling = {});
+
   /// `result` is in host memory, with any strides, and has the output's type and shape.
   Verdict check(const TensorView &result) const;
 
@@ -53,9 +63,7 @@ private:
   std::vector<Estimate> answers;
 };
 
-inline Verdict verify(Evaluator &evaluator, std::string_view output, const TensorView &result,
-                      Sampling sampling = {}) {
-  return Expectation(evaluator, output, sampling).check(result);
-}
+Verdict verify(Evaluator &evaluator, std::string_view output, const TensorView &result,
+               Sampling sampling = {});
 
 } // namespace heddle::reference

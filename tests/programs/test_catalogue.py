@@ -1,7 +1,9 @@
 """The programs of the catalogue: right at awkward sizes and in any layout, and fast at large sizes."""
 
+import re
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,10 @@ def inputs_for(program: Program, tool: Tool, sizes: Sizes) -> dict[str, Any]:
 def test_values(program: Program, tool: Tool, device: str) -> None:
     sizes = program.small[0]
     tool.verify(device, sizes, inputs=inputs_for(program, tool, sizes))
+    # The tool makes up subscripts and lengths that are in range. These are not, and overflow nothing.
+    integers = re.findall(r"(\w+): ([iu])(?:8|16|32|64)\[[^]]*](?! sparse)", program.source.split("->")[0])
+    if small := {name: (-8, 7) if sign == "i" else (0, 15) for name, sign in integers if name not in program.ranges}:
+        tool.verify(device, sizes, inputs=inputs_for(replace(program, ranges=program.ranges | small), tool, sizes))
 
 
 @pytest.mark.spread(8)

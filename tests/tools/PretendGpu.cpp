@@ -2,6 +2,7 @@
 // without a GPU. A launch takes 100 us, and 1 us more for each of a block's threads.
 
 #include "runtime/emulator/Emulator.h"
+#include "tests/tools/ExportDriver.h"
 
 #include <map>
 
@@ -14,7 +15,7 @@ double milliseconds = 0, captureStart = 0;
 std::map<CUevent, double> marks;
 std::map<CUgraphExec, double> graphs;
 
-Driver withClock() {
+Driver standIn() {
   Driver driver = emulatorDriver();
   driver.cuLaunchKernelEx = [](const CUlaunchConfig *launch, CUfunction function, void **arguments,
                                void **extra) {
@@ -49,10 +50,4 @@ Driver withClock() {
 
 } // namespace
 
-// Each symbol resolves, when it is looked up, to that entry of the table.
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define EXPORT(name)                                                                               \
-  extern "C" decltype(&name) name##Resolver() { return withClock().name; }                         \
-  extern "C" __attribute__((visibility("default"), ifunc(#name "Resolver"))) decltype(name) name;
-// NOLINTEND(bugprone-macro-parentheses)
-HEDDLE_DRIVER_FUNCTIONS(EXPORT)
+HEDDLE_DRIVER_FUNCTIONS(EXPORT_FROM_STAND_IN)

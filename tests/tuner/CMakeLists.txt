@@ -5,4 +5,7 @@ heddle_test(WorkerTest WorkerTest.cpp USES HeddleEmulator HeddleMeasure HeddleSe
 add_dependencies(WorkerTest heddle-worker)
 heddle_pack_test(WorkerTest)
 
+heddle_test(LayerCheckTest LayerCheckTest.cpp USES HeddleEmulator HeddleTuner)
+add_dependencies(LayerCheckTest heddle-worker)
+
 heddle_test(LaunchesTest LaunchesTest.cpp USES Heddle HeddleEmulator HeddleTuner)

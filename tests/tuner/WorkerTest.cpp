@@ -28,6 +28,7 @@ const std::map<std::string, std::string> flaws{
     {"skips-one", "setp.eq.u64 %p, %i, 1234; @%p bra End;"},
     {"all-wrong", "add.f32 %v, %v, 0f3F800000;"},
     {"one-wrong", "setp.eq.u64 %p, %i, 1234; @%p neg.f32 %v, %v;"},
+    {"one-nan", "setp.eq.u64 %p, %i, 1234; @%p mov.f32 %v, 0f7FC00000;"},
     {"accumulates", "ld.global.f32 %w, [%y]; add.f32 %v, %v, %w;"},
     {"gap", "setp.eq.u64 %p, %i, 49; @%p st.global.f32 [%y+4], %v;"},
     {"past-end", "setp.eq.u64 %p, %i, 1999; @%p st.global.f32 [%y+400], %v;"},
@@ -114,10 +115,11 @@ protected:
     }
   }
 
-  /// The division leaves room for rounding; a lone product would have to be exact.
-  frontend::Program program = frontend::parseProgram(
-      "kernel scale(x: f32[R, C], gain: f32) -> (y: f32[R, C]) { y[r, c] = x[r, c] / (1 / gain) }",
-      "", "");
+  /// The root leaves room for rounding; a lone product would have to be exact.
+  frontend::Program program =
+      frontend::parseProgram("kernel scale(x: f32[R, C], gain: f32) -> (y: f32[R, C]) { y[r, c] = "
+                             "x[r, c] * sqrt(gain ** 2) }",
+                             "", "");
   runtime::HostTensor data = runtime::HostTensor::random(DType::f32, {rows * pitch + 1}, 1);
   plan::Bindings bindings;
   std::optional<runtime::Device> device;
@@ -141,12 +143,12 @@ TEST_P(WorkerTest, AWrongCandidateAfterARightOneIsRejected) {
     EXPECT_TRUE(has(verdictOn(flaw), words)) << flaw;
     EXPECT_EQ(verdictOn("rounding"), "ok") << "after " << flaw;
   }
-  EXPECT_TRUE(measurer->unreferenced().empty());
+  EXPECT_TRUE(measurer->unverified().empty());
 }
 
 TEST_P(WorkerTest, AWrongCandidateInFirstPlaceIsRejected) {
   start(settings());
-  for (const char *flaw : {"all-wrong", "half", "skips-one", "gap", "accumulates"})
+  for (const char *flaw : {"all-wrong", "half", "skips-one", "gap", "accumulates", "one-nan"})
     EXPECT_TRUE(has(verdictOn(flaw), "wrong: ")) << flaw;
   EXPECT_EQ(verdictOn("none"), "ok");
   EXPECT_TRUE(has(verdictOn("one-wrong"), "wrong: y[24, 34]"));
@@ -181,9 +183,33 @@ TEST_P(WorkerTest, WithoutTheReferenceTheBaselineStillJudges) {
                                    "", "");
   start(settings(0.01));
   ASSERT_EQ(verdictOn("none"), "ok");
-  EXPECT_EQ(measurer->unreferenced(), std::vector<std::string>{"y"});
+  EXPECT_EQ(measurer->unverified(), std::vector<std::string>{"y"});
   EXPECT_EQ(verdictOn("rounding"), "ok");
   EXPECT_TRUE(has(verdictOn("one-wrong"), "unlike the default's (1 elements differ)"));
+}
+
+TEST_P(WorkerTest, AnswersThatComeLateStillCheckTheBaseline) {
+  program = frontend::parseProgram("kernel scale(x: f32[R, C], gain: f32) -> (y: f32[R, C]) {"
+                                   "y[r, c] = max[k < 300000](x[r, c] * gain - k) }",
+                                   "", "");
+  auto conclusionOn = [&](const std::string &flaw) {
+    // Asking ends the background work, so each try waits longer before it asks.
+    for (std::chrono::milliseconds wait(50);; wait *= 4) {
+      start(settings(1e-9));
+      EXPECT_EQ(verdictOn(flaw), "ok");
+      std::this_thread::sleep_for(wait);
+      try {
+        if (measurer->unverified().empty())
+          return std::string("verified");
+      } catch (const Error &fault) {
+        return std::string(fault.what());
+      }
+      if (wait > std::chrono::seconds(10))
+        return std::string("no answer");
+    }
+  };
+  EXPECT_EQ(conclusionOn("none"), "verified");
+  EXPECT_TRUE(has(conclusionOn("all-wrong"), "gives a wrong result: y["));
 }
 
 TEST_P(WorkerTest, ASearchCachesOnlyWhatIsRight) {

@@ -1,5 +1,6 @@
 #include "tuner/measure/Snapshot.h"
 
+#include "compiler/reference/Evaluator.h"
 #include "runtime/driver/Device.h"
 #include "runtime/plan/Message.h"
 
@@ -13,9 +14,7 @@ constexpr std::int64_t pieceBytes = std::int64_t{32} << 20, pageBytes = 4096;
 
 Placement placementOf(const plan::Parameter &tensor, const plan::Bindings &bindings) {
   runtime::Storage storage(tensor);
-  runtime::Shape shape, strides;
-  for (const plan::Expr &extent : tensor.shape)
-    shape.push_back(extent.evaluate(bindings));
+  runtime::Shape shape = reference::evaluateAll(tensor.shape, bindings), strides;
   Dims dense = storage.denseStrides(shape);
   for (std::size_t d = 0; d < shape.size(); ++d)
     strides.push_back(
@@ -33,6 +32,16 @@ Placement placementOf(const plan::Parameter &tensor, const plan::Bindings &bindi
           .bytes = last - first};
 }
 
+Placement placementOf(const compiler::StoredValue &temporary, const plan::Bindings &bindings) {
+  runtime::Shape shape = reference::evaluateAll(temporary.shape, bindings);
+  runtime::Shape strides = reference::evaluateAll(temporary.strides, bindings);
+  return {.type = temporary.type,
+          .shape = shape,
+          .strides = strides,
+          .address = static_cast<std::uint64_t>(temporary.offset->evaluate(bindings)),
+          .bytes = runtime::Storage(temporary.type).byteRange(shape, strides).second};
+}
+
 Number valueOf(const plan::Parameter &scalar, const plan::Bindings &bindings,
                const std::map<std::string, double> &reals) {
   if (auto real = reals.find(scalar.name); real != reals.end())
@@ -47,10 +56,21 @@ Number valueOf(const plan::Parameter &scalar, const plan::Bindings &bindings,
 } // namespace
 
 Snapshot::Snapshot(const plan::Signature &signature, const plan::Bindings &bindings,
-                   const std::map<std::string, double> &reals) {
+                   const std::map<std::string, double> &reals,
+                   std::span<const compiler::StoredValue> stored) {
   for (const std::string &name : signature.sizes)
     call.values.emplace_back(name, plan::Expr::variable(name).evaluate(bindings));
   std::int64_t offset = 0;
+  auto share = [&](Placement &tensor) {
+    tensor.fileOffset = offset;
+    offset += (tensor.bytes + pageBytes - 1) / pageBytes * pageBytes;
+  };
+  for (const compiler::StoredValue &value : stored) {
+    call.results.push_back({value.offset ? placementOf(value, bindings) : Placement(),
+                            value.firstLaunch, value.lastLaunch});
+    for (std::size_t source : value.sources)
+      call.results[source].isSource = true;
+  }
   for (std::size_t position = 0; position < signature.parameters.size(); ++position) {
     const plan::Parameter &parameter = signature.parameters[position];
     if (parameter.isScalar()) {
@@ -59,10 +79,17 @@ Snapshot::Snapshot(const plan::Signature &signature, const plan::Bindings &bindi
     }
     Placement &tensor = call.tensors.emplace_back(placementOf(parameter, bindings));
     tensor.parameter = position;
-    tensor.fileOffset = offset;
+    auto listed = std::ranges::find(stored, parameter.name, &compiler::StoredValue::name);
     if (!tensor.isOutput)
-      offset += (tensor.bytes + pageBytes - 1) / pageBytes * pageBytes;
+      share(tensor);
+    else if (listed != stored.end())
+      call.results[listed - stored.begin()].placement = tensor;
+    else
+      call.results.push_back({tensor, 0, SIZE_MAX});
   }
+  for (Result &result : call.results)
+    if (result.isSource)
+      share(result.placement);
 
   size += offset;
   file = memfd_create("heddle-inputs", MFD_CLOEXEC);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/Launches.h"
 #include "runtime/driver/Driver.h"
 #include "tuner/worker/Protocol.h"
 
@@ -8,12 +9,15 @@
 namespace heddle::tuner {
 
 /// A call, with a copy of its inputs in memory that the worker and the reference evaluator share.
+/// The worker adds what the baseline's launches pass to each other.
 /// Making one is all that the tuner ever does with the caller's tensors.
 class Snapshot {
 public:
   /// `bindings` has every size, integer scalar, stride and input address. Copies nothing yet.
+  /// The workload's results are those of `stored`, in order, and then any other outputs.
   Snapshot(const plan::Signature &signature, const plan::Bindings &bindings,
-           const std::map<std::string, double> &reals);
+           const std::map<std::string, double> &reals,
+           std::span<const compiler::StoredValue> stored = {});
   Snapshot(const Snapshot &) = delete;
   Snapshot &operator=(const Snapshot &) = delete;
   ~Snapshot();
@@ -23,7 +27,7 @@ public:
 
   const Workload &workload() const { return call; }
   int descriptor() const { return file; }
-  /// What stands for an input's address on the host.
+  /// What stands for the address of an input or a source on the host.
   const std::byte *hostAddressOf(const Placement &input) const {
     return data + input.fileOffset - input.first;
   }

@@ -14,13 +14,20 @@ constexpr double slowestOverBaseline = 20;
 constexpr double settleSeconds = 0.1;
 constexpr int raceAttempts = 3;
 
+/// Where no launch reads what another stored, a program is checked as it runs.
+WorkerSettings withoutNeedlessStops(WorkerSettings settings) {
+  if (!reference::hasSources(settings.stored))
+    settings.stored.clear();
+  return settings;
+}
+
 } // namespace
 
 WorkerMeasurer::WorkerMeasurer(const frontend::Program &program, const plan::Bindings &bindings,
                                const std::map<std::string, double> &reals,
                                const runtime::Driver &driver, WorkerSettings settings)
-    : program(program), driver(driver), settings(std::move(settings)),
-      snapshot(program.signature, bindings, reals) {
+    : program(program), driver(driver), settings(withoutNeedlessStops(std::move(settings))),
+      snapshot(program.signature, bindings, reals, this->settings.stored) {
   spawn();
 }
 
@@ -53,8 +60,9 @@ void WorkerMeasurer::prepare() {
     if (!std::exchange(session->hasTensors, true))
       session->process.send(Packet::of(Command::Place, snapshot.workload()));
     if (!judge && settings.referenceSeconds > 0)
-      judge.emplace(program, snapshot, settings.fastAccum, settings.referenceSeconds,
-                    [this] { whileWaiting(); });
+      judge.emplace(program, snapshot,
+                    reference::Options{.fastAccum = settings.fastAccum, .stored = settings.stored},
+                    settings.referenceSeconds, [this] { whileWaiting(); });
     settleOpenRequests();
   } while (!session);
 }
@@ -99,7 +107,7 @@ double WorkerMeasurer::timeoutOfRun() const {
 }
 
 void WorkerMeasurer::adopt(const Contender &contender) {
-  ask(Packet::of(Command::Adopt, load(contender)), longTimeout, contender);
+  ask(Packet::of(Command::Adopt, load(contender), baseline != nullptr), longTimeout, contender);
 }
 
 void WorkerMeasurer::check(const Contender &contender) {
@@ -109,17 +117,24 @@ void WorkerMeasurer::check(const Contender &contender) {
     session->hasBaseline = baseline != nullptr;
   }
   int id = load(contender);
-  auto run = [&] {
-    return ask(Packet::of(Command::Check, id, judge.value().probes()), timeoutOfRun(), contender);
+  bool isGuardWhole = true;
+  auto run = [&](Pace pace, const std::vector<Probe> &probes) {
+    Packet reply = ask(Packet::of(Command::Check, id, pace, probes), timeoutOfRun(), contender);
+    auto findings = reply.take<std::vector<Finding>>();
+    isGuardWhole &= reply.take<bool>();
+    return findings;
   };
+  Pace pace = snapshot.workload().pace();
   if (!baseline)
-    judge->calibrate(run().take<std::vector<Finding>>());
+    judge.value().calibrate(run);
   double start = steadySeconds();
-  Packet reply = run();
+  std::vector<Finding> findings = run(pace, judge->probes());
   double seconds = steadySeconds() - start;
 
-  std::optional<std::string> objection = judge->objection(reply.take<std::vector<Finding>>());
-  if (!reply.take<bool>())
+  std::optional<std::string> objection = judge->objection(findings);
+  if (!objection && pace != Pace::Whole)
+    objection = judge->objectionToOverlap(run);
+  if (!isGuardWhole)
     objection = "it wrote past the end of its workspace";
   if (objection) {
     ask(Packet::of(Command::Restore), longTimeout, contender);
@@ -129,6 +144,7 @@ void WorkerMeasurer::check(const Contender &contender) {
     baseline = contender;
     baselineSeconds = seconds;
     session->hasBaseline = true;
+    judge->accept(findings);
   }
 }
 
@@ -175,8 +191,8 @@ std::vector<Cost> WorkerMeasurer::time(const std::vector<Contender> &order, doub
   }
 }
 
-std::vector<std::string> WorkerMeasurer::unreferenced() const {
-  return judge ? judge->unreferenced() : std::vector<std::string>();
+std::vector<std::string> WorkerMeasurer::unverified() {
+  return baseline ? judge->conclude() : std::vector<std::string>();
 }
 
 } // namespace heddle::tuner

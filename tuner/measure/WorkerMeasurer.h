@@ -14,6 +14,8 @@ struct WorkerSettings {
   double referenceSeconds = 0.6;
   /// A kernel hangs if it takes this long, and then twenty times as long as the baseline.
   double patienceSeconds = 1;
+  /// Where the program can be checked launch by launch.
+  std::vector<compiler::StoredValue> stored;
 };
 
 /// Measures in `heddle-worker`. After a fault or a hang it starts another and carries on.
@@ -28,8 +30,8 @@ public:
   std::vector<Cost> time(const std::vector<Contender> &order, double sliceSeconds,
                          Objective objective) override;
 
-  /// The outputs that could be checked only against the baseline.
-  std::vector<std::string> unreferenced() const;
+  /// For the end of a search; see `Judge::conclude`.
+  std::vector<std::string> unverified();
 
 private:
   void spawn();

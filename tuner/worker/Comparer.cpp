@@ -23,9 +23,9 @@ constexpr std::string_view source = R"ptx(
     .param .u64 adopted, .param .u64 checked, .param .u64 count, .param .u64 tally,
     .param .u64 width, .param .u64 adoptedPoison, .param .u64 checkedPoison,
     .param .u64 magnitudeMask, .param .u64 firstSpecial, .param .u64 firstNan, .param .u32 shift,
-    .param .f64 scale, .param .f64 absolute, .param .f64 relative)
+    .param .f64 scale, .param .f64 absolute, .param .f64 relative, .param .u32 suspectsNan)
 {
-  .reg .pred %p, %q, %isPoison;
+  .reg .pred %p, %q, %isPoison, %excusesNan;
   .reg .b32 %block, %threads, %thread, %blocks, %shift, %narrowA, %narrowB;
   .reg .b64 %adopted, %checked, %count, %tally, %width, %adoptedPoison, %checkedPoison;
   .reg .b64 %magnitudeMask, %firstSpecial, %firstNan, %i, %step, %atA, %atB, %a, %b, %ma, %mb, %t;
@@ -46,6 +46,8 @@ constexpr std::string_view source = R"ptx(
   ld.param.f64 %scale, [scale];
   ld.param.f64 %absolute, [absolute];
   ld.param.f64 %relative, [relative];
+  ld.param.u32 %narrowA, [suspectsNan];
+  setp.eq.u32 %excusesNan, %narrowA, 0;
   mov.u32 %block, %ctaid.x;
   mov.u32 %blocks, %nctaid.x;
   mov.u32 %thread, %tid.x;
@@ -76,7 +78,7 @@ Loop:
   @%p ld.global.u64 %b, [%atB];
   @!%p cvt.u64.u32 %a, %narrowA;
   @!%p cvt.u64.u32 %b, %narrowB;
-  setp.eq.u64 %p, %a, %b;
+  setp.eq.and.u64 %p, %a, %b, %excusesNan;
   @%p bra Next;
 
   setp.eq.u64 %isPoison, %b, %checkedPoison;
@@ -92,6 +94,8 @@ Written:
   and.b64 %mb, %b, %magnitudeMask;
   min.u64 %t, %ma, %mb;
   setp.ge.u64 %p, %t, %firstNan;
+  @%p bra BothNan;
+  setp.eq.u64 %p, %a, %b;
   @%p bra Next;
   max.u64 %t, %ma, %mb;
   setp.ge.u64 %p, %t, %firstSpecial;
@@ -110,6 +114,10 @@ Written:
   abs.f64 %x, %x;
   setp.le.f64 %p, %x, %allowed;
   @%p bra Next;
+  bra Differs;
+
+BothNan:
+  @%excusesNan bra Next;
 
 Differs:
   add.u64 %differing, %differing, 1;
@@ -132,6 +140,33 @@ Report:
   @%p atom.global.add.u64 %t, [%tally+8], %unwritten;
   setp.ne.u64 %p, %differing, 0;
   @%p atom.global.add.u64 %t, [%tally+16], %differing;
+  ret;
+}
+
+// Each block replaces one word, which numbers an element, by that element's bytes.
+.visible .entry gather(.param .u64 start, .param .u64 width, .param .u64 words)
+{
+  .reg .pred %p;
+  .reg .b32 %block, %byte;
+  .reg .b64 %start, %width, %word, %element, %i, %at;
+
+  ld.param.u64 %start, [start];
+  ld.param.u64 %width, [width];
+  ld.param.u64 %word, [words];
+  mov.u32 %block, %ctaid.x;
+  mad.wide.u32 %word, %block, 8, %word;
+  ld.global.u64 %element, [%word];
+  mad.lo.u64 %start, %element, %width, %start;
+  mov.u64 %i, 0;
+  st.global.u64 [%word], %i;
+Byte:
+  add.u64 %at, %start, %i;
+  ld.global.u8 %byte, [%at];
+  add.u64 %at, %word, %i;
+  st.global.u8 [%at], %byte;
+  add.u64 %i, %i, 1;
+  setp.lt.u64 %p, %i, %width;
+  @%p bra Byte;
   ret;
 }
 )ptx";
@@ -162,13 +197,15 @@ Format formatOf(DType type) {
 
 std::string_view Comparer::ptx() { return source; }
 
-Comparer::Comparer(const runtime::Device &device) : device(device), tally(device, sizeof(Tally)) {
+Comparer::Comparer(const runtime::Device &device)
+    : device(device), tally(device, sizeof(Tally)), gathered(device, 0) {
   runtime::Device::Scope scope(device);
   const runtime::Driver &driver = device.driver();
   CUmodule module = nullptr;
   check(driver, driver.cuModuleLoadDataEx(&module, source.data(), 0, nullptr, nullptr),
         "loading the comparison");
-  check(driver, driver.cuModuleGetFunction(&function, module, "compare"), "loading the comparison");
+  for (auto [function, name] : {std::pair(&comparing, "compare"), {&gathering, "gather"}})
+    check(driver, driver.cuModuleGetFunction(function, module, name), "loading the comparison");
 }
 
 Finding Comparer::compare(CUdeviceptr adopted, CUdeviceptr checked, std::int64_t count, DType type,
@@ -180,6 +217,7 @@ Finding Comparer::compare(CUdeviceptr adopted, CUdeviceptr checked, std::int64_t
   Format format = formatOf(type);
   CUdeviceptr tallyAddress = tally.address();
   double absolute = probe.absolute, relative = probe.relative;
+  std::uint32_t suspectsNan = probe.suspectsNan;
   void *arguments[] = {&adopted,
                        &checked,
                        &count,
@@ -193,12 +231,13 @@ Finding Comparer::compare(CUdeviceptr adopted, CUdeviceptr checked, std::int64_t
                        &format.shift,
                        &format.scale,
                        &absolute,
-                       &relative};
+                       &relative,
+                       &suspectsNan};
   auto blocks = static_cast<unsigned>(std::clamp<std::int64_t>(
       count / (8 * threadsPerBlock), 1, device.facts().smCount * blocksPerSm));
   CUlaunchConfig launch{blocks, 1, 1, threadsPerBlock, 1, 1};
   tally.fill(0);
-  check(driver, driver.cuLaunchKernelEx(&launch, function, arguments, nullptr),
+  check(driver, driver.cuLaunchKernelEx(&launch, comparing, arguments, nullptr),
         "comparing outputs");
   device.synchronize();
 
@@ -209,6 +248,25 @@ Finding Comparer::compare(CUdeviceptr adopted, CUdeviceptr checked, std::int64_t
           .differing = found.differing,
           .suspects = {found.suspects,
                        found.suspects + std::min<std::size_t>(found.suspectCount, suspectLimit)}};
+}
+
+std::vector<std::uint64_t> Comparer::gather(CUdeviceptr start, DType type,
+                                            std::span<const std::int64_t> elements) {
+  std::vector<std::uint64_t> bits(elements.size());
+  if (elements.empty())
+    return bits;
+  runtime::Device::Scope scope(device);
+  if (gathered.size() < elements.size_bytes())
+    gathered = runtime::DeviceBuffer(device, elements.size_bytes());
+  gathered.write(std::as_bytes(elements));
+  std::uint64_t width = storageBits(type) / 8;
+  CUdeviceptr words = gathered.address();
+  void *arguments[] = {&start, &width, &words};
+  CUlaunchConfig launch{static_cast<unsigned>(elements.size()), 1, 1, 1, 1, 1};
+  check(device.driver(), device.driver().cuLaunchKernelEx(&launch, gathering, arguments, nullptr),
+        "reading samples");
+  gathered.read(std::as_writable_bytes(std::span(bits)));
+  return bits;
 }
 
 } // namespace heddle::tuner

@@ -11,7 +11,7 @@ constexpr std::uint8_t adoptedPoison = 0xa5;
 /// For floating point this is a NaN, which spreads if a kernel adds to what it finds.
 inline std::uint8_t checkedPoison(DType type) { return isFloat(type) ? 0xff : 0x5a; }
 
-/// Compares two outputs on the device, where a gigabyte takes a millisecond. Its kernel is written
+/// Compares two results on the device, where a gigabyte takes a millisecond. Its kernel is written
 /// in PTX, so that no fault of the compiler can hide itself.
 class Comparer {
 public:
@@ -21,12 +21,16 @@ public:
   Finding compare(CUdeviceptr adopted, CUdeviceptr checked, std::int64_t count, DType type,
                   const Probe &probe);
 
+  /// The bits of these elements, in one trip to the device.
+  std::vector<std::uint64_t> gather(CUdeviceptr start, DType type,
+                                    std::span<const std::int64_t> elements);
+
   static std::string_view ptx();
 
 private:
   runtime::Device device;
-  runtime::DeviceBuffer tally;
-  CUfunction function = nullptr;
+  runtime::DeviceBuffer tally, gathered;
+  CUfunction comparing = nullptr, gathering = nullptr;
 };
 
 } // namespace heddle::tuner

@@ -2,6 +2,7 @@
 // that faults or hangs takes nothing else with it. Protocol.h lists what it can be asked.
 
 #include "runtime/emulator/Emulator.h"
+#include "runtime/launch/LoneLaunches.h"
 #include "runtime/plan/Manifest.h"
 #include "runtime/plan/Message.h"
 #include "tuner/worker/EnergyMeter.h"
@@ -17,15 +18,15 @@
 namespace heddle::tuner {
 namespace {
 
-std::span<const std::byte> mapInputs() {
+std::span<std::byte> mapInputs() {
   struct stat file{};
-  void *data =
-      fstat(inputsDescriptor, &file) == 0
-          ? mmap(nullptr, file.st_size, PROT_READ, MAP_SHARED | MAP_POPULATE, inputsDescriptor, 0)
-          : MAP_FAILED;
+  void *data = fstat(inputsDescriptor, &file) == 0
+                   ? mmap(nullptr, file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
+                          inputsDescriptor, 0)
+                   : MAP_FAILED;
   if (data == MAP_FAILED)
     fail("cannot map the inputs: ", std::strerror(errno));
-  return {static_cast<const std::byte *>(data), static_cast<std::size_t>(file.st_size)};
+  return {static_cast<std::byte *>(data), static_cast<std::size_t>(file.st_size)};
 }
 
 class Worker {
@@ -46,8 +47,7 @@ public:
       join(request);
       break;
     case Command::Adopt:
-      blame = Status::KernelFault;
-      stage->adopt(kernels.at(request.take<int>()));
+      adopt(request);
       break;
     case Command::Check:
       return check(request);
@@ -86,7 +86,7 @@ private:
   void load(Packet &request) {
     Sequence &loaded = makeRoom(request);
     loaded.launch = request.take<int>();
-    plan::Plan plan = plan::readManifest(request.take<std::string>());
+    plan::Plan plan = runtime::withLoneLaunches(plan::readManifest(request.take<std::string>()));
     auto image = request.take<std::string>();
     blame = Status::KernelFault;
     loaded.kernels = {std::make_shared<runtime::LoadedKernel>(
@@ -102,10 +102,17 @@ private:
       joined.kernels.push_back(kernels.at(piece).kernels.at(0));
   }
 
+  void adopt(Packet &request) {
+    blame = Status::KernelFault;
+    const Sequence &kernel = kernels.at(request.take<int>());
+    stage->adopt(kernel, request.take<bool>());
+  }
+
   Packet check(Packet &request) {
     blame = Status::KernelFault;
     const Sequence &kernel = kernels.at(request.take<int>());
-    std::vector<Finding> findings = stage->check(kernel, request.take<std::vector<Probe>>());
+    auto pace = request.take<Pace>();
+    std::vector<Finding> findings = stage->check(kernel, pace, request.take<std::vector<Probe>>());
     return Packet::of(Status::Done, findings, stage->isWorkspaceGuardWhole());
   }
 

@@ -8,8 +8,8 @@
 /// the socket as they lie in memory. Each request gets one reply, which starts with a `Status`.
 namespace heddle::tuner {
 
-constexpr int protocolVersion = 1;
-/// The worker's descriptors for the socket and for the file in memory that holds the inputs.
+constexpr int protocolVersion = 2;
+/// The worker's descriptors for the socket and for the file in memory that the two share.
 constexpr int socketDescriptor = 3, inputsDescriptor = 4;
 
 enum class Command : std::uint8_t {
@@ -21,10 +21,11 @@ enum class Command : std::uint8_t {
   Load,
   /// Ids to unload, its own id, the ids of its pieces.
   Join,
-  /// Id. Runs it, and keeps its outputs for later runs to be compared with.
+  /// Id, whether an earlier worker adopted it. Runs it, and keeps its results for later runs to be
+  /// compared with.
   Adopt,
-  /// Id, a `Probe` for each output. Answers with a `Finding` for each, and if the workspace's
-  /// guard is whole.
+  /// Id, a `Pace`, a `Probe` for each result. Answers with a `Finding` for each, and if the
+  /// workspace's guard is whole.
   Check,
   /// Ids, seconds for each, whether to measure energy. Answers with seconds and joules for each.
   Time,
@@ -52,21 +53,47 @@ struct Placement {
   std::uint64_t address;
   /// The span of its bytes, which starts `first` (0 or less) from the address.
   std::int64_t first, bytes;
-  /// For an input, where the span lies in the shared file.
+  /// For an input or a source, where the span lies in the shared file.
   std::int64_t fileOffset;
+};
+
+/// An output, or a temporary whose `address` is its offset in the workspace.
+struct Result {
+  Placement placement;
+  /// The launches that write it.
+  std::size_t firstLaunch = 0, lastLaunch = 0;
+  /// Later results are computed from it, so the reference needs the adopted run's.
+  bool isSource = false;
+};
+
+enum class Pace : std::uint8_t {
+  /// As a call runs. Only outputs are compared.
+  Whole,
+  /// Each result is compared once it is written, and then replaced by the adopted one. So every
+  /// launch of every candidate reads the same values, which are those that the reference read.
+  LaunchByLaunch,
+  /// As a call runs, but compared with its own launches made one at a time, and not the adopted.
+  BothWays,
 };
 
 struct Workload {
   std::vector<Placement> tensors;
+  std::vector<Result> results;
   /// Sizes and scalars.
   std::vector<std::pair<std::string, Number>> values;
+
+  Pace pace() const {
+    return std::ranges::any_of(results, &Result::isSource) ? Pace::LaunchByLaunch : Pace::Whole;
+  }
 };
 
-/// What to look for in one output. Elements are counted from the start of its span.
+/// What to look for in one result. Elements are counted from the start of its span.
 struct Probe {
   /// An element may differ from the adopted one's x by `absolute + relative * |x|`.
   double absolute = 0, relative = 0;
   std::vector<std::int64_t> samples;
+  /// A NaN differs even from the adopted one's NaN.
+  bool suspectsNan = false;
 };
 
 struct Finding {
@@ -78,8 +105,10 @@ struct Finding {
   std::vector<std::uint64_t> sampleBits, suspectBits;
 };
 
-void fields(Workload &value, auto &&each) { each(value.tensors, value.values); }
-void fields(Probe &value, auto &&each) { each(value.absolute, value.relative, value.samples); }
+void fields(Workload &value, auto &&each) { each(value.tensors, value.results, value.values); }
+void fields(Probe &value, auto &&each) {
+  each(value.absolute, value.relative, value.samples, value.suspectsNan);
+}
 void fields(Finding &value, auto &&each) {
   each(value.gaps, value.untouched, value.unwritten, value.differing, value.suspects,
        value.sampleBits, value.suspectBits);

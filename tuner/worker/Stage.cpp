@@ -1,5 +1,6 @@
 #include "tuner/worker/Stage.h"
 
+#include "runtime/launch/LoneLaunches.h"
 #include "runtime/plan/Message.h"
 
 namespace heddle::tuner {
@@ -17,8 +18,8 @@ std::int64_t roundUp(std::int64_t bytes) {
 
 } // namespace
 
-Stage::Stage(const runtime::Device &device, Workload workload, std::span<const std::byte> inputs)
-    : device(device), workload(std::move(workload)), inputs(inputs), workspace(device, guardBytes) {
+Stage::Stage(const runtime::Device &device, Workload workload, std::span<std::byte> file)
+    : device(device), workload(std::move(workload)), file(file), workspace(device, guardBytes) {
   std::int64_t touched = 1, spanned = 1;
   for (const Placement &tensor : this->workload.tensors) {
     touched +=
@@ -38,27 +39,39 @@ Stage::Stage(const runtime::Device &device, Workload workload, std::span<const s
     auto lead =
         static_cast<std::int64_t>(guardBytes + (tensor.address + tensor.first) % keptAlignment);
     std::int64_t pitch = roundUp(lead + tensor.bytes) + guardBytes;
-    slots.push_back({tensor, pitch, lead, runtime::DeviceBuffer(device, pitch * setCount),
-                     runtime::DeviceBuffer(device, tensor.isOutput ? pitch : 0)});
+    slots.push_back({tensor, pitch, lead, runtime::DeviceBuffer(device, pitch * setCount)});
   }
+  for (const Result &result : this->workload.results)
+    adopted.emplace_back(device, regionOf(result).bytes);
   restoreInputs();
 }
 
 void Stage::restoreInputs() {
   runtime::Device::Scope scope(device);
-  const runtime::Driver &driver = device.driver();
   for (Slot &slot : slots) {
     slot.sets.fill(filler);
     if (slot.placement.isOutput || slot.placement.bytes == 0)
       continue;
-    slot.sets.write(inputs.subspan(slot.placement.fileOffset, slot.placement.bytes), slot.lead);
+    slot.sets.write(file.subspan(slot.placement.fileOffset, slot.placement.bytes), slot.lead);
     for (std::size_t set = 1; set < setCount; ++set)
-      runtime::check(
-          driver,
-          driver.cuMemcpyDtoDAsync(slot.spanOf(set), slot.spanOf(0), slot.placement.bytes, nullptr),
-          "copying an input");
+      copy(slot.spanOf(set), slot.spanOf(0), slot.placement.bytes);
   }
   device.synchronize();
+}
+
+Stage::Region Stage::regionOf(const Result &result) const {
+  const Placement &tensor = result.placement;
+  if (!tensor.isOutput)
+    return {workspace.address() + tensor.address, tensor.bytes, 0};
+  const Slot &slot = *std::ranges::find(slots, tensor.parameter,
+                                        [](const Slot &each) { return each.placement.parameter; });
+  return {slot.sets.address(), slot.pitch, slot.lead};
+}
+
+void Stage::copy(CUdeviceptr to, CUdeviceptr from, std::size_t bytes) const {
+  if (bytes > 0)
+    runtime::check(device.driver(), device.driver().cuMemcpyDtoDAsync(to, from, bytes, nullptr),
+                   "copying a tensor");
 }
 
 std::pair<runtime::Call, runtime::Choice> Stage::bind(const runtime::LoadedKernel &kernel,
@@ -101,59 +114,96 @@ void Stage::launch(const Sequence &sequence, std::size_t set, CUstream stream) c
   }
 }
 
-void Stage::runPoisoned(const Sequence &sequence, bool isAdopting) {
+void Stage::runPoisoned(const Sequence &sequence, Pace pace, bool isAdopting, const Visit &visit) {
   runtime::Device::Scope scope(device);
   const runtime::Driver &driver = device.driver();
-  auto poison = [&](CUdeviceptr address, std::uint8_t value, std::size_t bytes) {
-    runtime::check(driver, driver.cuMemsetD8Async(address, value, bytes, nullptr), "poisoning");
+  auto fill = [&](CUdeviceptr address, std::uint8_t value, std::size_t bytes) {
+    if (bytes > 0)
+      runtime::check(driver, driver.cuMemsetD8Async(address, value, bytes, nullptr), "poisoning");
   };
-  for (const Slot &slot : slots)
-    if (slot.placement.isOutput)
-      poison(slot.sets.address(), isAdopting ? adoptedPoison : checkedPoison(slot.placement.type),
-             slot.pitch);
+  auto poison = [&](const Result &result) {
+    Region region = regionOf(result);
+    fill(region.address, isAdopting ? adoptedPoison : checkedPoison(result.placement.type),
+         region.bytes);
+  };
+  const std::vector<Result> &results = workload.results;
+  for (const Result &result : results)
+    if (result.placement.isOutput)
+      poison(result);
   workspaceUsed = workspaceBytesOf(sequence);
-  poison(workspace.address(), filler, workspaceUsed + guardBytes);
-  launch(sequence, 0, nullptr);
+  fill(workspace.address(), filler, workspaceUsed + guardBytes);
+
+  std::size_t made = 0;
+  if (pace == Pace::Whole)
+    launch(sequence, 0, nullptr);
+  else
+    for (const auto &kernel : sequence.kernels) {
+      auto [call, choice] = bind(*kernel, 0);
+      for (std::size_t own = 0; own < runtime::launchCountOf(*kernel); ++own, ++made) {
+        // Until now its place may have held an earlier temporary.
+        for (const Result &result : results)
+          if (!result.placement.isOutput && result.firstLaunch == made)
+            poison(result);
+        runtime::launchAlone(*kernel, own, call, choice, workspace.address());
+        device.synchronize();
+        for (std::size_t i = 0; i < results.size(); ++i)
+          if (results[i].lastLaunch == made)
+            visit(i);
+      }
+    }
+  for (std::size_t i = 0; i < results.size(); ++i)
+    if (results[i].placement.isOutput && results[i].lastLaunch >= made)
+      visit(i);
+    else if (pace == Pace::LaunchByLaunch && results[i].lastLaunch >= made)
+      fail("it has ", made, " launches, which is fewer than the program has");
   device.synchronize();
 }
 
-void Stage::adopt(const Sequence &sequence) {
-  runPoisoned(sequence, true);
-  runtime::Device::Scope scope(device);
-  const runtime::Driver &driver = device.driver();
-  for (const Slot &slot : slots)
-    if (slot.placement.isOutput)
-      runtime::check(driver,
-                     driver.cuMemcpyDtoDAsync(slot.adopted.address(), slot.sets.address(),
-                                              slot.pitch, nullptr),
-                     "copying an output");
+void Stage::adopt(const Sequence &sequence, bool hasSources) {
+  runPoisoned(sequence, workload.pace(), true, [&](std::size_t i) {
+    const Result &result = workload.results[i];
+    Region region = regionOf(result);
+    copy(adopted[i].address(), region.address, region.bytes);
+    if (!result.isSource)
+      return;
+    std::span shared = file.subspan(result.placement.fileOffset, result.placement.bytes);
+    if (!hasSources)
+      return adopted[i].read(shared, region.lead);
+    // Atomic sums may not have given the same bits again.
+    adopted[i].write(shared, region.lead);
+    copy(region.address, adopted[i].address(), region.bytes);
+  });
   if (!comparer)
     comparer.emplace(device);
 }
 
-std::vector<Finding> Stage::check(const Sequence &sequence, const std::vector<Probe> &probes) {
-  runPoisoned(sequence, false);
-  std::vector<Finding> findings;
-  for (const Slot &slot : slots) {
-    if (!slot.placement.isOutput)
-      continue;
-    const Probe &probe = probes.at(findings.size());
-    std::int64_t width = storageBits(slot.placement.type) / 8;
-    auto bitsAt = [&](std::int64_t element) {
-      std::uint64_t bits = 0;
-      slot.sets.read({reinterpret_cast<std::byte *>(&bits), static_cast<std::size_t>(width)},
-                     slot.lead + element * width);
-      return bits;
-    };
-    Finding finding = comparer.value().compare(slot.adopted.address(), slot.sets.address(),
-                                               slot.pitch / width, slot.placement.type, probe);
-    finding.gaps = slot.pitch / width - runtime::elementCount(slot.placement.shape);
-    for (std::int64_t &suspect : finding.suspects)
-      finding.suspectBits.push_back(bitsAt(suspect -= slot.lead / width));
-    for (std::int64_t sample : probe.samples)
-      finding.sampleBits.push_back(bitsAt(sample));
-    findings.push_back(std::move(finding));
+std::vector<Finding> Stage::check(const Sequence &sequence, Pace pace,
+                                  const std::vector<Probe> &probes) {
+  std::map<std::size_t, runtime::DeviceBuffer> own;
+  if (pace == Pace::BothWays) {
+    runPoisoned(sequence, Pace::LaunchByLaunch, true, [&](std::size_t i) {
+      if (Region region = regionOf(workload.results[i]); workload.results[i].placement.isOutput)
+        copy(own.try_emplace(i, device, region.bytes).first->second.address(), region.address,
+             region.bytes);
+    });
+    pace = Pace::Whole;
   }
+  std::vector<Finding> findings(workload.results.size());
+  runPoisoned(sequence, pace, false, [&](std::size_t i) {
+    CUdeviceptr expected = (own.contains(i) ? own.at(i) : adopted[i]).address();
+    const Placement &tensor = workload.results[i].placement;
+    auto [address, bytes, lead] = regionOf(workload.results[i]);
+    std::int64_t width = storageBits(tensor.type) / 8;
+    Finding &finding = findings[i];
+    finding = comparer.value().compare(expected, address, bytes / width, tensor.type, probes.at(i));
+    finding.gaps = bytes / width - runtime::elementCount(tensor.shape);
+    for (std::int64_t &suspect : finding.suspects)
+      suspect -= lead / width;
+    finding.suspectBits = comparer->gather(address + lead, tensor.type, finding.suspects);
+    finding.sampleBits = comparer->gather(address + lead, tensor.type, probes[i].samples);
+    if (workload.results[i].isSource)
+      copy(address, adopted[i].address(), bytes);
+  });
   return findings;
 }
 

@@ -248,6 +248,36 @@ TEST(Verify, NamesTheWorstPoint) {
   EXPECT_THROW(verify(evaluator, "y", HostTensor(DType::f32, {70, 30}).view()), Error);
 }
 
+TEST(Verify, AFewPointsMayHaveNoBoundButNotMost) {
+  // Rounding decides which element a point reads, where `i` is below `close`.
+  frontend::Program program =
+      parse("kernel f(x: f32[4], close: i32) -> (y: f32[10]) {"
+            "  y[i] = x[i32(exp(log(if i < close then 2.0 + 0 * x[0] else 2.5)))] ?? 0 }");
+  HostTensor x = HostTensor::random(DType::f32, {4}, 1);
+  for (std::int64_t close : {2, 9}) {
+    Evaluator evaluator(program, {}, {x.view(), Number(close)});
+    HostTensor y = evaluator.whole("y");
+    y.set(0, 1e9);
+    Verdict verdict = verify(evaluator, "y", y.view());
+    EXPECT_TRUE(verdict.isCorrect() && verdict.unbounded == close) << verdict.describe();
+    EXPECT_EQ(verdict.isConclusive, close == 2);
+    y.set(0, NAN);
+    EXPECT_EQ(verify(evaluator, "y", y.view()).wrong, 1);
+  }
+}
+
+TEST(Verify, FindsALoneNanThatTheSampleMisses) {
+  frontend::Program program = parse("kernel f() -> (y: f16[300, 500]) { y[r, c] = r + c }");
+  Evaluator evaluator(program, {}, {});
+  HostTensor y = evaluator.whole("y");
+  EXPECT_TRUE(verify(evaluator, "y", y.view(), {.points = 16}).isCorrect());
+  for (double value : {NAN, INFINITY}) {
+    y.set(123 * 500 + 45, value);
+    Verdict verdict = verify(evaluator, "y", y.view(), {.points = 16});
+    EXPECT_TRUE(verdict.wrong == 1 && verdict.where == (runtime::Shape{123, 45}));
+  }
+}
+
 TEST(Verify, SamplesCornersAndEveryTileWithinItsBudget) {
   frontend::Program program = parse("kernel f() -> (y: i64[1000, 1500]) { y[r, c] = r * c }");
   Evaluator evaluator(program, {}, {});
