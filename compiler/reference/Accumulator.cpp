@@ -74,13 +74,12 @@ void Accumulator::addReals(const Terms &terms) {
   std::int64_t passed = 0;
   for (int lane = 0; lane < terms.count; ++lane) {
     const Cell &term = terms.values[lane];
-    bool passes = terms.where[lane].integer != 0;
-    // Tensor cores drop a term by zeroing a factor, and may skip one that has a zero.
-    if (!std::isfinite(term.real) && reduction->isProduct &&
-        (!passes || terms.left[lane].real == 0 || terms.right[lane].real == 0)) [[unlikely]]
-      doubt = unbounded;
-    if (!passes)
+    if (terms.where[lane].integer == 0)
       continue;
+    // A product may skip a term that has a zero, as sparse tensor cores do.
+    if (!std::isfinite(term.real) && reduction->isProduct &&
+        (terms.left[lane].real == 0 || terms.right[lane].real == 0)) [[unlikely]]
+      doubt = unbounded;
     ++passed;
     sum += term.real;
     inOrder += static_cast<float>(term.real);

@@ -164,8 +164,7 @@ std::optional<Machine::PageName> Machine::advance(Frame &frame) {
     frame.lanes = int(std::min<std::int64_t>(table.lanes, table.termCount - frame.termsDone));
     if (auto missing = runUntil(frame, table.whereEnd))
       return missing;
-    // A product's excluded terms matter, since a NaN among them may show.
-    if (table.body->reduction->isProduct || !passesNone(where, frame.lanes)) {
+    if (!passesNone(where, frame.lanes)) {
       if (auto missing = runUntil(frame, table.code.size()))
         return missing;
       frame.accumulator->add(

@@ -225,7 +225,7 @@ TEST(Bounds, OfSinglePoints) {
       {"sigmoid(exp(x * 5) - exp(x * 5))", 0.4, 0.501},
       {"sum[k < 64](e4m3(x) * 2 * e4m3(x) / x)", 1, 10},
       {"log(-x)", 0, 0},
-      {"sum[k < 2 where k > 0](f16(k) * f16(x / k))", any, any},
+      {"sum[k < 2 where k > 0](f16(k) * f16(x / k))", 0, 1e-5},
   };
   for (const auto &[source, least, most] : cases) {
     frontend::Program program = parse(concat("kernel f(x: f32) -> (y: f64) { y = ", source, '}'));
