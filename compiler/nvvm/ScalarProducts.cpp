@@ -28,12 +28,14 @@ static std::array<DenseMap<int, Value>, run> loadSteps(Launch &launch, Value ope
         step[offset] = value;
     return steps;
   }
+  // Another product may have laid the axis out with fewer neighbours to a thread.
+  int width = std::gcd(run, launch.op.getLayout(kept.name).getRun());
   shared.from(b.i32(0), b.mul(own, 4));
   for (auto [i, step] : llvm::enumerate(steps))
     for (int offset : offsets)
-      if (offset % run == 0)
+      if (offset % width == 0)
         for (auto [j, value] :
-             llvm::enumerate(launch.loadShared(shared.at(first + i, 4 * offset), element, run)))
+             llvm::enumerate(launch.loadShared(shared.at(first + i, 4 * offset), element, width)))
           step[offset + j] = value;
   return steps;
 }
