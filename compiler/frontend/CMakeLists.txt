@@ -3,6 +3,7 @@ heddle_library(HeddleFrontend
   Declarations.cpp
   Defs.cpp
   Draft.cpp
+  ExcludeWeights.cpp
   Frontend.cpp
   InferExtents.cpp
   InferTypes.cpp

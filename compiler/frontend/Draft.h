@@ -134,5 +134,7 @@ void orderStages(Kernel &kernel);
 void inferTypes(Kernel &kernel);
 void requireReadsInRange(Kernel &kernel);
 Program lower(const Kernel &kernel);
+/// Repeats the `where` of each softmax on the sums that its weights scale.
+Program excludeMaskedWeights(Program written);
 
 } // namespace heddle::frontend::draft

@@ -28,7 +28,7 @@ std::vector<Program> parsePrograms(std::string_view text, std::string_view fileN
     orderStages(kernel);
     inferTypes(kernel);
     requireReadsInRange(kernel);
-    programs.push_back(lower(kernel));
+    programs.push_back(draft::excludeMaskedWeights(lower(kernel)));
     relaxDivisions(programs.back());
   }
   return programs;

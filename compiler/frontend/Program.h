@@ -127,7 +127,8 @@ struct Program {
   std::vector<Node> nodes;
   /// Each after the stages that it reads. Equations that no output needs are left out.
   std::vector<Stage> stages;
-  /// What `normalForm` describes, if not this: the program with each untyped integer simply cast.
+  /// What `normalForm` describes, if not this: the program with each untyped integer simply cast,
+  /// and without the conditions that its softmax weights imply.
   std::shared_ptr<const Program> simplified;
 };
 
