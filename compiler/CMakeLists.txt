@@ -56,6 +56,7 @@ heddle_library(HeddlePasses
   tiles/BuildTiles.cpp
   tiles/FormChannels.cpp
   tiles/GenerateAccesses.cpp
+  tiles/GenerateExclusions.cpp
   tiles/GenerateReductions.cpp
   tiles/Generator.cpp
   tiles/Grid.cpp
@@ -70,6 +71,7 @@ target_compile_options(HeddlePasses PRIVATE -Wno-deprecated-declarations)
 heddle_library(HeddleNvvm
   nvvm/Conversions.cpp
   nvvm/Copies.cpp
+  nvvm/Exclusions.cpp
   nvvm/Functions.cpp
   nvvm/GlobalMemory.cpp
   nvvm/HalfArithmetic.cpp

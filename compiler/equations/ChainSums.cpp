@@ -20,10 +20,11 @@ static AccumulateOp productOf(Value value) {
   return sum.isProduct() && sum.getCombiner() == Combiner::Sum ? sum : nullptr;
 }
 
-/// FP8 is added in few bits, which a large start would use up.
+/// FP8 is added in few bits, which a large start would use up. A sum that leaks may be computed
+/// again, and would have to keep its start until then.
 static bool canContinue(Value value) {
   AccumulateOp sum = productOf(value);
-  return sum && !sum.getStart() && llvm::none_of(sum.getTerms(), [](Value term) {
+  return sum && !sum.getStart() && !sum.getLeaks() && llvm::none_of(sum.getTerms(), [](Value term) {
            return isFloat(dtypeOf(term)) && storageBits(dtypeOf(term)) == 8;
          });
 }

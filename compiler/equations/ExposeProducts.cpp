@@ -15,7 +15,9 @@ using namespace expr;
 namespace {
 
 struct Factors {
-  SmallVector<Value> varying, multipliers, divisors;
+  SmallVector<Value> varying;
+  /// Those that do not vary along the sum.
+  SmallVector<Scale> scales;
 };
 
 } // namespace
@@ -29,7 +31,7 @@ static void findFactors(Value value, ReduceOp loop, Factors &factors) {
   constexpr size_t mostFactors = 16;
   auto op = (isBit(value) ? narrowest(value) : value).getDefiningOp<ApplyOp>();
   if (!isDefinedIn(value, loop)) {
-    factors.multipliers.push_back(value);
+    factors.scales.push_back({value});
   } else if (op && factors.varying.size() < mostFactors &&
              (op.getFunction() == Function::Mul ||
               (op.getFunction() == Function::And && llvm::all_of(op.getInputs(), isBit)))) {
@@ -37,13 +39,13 @@ static void findFactors(Value value, ReduceOp loop, Factors &factors) {
       findFactors(input, loop, factors);
   } else if (op && op.getFunction() == Function::Div && !isDefinedIn(op.getInputs()[1], loop)) {
     findFactors(op.getInputs()[0], loop, factors);
-    factors.divisors.push_back(op.getInputs()[1]);
+    factors.scales.push_back({op.getInputs()[1], op});
   } else {
     factors.varying.push_back(value);
   }
 }
 
-static void splitTerm(AccumulateOp sum) {
+static void splitTerm(AccumulateOp sum, Facts &facts) {
   auto loop = cast<ReduceOp>(sum->getParentOp());
   Masked term = peelMasks(sum.getTerms().front(), 0);
   Factors factors;
@@ -56,14 +58,21 @@ static void splitTerm(AccumulateOp sum) {
   // A condition zeroes each side that has all of its indices, or else the result.
   std::array<ValueSet, 2> conditions;
   ValueSet onResult;
+  bool leaks = false;
   for (Value condition : term.conditions) {
-    bool isPlaced = !isDefinedIn(condition, loop) && onResult.insert(condition);
-    for (int side : {0, 1})
-      if (!onResult.contains(condition) &&
-          llvm::set_is_subset(dependence.of(condition), dependence.of((*sides)[side])))
-        isPlaced = conditions[side].insert(condition);
-    if (!isPlaced)
+    if (!isDefinedIn(condition, loop)) {
+      onResult.insert(condition);
+      continue;
+    }
+    int zeroed = 0;
+    for (auto [side, own] : llvm::zip(*sides, conditions))
+      if (side.size() == 1 && isZeroUnless(side.front(), condition))
+        ++zeroed;
+      else if (llvm::set_is_subset(dependence.of(condition), dependence.of(side)))
+        zeroed += own.insert(condition);
+    if (zeroed == 0)
       return;
+    leaks |= zeroed == 1;
   }
 
   Builder b(sum);
@@ -81,14 +90,14 @@ static void splitTerm(AccumulateOp sum) {
   sum.getTermsMutable().assign(terms);
   if (!term.conditions.empty())
     sum.getWhereMutable().assign(conjunctionOf(b, term.conditions));
+  sum.setLeaks(leaks && isFloat(type));
   changeResult(sum, [&](Builder &after, Value result) {
-    for (Value factor : factors.multipliers)
-      result = multiply(after, result, factor);
-    for (Value divisor : factors.divisors)
-      result = after.apply(Function::Div, {result, divisor});
     Value passes = conjunctionOf(after, onResult);
     return passes ? after.select(passes, result, after.like(result, 0)) : result;
   });
+  if (!factors.scales.empty())
+    scaleResult(sum, factors.scales,
+                term.conditions.size() > onResult.size() || mayHaveNoPoints(loop, facts));
 }
 
 static bool isSumOfProducts(Value term, ReduceOp loop, int depth = 0) {
@@ -130,7 +139,7 @@ static void distribute(ReduceOp loop) {
 
 /// In `sum[i, j](x[i] * W[i, j] * y[j])`, a side of two narrow factors would be an `f32`. As
 /// `sum[i](x[i] * sum[j](W[i, j] * y[j]))` it stays on the tensor cores.
-static void nest(ReduceOp loop, const Facts &facts) {
+static void nest(ReduceOp loop, Facts &facts) {
   constexpr double shortestSum = 32;
   auto sums = collect<AccumulateOp>(loop);
   if (sums.size() != 1 || loop.getIndices().size() < 2 || loop.getNumResults() != 1 ||
@@ -149,7 +158,7 @@ static void nest(ReduceOp loop, const Facts &facts) {
     };
     if (!term.conditions.empty() || factors.varying.size() < 3 || inner.size() != 2 ||
         !llvm::all_of(inner, isNarrow) || !findSides(inner, loop, dependence) ||
-        estimatePoints(index, facts) < shortestSum)
+        estimatePoints(index, facts) < shortestSum || mayHaveNoPoints(loop, facts))
       continue;
 
     Builder b(loop);
@@ -167,10 +176,10 @@ static void nest(ReduceOp loop, const Facts &facts) {
     };
     Value total = b.finishReduction(product, Combiner::Sum,
                                     b.mul(obtain(inner[0], within), obtain(inner[1], within)));
-    for (Value factor : llvm::concat<Value>(factors.varying, factors.multipliers))
+    for (Value factor : factors.varying)
       total = uses(factor) ? total : b.mul(total, obtain(factor, mapping));
-    for (Value divisor : factors.divisors)
-      total = b.apply(Function::Div, {total, divisor});
+    for (const Scale &scale : factors.scales)
+      total = scale.applyTo(b, total);
     loop.getResult(0).replaceAllUsesWith(b.finishReduction(outer, Combiner::Sum, total));
     return loop.erase();
   }
@@ -242,7 +251,7 @@ void exposeProducts(KernelOp kernel, Context &context) {
       if (sum.getCombiner() != Combiner::Sum || dtypeOf(sum.getNow()) == DType::i64)
         continue;
       if (!sum.isProduct())
-        splitTerm(sum);
+        splitTerm(sum, context.facts);
       if (sum.isProduct())
         narrowOperands(sum, context.target);
     }

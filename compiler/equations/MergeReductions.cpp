@@ -54,7 +54,10 @@ namespace {
 struct FactorRemover {
   ReduceOp loop;
   Builder b;
-  SmallVector<std::pair<Function, Value>> removed;
+  ValueSet conditions;
+  SmallVector<Scale> removed;
+  /// All of those are 0 anyway if the sum has no terms.
+  bool vanish = true;
 
   bool canRemove(Value factor, Value rest, bool isRounded) {
     if (isDefinedIn(factor, loop))
@@ -74,6 +77,15 @@ struct FactorRemover {
     return matchApply(inner, Function::Exp) || matchApply(inner, Function::Exp2);
   }
 
+  /// Whether it is the normaliser of a softmax that has no terms where the sum has none.
+  bool isOwnNormaliser(Value factor, Value weight) const {
+    ApplyOp guard = matchApply(factor, Function::Select), power = matchApply(weight, Function::Exp);
+    ApplyOp shifted = power ? matchApply(power.getInputs()[0], Function::Sub) : nullptr;
+    return guard && shifted && matchApply(guard.getInputs()[0], Function::Equal) &&
+           isConstant(guard.getInputs()[1], 0) &&
+           llvm::set_is_subset(conditions, peelMasks(shifted.getInputs()[0], -infinity).conditions);
+  }
+
   Value strip(Value value, bool isRounded, int depth = 0) {
     constexpr int deepest = 8;
     Operation *op = value.getDefiningOp();
@@ -82,7 +94,9 @@ struct FactorRemover {
     for (Function function : {Function::Mul, Function::Div})
       for (int side = function == Function::Div; side < 2 && matchApply(value, function); ++side)
         if (canRemove(op->getOperand(side), op->getOperand(1 - side), isRounded)) {
-          removed.emplace_back(function, op->getOperand(side));
+          removed.push_back({op->getOperand(side), matchApply(value, Function::Div)});
+          vanish &= function == Function::Mul &&
+                    isOwnNormaliser(op->getOperand(side), op->getOperand(1 - side));
           return strip(op->getOperand(1 - side), isRounded, depth + 1);
         }
     for (mlir::OpOperand *operand : linearOperands(op)) {
@@ -97,21 +111,14 @@ struct FactorRemover {
 
 } // namespace
 
-static void moveFactorsOut(AccumulateOp sum) {
-  FactorRemover remover{cast<ReduceOp>(sum->getParentOp()), Builder(sum), {}};
+static void moveFactorsOut(AccumulateOp sum, Facts &facts) {
+  auto loop = cast<ReduceOp>(sum->getParentOp());
+  FactorRemover remover{loop, Builder(sum), conjunctsOf(sum.getWhere())};
   for (mlir::OpOperand &term : sum.getTermsMutable())
     term.set(remover.strip(term.get(), /*isRounded=*/false));
-  if (remover.removed.empty())
-    return;
-  changeResult(sum, [&](Builder &b, Value total) {
-    Value result = total;
-    for (auto [function, factor] : remover.removed)
-      result = b.apply(function, {result, factor});
-    // With no terms the sum is 0, also if the factor is then 1 / 0.
-    if (sum.getWhere())
-      result = b.select(b.apply(Function::Equal, {total, b.like(total, 0)}), total, result);
-    return result;
-  });
+  if (!remover.removed.empty())
+    scaleResult(sum, remover.removed,
+                !remover.vanish && (sum.getWhere() || mayHaveNoPoints(loop, facts)));
 }
 
 //===- Following a running maximum ------------------------------------------------------------===//
@@ -181,7 +188,8 @@ static Scaled peelScale(Value value, Builder &b, Facts &facts) {
 }
 
 /// Looks behind the scale of a product's result, and of nothing else. Folding the scale into the
-/// exponent rounds the shift, which is harmless there, but not beside an added mask such as -1e30.
+/// exponent pays only while shifts are small, which they are not beside an added mask such as
+/// -1e30.
 static std::optional<Scaled> peelProductScale(Value value, Builder &b, Facts &facts) {
   Scaled scaled = peelScale(value, b, facts);
   auto loop = scaled.value.getDefiningOp<ReduceOp>();
@@ -226,11 +234,11 @@ std::optional<Followed> Follower::followExponential(ApplyOp exponential,
     rate = scale ? b.mul(rate, scale) : rate;
 
   // The shift is kept finite, so that a row with no terms yet has weights of 0 and not NaN.
-  auto shiftOf = [&](Value r) { return b.max(product ? b.mul(r, rate) : r, b.like(r, lowest)); };
+  auto shiftOf = [&](Value r) { return b.max(r, b.like(r, lowest)); };
   Value now = shiftOf(maximum.getNow()), moved = b.sub(shiftOf(maximum.getBefore()), now);
-  rescale = b.apply(Function::Exp2, product ? moved : b.mul(moved, rate));
-  Value power = product ? b.apply(Function::Fma, {masked, rate, b.apply(Function::Neg, now)})
-                        : b.mul(b.sub(masked, now), rate);
+  rescale = b.apply(Function::Exp2, b.mul(moved, rate));
+  Value power =
+      product ? b.apply(Function::ScaledSub, {masked, now, rate}) : b.mul(b.sub(masked, now), rate);
   return Followed{b.apply(Function::Exp2, power), /*vanishes=*/true};
 }
 
@@ -290,8 +298,10 @@ static void normaliseMaximum(AccumulateOp top, Facts &facts) {
       runningMaximum(b, b.mask(scaled.value, -infinity, conjunctionOf(b, score.conditions)));
   if (scaled.scale)
     changeResult(top, [&](Builder &after, Value result) {
+      // The same operation as on each term, so that a quotient is rounded as it would have been.
       IRMapping mapping;
-      return after.mul(result, rebuild(after, scaled.scale, top->getParentOp(), mapping));
+      mapping.map(scaled.value, result);
+      return rebuild(after, score.value, top->getParentOp(), mapping);
     });
   top.getNow().replaceAllUsesWith(raw.getNow());
 }
@@ -368,7 +378,7 @@ void mergeReductions(KernelOp kernel, Context &context) {
   for (auto equation : kernel.getOps<EquationOp>()) {
     for (AccumulateOp sum : collect<AccumulateOp>(equation))
       if (sum.getCombiner() == Combiner::Sum && sum.getNow().getType().isF32())
-        moveFactorsOut(sum);
+        moveFactorsOut(sum, context.facts);
     simplify(equation);
     mergeIn(*equation.getBody(), context.facts);
     simplify(equation);

@@ -95,12 +95,12 @@ static void repack(const Product &product, Value term, const ValueSet &tiled, Fa
     if (mask.getWhere())
       value = b.select(mask.getWhere(), value, mask.getNeutral());
     value = outline(value, indices, name);
+    mask.getWhereMutable().clear();
   }
   explain(value, read ? "repacks an operand whose strides, alignment or subscripts the copy engine "
                         "or the tensor cores cannot follow"
                       : "computes an operand that cannot be computed in the product's registers");
   mask.getValueMutable().set(value);
-  mask.getWhereMutable().clear();
 }
 
 /// Neighbouring threads take neighbouring outputs, so a window's weights should lie in that order.

@@ -22,6 +22,41 @@ Masked peelMasks(Value value, double neutral) {
   return masked;
 }
 
+/// Whether a value of another equation, with its indices replaced, is computed as `here` is.
+static bool isSame(Value there, Value here, const IRMapping &indices, int depth = 0) {
+  constexpr int deepest = 10;
+  Operation *x = there.getDefiningOp(), *y = here.getDefiningOp();
+  if (!x || !y || x == y)
+    return indices.lookupOrDefault(there) == here;
+  auto haveSameOperand = [&](Value a, Value b) {
+    return mlir::success(isSame(a, b, indices, depth + 1));
+  };
+  return depth < deepest && !x->getNumRegions() &&
+         mlir::OperationEquivalence::isEquivalentTo(x, y, haveSameOperand, nullptr,
+                                                    mlir::OperationEquivalence::IgnoreLocations);
+}
+
+bool isZeroUnless(Value value, Value condition) {
+  IRMapping indices;
+  while (true) {
+    if (auto conversion = value.getDefiningOp<CastOp>()) {
+      value = conversion.getInput();
+      continue;
+    }
+    auto read = value.getDefiningOp<ReadOp>();
+    if (!read)
+      return llvm::any_of(peelMasks(value, 0).conditions,
+                          [&](Value own) { return isSame(own, condition, indices); });
+    auto writes = llvm::filter_to_vector(read.getTensor().getUsers(), llvm::IsaPred<WriteOp>);
+    if (writes.size() != 1 || !isa<KernelOp>(writes.front()->getParentOp()->getParentOp()))
+      return false;
+    auto write = cast<WriteOp>(writes.front());
+    for (auto [index, subscript] : llvm::zip(write.getSubscripts(), read.getSubscripts()))
+      indices.map(index, indices.lookupOrDefault(subscript));
+    value = write.getValue();
+  }
+}
+
 Value narrowest(Value value) {
   while (auto conversion = value.getDefiningOp<CastOp>()) {
     if (!holdsAll(dtypeOf(value), dtypeOf(conversion.getInput())))
@@ -66,6 +101,22 @@ void changeResult(AccumulateOp accumulator, function_ref<Value(Builder &, Value)
     for (mlir::OpOperand *use : uses)
       use->set(changed);
   }
+}
+
+void scaleResult(AccumulateOp sum, ArrayRef<Scale> scales, bool mayBeEmpty) {
+  changeResult(sum, [&](Builder &b, Value total) {
+    Value result = total;
+    for (const Scale &scale : scales)
+      result = scale.applyTo(b, result);
+    if (!mayBeEmpty || !isFloat(dtypeOf(total)))
+      return result;
+    return b.select(b.apply(Function::Equal, {total, b.like(total, 0)}), total, result);
+  });
+}
+
+bool mayHaveNoPoints(ReduceOp loop, Facts &facts) {
+  return !llvm::all_of(loop.getIndices(),
+                       [&](Value index) { return facts.holds(less(0, extentOf(index))); });
 }
 
 } // namespace heddle::compiler

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/Facts.h"
 #include "compiler/Rewriting.h"
 
 /// Taking the terms of reductions apart.
@@ -16,6 +17,10 @@ std::optional<Masked> peelMask(Value value, double neutral);
 /// Looks through all of them.
 Masked peelMasks(Value value, double neutral);
 
+/// Whether `value` is sure to be 0 where `condition` fails, as a softmax's weight is, even if it is
+/// read from a temporary.
+bool isZeroUnless(Value value, Value condition);
+
 /// `value` before any casts that lose nothing.
 Value narrowest(Value value);
 
@@ -26,5 +31,20 @@ std::optional<Sides> findSides(ArrayRef<Value> factors, expr::ReduceOp loop,
 
 /// Replaces the uses of an accumulator's final value by what `change` makes of it.
 void changeResult(expr::AccumulateOp accumulator, function_ref<Value(Builder &, Value)> change);
+
+/// A factor, or the divisor of `division`.
+struct Scale {
+  Value value;
+  expr::ApplyOp division;
+
+  Value applyTo(Builder &b, Value other) const {
+    return division ? b.reapply(division, {other, value})
+                    : b.apply(expr::Function::Mul, {other, b.convert(value, expr::dtypeOf(other))});
+  }
+};
+/// Applies to a sum's result what was taken out of its terms. If it `mayBeEmpty`, it is 0 then,
+/// whatever the scales are.
+void scaleResult(expr::AccumulateOp sum, ArrayRef<Scale> scales, bool mayBeEmpty);
+bool mayHaveNoPoints(expr::ReduceOp loop, Facts &facts);
 
 } // namespace heddle::compiler

@@ -232,9 +232,31 @@ std::optional<SmallVector<Value>> findBox(ReadOp read, const ValueSet &tiled,
   return indices;
 }
 
+bool canBeCleared(ReadOp read, AccumulateOp product) {
+  Operation *value = read;
+  while (value->hasOneUse() && isa<CastOp>(*value->user_begin()))
+    value = *value->user_begin();
+  auto isProduct = [](Operation *user) {
+    return isa<AccumulateOp>(user) && cast<AccumulateOp>(user).isProduct();
+  };
+  return value->hasOneUse() && llvm::all_of(value->user_begin()->getUsers(), isProduct) &&
+         !read.getTensor().getType().isEncoded() &&
+         isa<EquationOp>(product->getParentOp()->getParentOp());
+}
+
+/// Whether a condition is the same for all rows and columns, and needs no reduction of its own.
+static bool variesOnlyAlongSum(Value condition, const Product &product) {
+  Dependence dependence;
+  auto isInBoth = [&](Value index) {
+    return dependence.uses(product.a(), index) && dependence.uses(product.b(), index);
+  };
+  return llvm::all_of(dependence.of(condition), isInBoth) &&
+         llvm::none_of(coneOf(condition, product.loop()), llvm::IsaPred<ReduceOp, AccumulateOp>);
+}
+
 ReadOp findPlainRead(const Product &product, Value term) {
   auto mask = term.getDefiningOp<MaskOp>();
-  if (!mask || mask.getWhere() || (term == product.a() && product.pieces() > 1))
+  if (!mask || (term == product.a() && product.pieces() > 1))
     return nullptr;
   Value value = mask.getValue();
   // The tensor cores drop the low bits themselves.
@@ -242,7 +264,8 @@ ReadOp findPlainRead(const Product &product, Value term) {
       rounding && dtypeOf(value) == DType::tf32 && dtypeOf(rounding.getInput()) == DType::f32)
     value = rounding.getInput();
   auto read = value.getDefiningOp<ReadOp>();
-  if (!read)
+  if (!read || (mask.getWhere() &&
+                !(canBeCleared(read, product.op) && variesOnlyAlongSum(mask.getWhere(), product))))
     return nullptr;
   plan::Expr extent = extentOf(product.depth);
   for (auto [d, subscript] : llvm::enumerate(read.getSubscripts()))

@@ -75,7 +75,11 @@ std::optional<SmallVector<Value>> findBox(expr::ReadOp read, const ValueSet &til
                                           Dependence &dependence, Facts &facts,
                                           Value repackedAlong = {});
 
-/// The read that a term of a product consists of, if zeros past the end of the tensor mask it.
+/// Whether zeros may be written over the shared tile of an operand's read, at each step.
+bool canBeCleared(expr::ReadOp read, expr::AccumulateOp product);
+
+/// The read that a term of a product consists of, if zeros past the end of the tensor mask it, and
+/// its conditions can be met by clearing whole positions along the sum.
 expr::ReadOp findPlainRead(const Product &product, Value term);
 
 /// The tensor that a read's is only an aligned copy of, if `cp.async` could read that too.

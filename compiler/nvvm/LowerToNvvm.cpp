@@ -25,6 +25,7 @@ private:
   Values lowerBlock(Block &block);
   void lowerOp(Operation *op);
   void lowerApply(expr::ApplyOp op);
+  void lowerScaledSub(expr::ApplyOp op);
   void lowerLoop(scf::ForOp loop);
   void lowerSlice(tile::SliceOp op);
   void lowerDot(tile::DotOp op);
@@ -52,7 +53,47 @@ void Lowering::defineAll(ValueRange values, ValueRange elements) {
   }
 }
 
+/// `a * c - b * c` takes one instruction for each element, but rounds `b * c`. Where that is too
+/// large to round, a warp subtracts first.
+void Lowering::lowerScaledSub(expr::ApplyOp op) {
+  constexpr double largestShift = 128;
+  auto wide = [&](int input) { return launch.broadcast(op.getInputs()[input], op.getType()); };
+  Values terms = wide(0), bases = wide(1), scales = wide(2), shifts;
+  Type type = terms.front().getType();
+  MapVector<std::pair<Value, Value>, Value> products;
+  Value isSmall;
+  for (auto [base, scale] : llvm::zip(bases, scales)) {
+    Value &shift = products[{base, scale}];
+    if (!shift) {
+      shift = LLVM::FNegOp::create(b, b.make<LLVM::FMulOp>(base, scale));
+      isSmall = b.both(isSmall, LLVM::FCmpOp::create(b, LLVM::FCmpPredicate::olt,
+                                                     LLVM::FAbsOp::create(b, shift),
+                                                     b.real(type, largestShift)));
+      shifts.push_back(shift);
+    }
+  }
+  isSmall = b.inAllLanes(isSmall);
+  auto subtractFirst = [&] {
+    Values operands(shifts.size(), b.real(type, -0.0));
+    for (auto [term, base] : llvm::zip(terms, bases))
+      operands.push_back(b.make<LLVM::FSubOp>(term, base));
+    return operands;
+  };
+  Values operands = b.choose(
+      isSmall,
+      [&]() -> Values { return llvm::to_vector_of<Value>(llvm::concat<Value>(shifts, terms)); },
+      subtractFirst);
+  for (auto [product, shift] : llvm::zip(products, operands))
+    product.second = shift;
+  launch.define(op, llvm::map_to_vector(llvm::seq(terms.size()), [&](size_t i) -> Value {
+                  return LLVM::FMAOp::create(b, operands[shifts.size() + i], scales[i],
+                                             products[{bases[i], scales[i]}]);
+                }));
+}
+
 void Lowering::lowerApply(expr::ApplyOp op) {
+  if (op.getFunction() == expr::Function::ScaledSub)
+    return lowerScaledSub(op);
   auto inputs = llvm::map_to_vector(
       op.getInputs(), [&](Value input) { return launch.broadcast(input, op.getType()); });
   DType type = expr::dtypeOf(op.getInputs().back());
@@ -108,6 +149,7 @@ static SmallVector<Operation *> findPostponed(tile::DotOp dot) {
 }
 
 void Lowering::lowerDot(tile::DotOp op) {
+  clearExcluded(launch, op);
   switch (op.getUnit()) {
   case tile::Unit::Wgmma:
     return multiplyByWgmma(launch, op, [&] {
@@ -183,7 +225,8 @@ void Lowering::lowerOp(Operation *op) {
       })
       .Case([&](tile::RolesOp) { roles->run(lowerBody); })
       .Case<tile::LoadOp, tile::StoreOp, tile::FetchOp, tile::RenameOp, tile::ReduceOp,
-            tile::LendOp, tile::AwaitOp>([&](auto typed) { lower(launch, typed); })
+            tile::LendOp, tile::AwaitOp, tile::AllFiniteOp>(
+          [&](auto typed) { lower(launch, typed); })
       .Default([](Operation *other) {
         fail("'", other->getName().getStringRef().str(), "' cannot be lowered");
       });

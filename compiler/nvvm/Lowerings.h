@@ -35,6 +35,10 @@ void multiplyByMma(Launch &launch, tile::DotOp op);
 void lower(Launch &launch, tile::LendOp op);
 void lower(Launch &launch, tile::AwaitOp op);
 
+// Exclusions.cpp
+void clearExcluded(Launch &launch, tile::DotOp op);
+void lower(Launch &launch, tile::AllFiniteOp op);
+
 // Lanes.cpp
 /// False if the operation is not of the `lane` dialect.
 bool tryLowerLane(Launch &launch, Operation *op, function_ref<void(Block &)> lowerBlock);

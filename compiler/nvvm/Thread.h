@@ -59,6 +59,10 @@ public:
   /// A null condition is true.
   Value both(Value a, Value b) { return a && b ? bitAnd(a, b) : a ? a : b; }
   Value select(Value c, Value a, Value b) { return LLVM::SelectOp::create(*this, c, a, b); }
+  Value inAllLanes(Value condition) {
+    return NVVM::VoteSyncOp::create(*this, getI1Type(), i32(-1), condition,
+                                    NVVM::VoteSyncKind::all);
+  }
   Value resize(Value integer, unsigned bits, bool isSigned = false);
   Value bitcast(Value value, Type type);
 

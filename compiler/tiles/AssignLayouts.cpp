@@ -76,6 +76,9 @@ void LayoutAssigner::anchorOn(DotOp dot, int columnWarps) {
   int warps = launch.getWarps(), rows = 1;
   for (Axis axis : dot.getRowAxes())
     rows *= axis.size;
+  for (Value kept : {dot.getKeptA(), dot.getKeptB()})
+    if (kept)
+      assign(axesOf(kept).front(), {{lanesPerWarp, 1}});
   if (dot.getUnit() == Unit::Fma) {
     // A thread takes 4 neighbours where they are contiguous, and else 4 steps of the sum at once.
     auto runOf = [&](Value operand) {

@@ -131,6 +131,7 @@ std::optional<Bounds> BoundsBuilder::run(Value condition) {
   for (int sign = 1; sign >= (magnitude ? -1 : 1); sign -= 2) {
     Line excess = add(add(scale(*left, sign), scale(*right, -1)),
                       {0, {number(strictness), number(strictness)}});
+    bounds.hasEnd |= excess.slope > 0;
     narrow(bounds.some, solve(excess.slope, excess.rest.low));
     narrow(bounds.all, solve(excess.slope, excess.rest.high));
   }

@@ -13,6 +13,8 @@ struct Interval {
 /// point, and within `all` it holds at every point.
 struct Bounds {
   Interval some, all;
+  /// It fails from some value on.
+  bool hasEnd = false;
 };
 
 /// Builds the bounds, if the condition compares sums in which `index` has a constant factor.

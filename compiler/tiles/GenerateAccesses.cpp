@@ -72,11 +72,10 @@ Access Generator::buildAccess(Value tensor, ValueRange subscripts, bool isGuarde
 
 void Generator::emitRead(ReadOp read) {
   Access access = buildAccess(read.getTensor(), read.getSubscripts(), read.getGuarded());
-  if (auto staging = tiling.staged.find(read); staging != tiling.staged.end()) {
-    if (Value original = schedule.repack ? nullptr : findOriginal(read))
-      access.tensor = original;
+  if (Value original = schedule.repack ? nullptr : findOriginal(read))
+    access.tensor = original;
+  if (auto staging = tiling.staged.find(read); staging != tiling.staged.end())
     return emitStagedRead(read, access, staging->second);
-  }
   SmallVector<tile::Axis> axes;
   for (Value subscript : read.getSubscripts())
     axes.append(tile::axesOf(values.lookup(subscript)));

@@ -60,6 +60,8 @@ Generator::StepRange Generator::buildStepRange(Pass &pass, Value index) {
     if (!bounds)
       continue;
     pass.bounded.insert(condition);
+    if (bounds->hasEnd)
+      pass.lastReached[condition] = bounds->some.high;
     range.firstClear = b.max(range.firstClear, stepOf(bounds->all.low, 0, true));
     range.endClear = b.min(range.endClear, stepOf(bounds->all.high, 1, false));
     if (common->contains(condition)) {
@@ -330,6 +332,10 @@ Value Generator::emitProduct(AccumulateOp product, Value addend) {
       tiling.rows, [&](Value i) -> Attribute { return tiling.indices[i].axis.name; });
   Value other = sharedTiles.lookup(tiled.direct[1 - tiled.sideA]).tile;
   Value result = tiled.isPromoted ? Value() : addend;
+  Kept ofA = emitKept(product, tiled.sideA), ofB = emitKept(product, 1 - tiled.sideA);
+  Value isEdge = (ofA.positions || ofB.positions) && ofA.isAllButAtEdges && ofB.isAllButAtEdges
+                     ? current->isEdge
+                     : Value();
   for (int left = tiled.pieces; left > 0; --left) {
     Value piece = tiled.pieces > 1 ? b.convert(a, dtypeOf(other)) : a;
     if (left > 1)
@@ -337,7 +343,9 @@ Value Generator::emitProduct(AccumulateOp product, Value addend) {
     result = tile::DotOp::create(
         b, tile::tileOf(axesOf(product.getNow()), product.getNow().getType()),
         static_cast<tile::Unit>(schedule.mma), product.getCombiner(), piece, other, result,
-        metadata, skipped, /*scale=*/Value(), b.getArrayAttr(rows), product.getPackedAttr());
+        metadata, skipped, /*scale=*/Value(), std::exchange(ofA.positions, {}),
+        std::exchange(ofB.positions, {}), std::exchange(isEdge, {}), b.getArrayAttr(rows),
+        product.getPackedAttr());
   }
   return tiled.isPromoted && addend ? b.add(addend, result) : result;
 }
@@ -368,6 +376,8 @@ void Generator::emitAccumulator(AccumulateOp accumulator) {
       if (accumulator.getPacked())
         fail("a product of packed values found no schedule on the tensor cores");
       term = b.apply(combiner == Combiner::Sum ? Function::Mul : Function::Add, {term, other});
+      if (accumulator.getLeaks())
+        term = b.select(values.lookup(accumulator.getWhere()), term, b.like(term, 0));
     }
     if (pass.index) {
       SmallVector<tile::Axis> axes = tile::axesOf(term);

@@ -21,8 +21,8 @@ void Generator::bind(Value index, Origin origin) {
 
 bool Generator::mayOverhang(Value index) {
   IndexTiling tiled = tiling.indices.lookup(index);
-  if (tiled.isInner)
-    return false;
+  if (tiled.isInner || index == padded)
+    return index == padded;
   plan::Expr extent = extentOf(index);
   // Masks cost enough to be worth a variant without them. So does testing each piece of a
   // `cp.async`. Zeros from TMA cost nothing, and the edges of the grid little.
@@ -75,7 +75,10 @@ void Generator::emit(Operation *op) {
       .Case<ApplyOp, CastOp>([&](Operation *) { values.map(op->getResult(0), emitApply(op)); })
       .Case([&](ReadOp read) { emitRead(read); })
       .Case([&](WriteOp write) { emitWrite(write); })
-      .Case([&](ReduceOp loop) { emitReduction(loop); })
+      .Case([&](ReduceOp loop) {
+        emitReduction(loop);
+        repeatIfNotFinite(loop);
+      })
       .Case([&](MaskOp mask) { emitMask(mask); })
       .Case([&](AccumulateOp accumulator) { emitAccumulator(accumulator); })
       .Default([&](Operation *) { b.clone(*op, values); });

@@ -26,12 +26,19 @@ private:
     /// Whether this step needs its bounded conditions and its overhang masked; null if all do.
     Value isEdge;
     ValueSet bounded;
+    /// For those of them that end, the last position that any point of the tile takes.
+    DenseMap<Value, Value> lastReached;
     /// Each accumulator's value so far; empty if there is only one step.
     DenseMap<Operation *, Value> carried;
   };
   /// A staged read's tile and, if it is sparse, what `tile.dot` needs beside it.
   struct SharedOperand {
     Value tile, metadata, skipped;
+  };
+  /// The positions of a step at which an operand's shared tile need not be cleared.
+  struct Kept {
+    Value positions;
+    bool isAllButAtEdges = true;
   };
   struct StepRange {
     Value begin, end;
@@ -76,6 +83,11 @@ private:
   void emitAccumulator(expr::AccumulateOp accumulator);
   Value emitProduct(expr::AccumulateOp product, Value addend);
 
+  // GenerateExclusions.cpp
+  bool isChosenByCaller(Value condition, expr::ReduceOp loop);
+  Kept emitKept(expr::AccumulateOp product, int side);
+  void repeatIfNotFinite(expr::ReduceOp loop);
+
   expr::EquationOp equation;
   Tiling tiling;
   const Schedule &schedule;
@@ -85,6 +97,9 @@ private:
   IRMapping values;
   DenseMap<Value, Origin> origins;
   DenseMap<Operation *, SharedOperand> sharedTiles;
+  DenseSet<Value> cleared;
+  /// An index whose axis is for the moment longer than its step.
+  Value padded;
   Pass *current = nullptr;
 };
 

@@ -148,8 +148,9 @@ Rotation::Rotation(scf::ForOp loop, DotOp last, unsigned position, bool alternat
   }
   for (Operation *op : tail)
     for (Value operand : op->getOperands())
-      if (Operation *source = operand.getDefiningOp();
-          source && loop->isAncestor(source) && !tail.contains(source))
+      if (Operation *source = operand.getDefiningOp(); isDefinedIn(operand, loop) &&
+                                                       !tail.contains(source) &&
+                                                       operand != loop.getRegionIterArg(position))
         handed.insert(operand);
 }
 
@@ -192,9 +193,12 @@ SmallVector<Value> Rotation::emitStep(Value step, ValueRange carried, bool isFir
       b.clone(op, mapping);
     if (&op != firsts.back())
       continue;
+    // A warpgroup that clears an operand waits for the others, so it must not hold the turn.
+    if (alternates && last.clears())
+      PassTurnOp::create(b);
     if (!isFirst)
       delayed = emitTail(carried);
-    if (alternates)
+    if (alternates && !last.clears())
       PassTurnOp::create(b);
     auto started =
         llvm::map_to_vector(firsts, [&](DotOp dot) { return mapping.lookup(dot.getResult()); });
@@ -301,6 +305,8 @@ void overlapProducts(expr::KernelOp kernel, Context &) {
     if (dots.empty() || dots.front().getUnit() != Unit::Wgmma)
       continue;
     Block &consumer = dots.front()->getParentOfType<RolesOp>().getConsumer().front();
+    if (dots.front().clears() || llvm::any_of(llvm::drop_end(dots), std::mem_fn(&DotOp::clears)))
+      launch.setAlternate(false);
 
     if (!launch.getOverlap())
       llvm::for_each(dots, absorbAddition);

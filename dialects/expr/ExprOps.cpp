@@ -62,7 +62,7 @@ bool expr::givesBool(Function function) {
 
 static size_t arityOf(Function function) {
   using enum Function;
-  if (function == Select || function == Fma)
+  if (function == Select || function == Fma || function == ScaledSub)
     return 3;
   bool isUnary = (function >= Exp && function <= Round) ||
                  llvm::is_contained({Neg, Abs, Not, Popcount, IsNan, Rank}, function);
@@ -232,6 +232,8 @@ LogicalResult AccumulateOp::verify() {
     return emitOpError("needs one term of the result's type, or two factors");
   if (getRescale() && getCombiner() != Combiner::Sum)
     return emitOpError("can rescale only a sum");
+  if (getLeaks() && (!isProduct() || !getWhere()))
+    return emitOpError("can leak only as a product with a condition");
   if (getStart() && (getCombiner() != Combiner::Sum || getRescale() ||
                      getStart().getType() != getNow().getType()))
     return emitOpError("can start only a plain sum, and only from a value of its type");

@@ -76,6 +76,7 @@ def Expr_ApplyOp : Expr_Op<"apply", [Pure]> {
     | `quotient`, `remainder` | `//` and `%`, for `a >= 0` and `b > 0` |
     | `fma` | `a * b + c`, rounded once |
     | `rank` | an `i32` that is ordered as its `f32` operand is, with NaN highest |
+    | `scaledsub` | `(a - b) * c`, with an error of up to 2^-18 more; `b` and `c` should vary little |
 
     `exact` promises that integer arithmetic does not wrap. `coarse` allows an error that is small
     only beside a rounding to 16 bits.
@@ -257,15 +258,17 @@ def Expr_AccumulateOp : Expr_Op<"accumulate", [Pure, HasParent<"ReduceOp">,
     sums must be from 0 to 32767.
 
     `where` promises that the term is neutral if it fails, so that those steps may be skipped;
-    masking the terms is left to `expr.mask`. A sum begins at `start`, if there is one.
+    masking the terms is left to `expr.mask`. A product `leaks` if only one of its factors is 0
+    there: should the other not be finite, the term must still be left out. A sum begins at `start`,
+    if there is one.
   }];
   let arguments = (ins Expr_Combiner:$combiner, Variadic<Expr_Scalar>:$terms, I32:$over,
                        Optional<I1>:$where, Optional<F32>:$rescale, Optional<Expr_Scalar>:$start,
-                       OptionalAttr<I32Attr>:$packed);
+                       OptionalAttr<I32Attr>:$packed, UnitAttr:$leaks);
   let results = (outs Expr_Scalar:$now, Expr_Scalar:$before);
   let assemblyFormat = [{
-    $combiner $terms `:` type($terms) `over` $over (`where` $where^)? (`rescale` $rescale^)?
-    (`from` $start^ `:` type($start))? attr-dict `->` type($now)
+    $combiner $terms `:` type($terms) `over` $over (`where` $where^)? (`leaks` $leaks^)?
+    (`rescale` $rescale^)? (`from` $start^ `:` type($start))? attr-dict `->` type($now)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = "bool isProduct() { return getTerms().size() == 2; }";

@@ -250,6 +250,8 @@ LogicalResult DotOp::verify() {
     return emitOpError("can be asynchronous only on wgmma");
   if (getScale() && (getUnit() != Unit::Wgmma || !getAddend() || isa<PendingType>(getType())))
     return emitOpError("can have a scale only on wgmma, with an addend, and if not asynchronous");
+  if (getKeptA() && !isa<SharedType>(getA().getType()))
+    return emitOpError("can clear only a shared tile");
   return success();
 }
 

@@ -152,6 +152,10 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
     With a `scale`, the product is summed by itself, part by part, and each part is multiplied by the
     scale and added in full precision. That cannot be asynchronous.
 
+    `keptA` and `keptB` have an axis of their own that stands for the summed one. Where they are
+    false, the team first writes zeros over that operand's shared tile; with `isEdge`, only if that
+    is true.
+
     ```mlir
     %c = tile.dot wgmma sum %a, %b into %acc : !tile.regs<m:128, n:256, f32> {rows = ["m"]}
            : !tile.shared<m:128, k:64, bf16>, !tile.shared<n:256, k:64, bf16>
@@ -161,13 +165,15 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
   let arguments = (ins Tile_Unit:$unit, Expr_Combiner:$combiner,
                        AnyTypeOf<[Tile_SharedType, Tile_RegistersType]>:$a, Tile_SharedType:$b,
                        Optional<Tile_Accumulator>:$addend, Optional<Tile_SharedType>:$metadata,
-                       Optional<I32>:$skipped, Optional<Tile_Value>:$scale, StrArrayAttr:$rows,
-                       OptionalAttr<I32Attr>:$packed);
+                       Optional<I32>:$skipped, Optional<Tile_Value>:$scale,
+                       Optional<Tile_RegistersType>:$keptA, Optional<Tile_RegistersType>:$keptB,
+                       Optional<I1>:$isEdge, StrArrayAttr:$rows, OptionalAttr<I32Attr>:$packed);
   let results = (outs Tile_Accumulator:$result);
   let assemblyFormat = [{
     $unit $combiner $a `,` $b (`into` $addend^ `:` type($addend))?
     (`metadata` $metadata^ `:` type($metadata))? (`from` $skipped^)?
-    (`times` $scale^ `:` type($scale))? attr-dict
+    (`times` $scale^ `:` type($scale))? (`kept_a` $keptA^ `:` type($keptA))?
+    (`kept_b` $keptB^ `:` type($keptB))? (`at_edge` $isEdge^)? attr-dict
     `:` type($a) `,` type($b) `->` type($result)
   }];
   let hasVerifier = 1;
@@ -176,6 +182,7 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
     ::llvm::SmallVector<Axis> getRowAxes();
     Axis getColumnAxis();
     Axis getDepthAxis();
+    bool clears() { return getKeptA() || getKeptB(); }
     /// The columns of a part of a scaled product.
     static int partColumns(int columns) { return columns > 208 && columns % 16 == 0 ? columns / 2 : columns; }
   }];
@@ -195,6 +202,14 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
     `:` type($input) `to` type($result)
   }];
   let hasVerifier = 1;
+}
+
+def Tile_AllFiniteOp : Tile_Op<"all_finite", [Pure]> {
+  let summary = "False if this warp holds a NaN or an infinity of the tile, and perhaps if a huge value";
+  let description = "A branch on it may hold nothing that needs other warps.";
+  let arguments = (ins Tile_Value:$input);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
 }
 
 //===- Channels and roles ---------------------------------------------------------------------===//

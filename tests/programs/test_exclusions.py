@@ -1,0 +1,192 @@
+"""An excluded term has no effect, whatever it holds and whichever path computes it. The answers are NumPy's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytest
+from tool import Tool
+
+ToolFor = Callable[[str], Tool]
+PATHS = ["", "--arch sm_80"]
+
+
+def whole(*shape: int) -> Any:
+    """Values that every type holds, so that products are exact."""
+    return np.random.default_rng(sum(shape)).integers(-3, 4, shape).astype(np.float32)
+
+
+def weighted(weights: Any, keep: Any, values: Any) -> Any:
+    """The sum over j of weights[..., i, j] * values[..., j, d], where keep[..., i, j]."""
+    with np.errstate(invalid="ignore"):
+        terms = weights[..., None] * values[..., None, :, :].astype(np.float64)
+        return np.where(np.broadcast_to(keep, weights.shape)[..., None], terms, 0).sum(-2)
+
+
+def softmax(scores: Any, keep: Any = True) -> Any:
+    scores = np.where(keep, scores, -np.inf)
+    top = scores.max(-1, keepdims=True)
+    powers = np.exp(scores - np.where(np.isfinite(top), top, 0))
+    return powers / np.maximum(powers.sum(-1, keepdims=True), 1)
+
+
+def check(tool: Tool, device: str, flags: str, inputs: dict[str, Any], want: Any, tolerance: float = 0) -> None:
+    words = [word for flag in flags.split("--")[1:] for word in f"--{flag.strip()}".split(" ", 1)]
+    tool.call("run", {}, "--device", device, f"--out=O={tool.folder}/O.npy", *words, *tool.save(inputs))
+    np.testing.assert_allclose(np.load(tool.folder / "O.npy"), want, rtol=0, atol=tolerance)
+
+
+def attention(where: str, more: str = "", of: str = "bf16", weight: str = "bf16(p[b, i, j])") -> str:
+    return f"""kernel f(Q: {of}[B, S, D], K: {of}[B, T, D], V: {of}[B, T, E]{more}) -> (O: f32[B, S, E]) {{
+      p[b, i, j] = softmax[j where {where}](sum[d](Q[b, i, d] * K[b, j, d]) / 16)
+      O[b, i, e] = sum[j]({weight} * V[b, j, e]) }}"""
+
+
+ENDS = np.int32([37, 150])
+ROW, KEY, END = np.arange(140)[:, None], np.arange(300), ENDS[:, None, None]
+HOLES = np.random.default_rng(0).random((2, 300)) < 0.7
+MASKS = {
+    "length": ("j < n[b]", KEY < END),
+    "left padding": ("n[b] <= j", KEY >= END),
+    "holes": ("used[b, j]", HOLES[:, None]),
+    "causal": ("j <= i", KEY <= ROW),
+    "causal in a cache": ("j <= n[b] + i", KEY <= END + ROW),
+    "window": ("i - 50 < j <= i", (ROW - 50 < KEY) & (KEY <= ROW)),
+}
+
+
+def check_attention(tool_for: ToolFor, device: str, flags: str, mask: str, width: int = 64, **spelling: str) -> None:
+    where, keep = MASKS[mask]
+    keep = np.broadcast_to(keep, (2, 140, 300))
+    q, k, v = whole(2, 140, 32), whole(2, 300, 32), whole(2, 300, width)
+    weights = softmax(q @ k.swapaxes(1, 2) / 16, keep)
+    k[~keep.any(1)], v[~keep.any(1)] = np.nan, np.nan
+    v[0, 30, 5], v[1, 100, 9] = np.inf, np.nan
+    tool = tool_for(attention(where, ", n: i32[B], used: bool[B, T]", **spelling))
+    check(tool, device, flags, {"Q": q, "K": k, "V": v, "n": ENDS, "used": HOLES}, weighted(weights, keep, v), 0.03)
+
+
+@pytest.mark.parametrize("flags", PATHS)
+@pytest.mark.parametrize("mask", MASKS)
+def test_attention(tool_for: ToolFor, device: str, flags: str, mask: str) -> None:
+    check_attention(tool_for, device, flags, mask)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "pingpong=1 overlap=1 warps=8",
+        "pingpong=1 overlap=0 warps=8 cluster=2x1",
+        "tile=192x64x48 warps=12 pingpong=1 overlap=1",
+        "mma=sync copy=tma",
+        "mma=wgmma copy=async",
+    ],
+)
+@pytest.mark.parametrize("mask", ["holes", "causal in a cache"])
+def test_attention_under_each_kind_of_pipeline(tool_for: ToolFor, device: str, mask: str, fields: str) -> None:
+    check_attention(tool_for, device, f"--config {fields}", mask)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        {"weight": "p[b, i, j]"},
+        {"weight": "p[b, i, j]", "of": "f32"},
+        {"weight": "bf16(-p[b, i, j] * 2) / -2"},
+        {"weight": "bf16(p[b, i, j] ?? 0)"},
+        {"width": 264},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("mask", ["length", "causal"])
+def test_weights_however_they_are_spelled(tool_for: ToolFor, device: str, mask: str, spelling: Any) -> None:
+    check_attention(tool_for, device, "", mask, **spelling)
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_the_reference_agrees(tool_for: ToolFor, mask: str) -> None:
+    check_attention(tool_for, "reference", "", mask)
+
+
+@pytest.mark.parametrize("flags", PATHS)
+@pytest.mark.parametrize("of", ["bf16", "tf32", "f32", "f64", "e4m3"])
+@pytest.mark.parametrize(("a", "b"), [("m, k", "k, n"), ("k, m", "n, k")])
+def test_both_operands_are_unused_outside_a_range(
+    tool_for: ToolFor, device: str, flags: str, of: str, a: str, b: str
+) -> None:
+    tool = tool_for(f"""kernel f(A: {of}[G, {a.upper()}], B: {of}[G, {b.upper()}], ends: i32[G]) -> (O: f32[G, M, N]) {{
+      O[g, m, n] = sum[k where 11 <= k < ends[g]](A[g, {a}] * B[g, {b}]) }}""")
+    x, y, keep = whole(2, 80, 208), whole(2, 208, 96), (np.arange(208) >= 11) & (np.arange(208) < END)
+    want = weighted(x, keep, y)
+    x.swapaxes(1, 2)[~keep[:, 0]], y[~keep[:, 0]] = np.nan, np.nan
+    x, y = (x, y) if a == "m, k" else (x.swapaxes(1, 2), y.swapaxes(1, 2))
+    check(tool, device, flags, {"A": x, "B": y, "ends": ENDS}, want)
+
+
+def test_a_range_from_data_copies_no_operand(tool_for: ToolFor) -> None:
+    tool = tool_for("""kernel f(A: bf16[G, M, K], B: bf16[G, K, N], ends: i32[G]) -> (O: f32[G, M, N]) {
+      O[g, m, n] = sum[k where k < ends[g]](A[g, m, k] * B[g, k, n]) }""")
+    assert tool.explain({"G": 8, "M": 2048, "N": 2048, "K": 2048}, "--arch", "sm_90a")["workspace_bytes"] == 0
+
+
+@pytest.mark.parametrize("flags", PATHS)
+@pytest.mark.parametrize(
+    ("of", "rows", "terms"),
+    [("bf16", 150, 150), ("f32", 150, 150), ("f64", 70, 70), ("bf16", 3, 9000), ("f32", 2, 5), ("bf16", 70, 74)],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    "term",
+    [
+        "sum[j where (i + j) % 3 > 0](L[i, j] * X[j, n])",
+        "sum[j](if (i + j) % 3 == 0 then 0 else X[j, n] * L[i, j])",
+    ],
+)
+def test_a_mask_that_varies_by_row(
+    tool_for: ToolFor, device: str, flags: str, of: str, rows: int, terms: int, term: str
+) -> None:
+    tool = tool_for(f"kernel f(L: {of}[M, K], X: {of}[K, N]) -> (O: f32[M, N]) {{ O[i, n] = {term} }}")
+    a, x, keep = whole(rows, terms), whole(terms, 40), (np.arange(rows)[:, None] + np.arange(terms)) % 3 > 0
+    a[a == 0], a[~keep], x[1, 3], x[-1, 7] = 1, np.nan, np.inf, np.nan
+    check(tool, device, flags, {"L": a, "X": x}, weighted(a, keep, x))
+
+
+@pytest.mark.parametrize("scale", ["/ n[g]", "* (1 / n[g])", "/ sum[t < K where t < n[g]](1.0)"])
+@pytest.mark.parametrize("product", ["A[g, m, k] * B[g, k, c]", "A[g, m, k] + 0 * c"])
+def test_an_empty_sum_is_zero(tool_for: ToolFor, device: str, scale: str, product: str) -> None:
+    tool = tool_for(f"""kernel f(A: bf16[G, M, K], B: bf16[G, K, N], n: i32[G]) -> (O: f32[G, M, N]) {{
+      O[g, m, c] = sum[k where k < n[g]](({product}) {scale}) }}""")
+    inputs = {"A": np.ones((2, 70, 64), np.float32), "B": np.ones((2, 64, 40), np.float32), "n": np.int32([0, 32])}
+    check(tool, device, "", inputs, np.ones((2, 70, 40)) * [[[0]], [[1]]])
+
+
+def test_a_sum_over_no_extent_is_zero(tool_for: ToolFor, device: str) -> None:
+    tool = tool_for(
+        "kernel f(A: bf16[M, K], B: bf16[K, N]) -> (O: f32[M, N]) { O[m, n] = sum[k](A[m, k] * B[k, n] / K) }"
+    )
+    check(tool, device, "", {"A": whole(70, 0), "B": whole(0, 40)}, np.zeros((70, 40)))
+
+
+@pytest.mark.parametrize("flags", PATHS)
+@pytest.mark.parametrize("offset", [0, 90, 1e3, -1e4, 8e6, 2.0**40, -(2.0**100), 3e38])
+def test_exponentials_of_scores_of_any_size(tool_for: ToolFor, device: str, flags: str, offset: float) -> None:
+    tool = tool_for("""kernel f(X: bf16[M, K], W: bf16[N, K]) -> (O: f32[M]) {
+      z[m, n] = sum[k](X[m, k] * W[n, k])
+      O[m] = sum[n](exp(z[m, n] - max[t](z[m, t]))) }""")
+    x, w = whole(70, 32) % 2, whole(300, 32) % 2
+    # Beside a huge offset nothing else counts, and the scores are equal.
+    x[:, 1:] *= abs(offset) < 1e7
+    x[:, 0], w[:, 0] = (np.float32(offset).view(np.uint32) & 0xFFFF0000).view(np.float32), 1
+    z = x.astype(np.float64) @ w.T
+    want = np.exp(z - z.max(1, keepdims=True)).sum(1)
+    check(tool, device, flags, {"X": x, "W": w}, want, 2e-5 * want.max())
+
+
+@pytest.mark.parametrize("of", ["f32", "i32"])
+@pytest.mark.parametrize("second", ["A[k, i] * B[k, j]", "A[i, k] * B[j, k]", "A[k, i] * B[j, k]"])
+def test_products_that_read_an_axis_in_two_ways(tool_for: ToolFor, device: str, of: str, second: str) -> None:
+    tool = tool_for(f"""kernel f(A: {of}[N, N], B: {of}[N, N]) -> (O: {of}[N, N]) {{
+      O[i, j] = sum[k](A[i, k] * B[j, k] * 2) - sum[k](A[i, k] * B[k, j]) * sum[k]({second}) }}""")
+    a, b = (whole(72, n)[:, :72].astype(np.int32 if of == "i32" else np.float32) for n in (72, 73))
+    other = (a.T if "A[k" in second else a) @ (b.T if "B[j" in second else b)
+    check(tool, device, "", {"A": a, "B": b}, 2 * a @ b.T - (a @ b) * other)
