@@ -34,6 +34,41 @@ std::map<std::string, int> countInstructions(std::string_view ptx, const std::st
   return counts;
 }
 
+/// The copies run before the first launch, and slow down the whole call.
+void addCopies(const Aliasing &aliasing, const compiler::Target &target,
+               compiler::Compiled &compiled) {
+  std::vector<std::string> names;
+  double bytes = 0;
+  const std::vector<plan::Parameter> &parameters = compiled.plan.signature.parameters;
+  for (std::size_t index = 0; index < parameters.size(); ++index)
+    if (Extent extent = aliasing.extentOf(index); aliasing.copyOffsetOf(index)) {
+      names.push_back("'" + parameters[index].name + "'");
+      bytes += static_cast<double>(extent.end - extent.first);
+    }
+  if (names.empty() || compiled.launches.empty())
+    return;
+  compiler::Cause copy = compiled.launches.front().source;
+  copy.kind = "copy";
+  copy.message = concat("each call first copies ", compiler::describeBytes(bytes), " of ",
+                        commaList(names), ", since an output is the same buffer");
+  copy.seconds = compiler::launchSeconds + 2 * bytes / target.memoryBytesPerSecond;
+  compiled.launches.front().predictedSeconds += copy.seconds;
+  double whole = 0;
+  for (const compiler::LaunchReport &launch : compiled.launches)
+    whole += launch.predictedSeconds;
+  compiled.launches.front().add(copy, whole);
+}
+
+Json jsonOf(const compiler::Cause &cause) {
+  return Json::object({{"kind", cause.kind},
+                       {"message", cause.message},
+                       {"file", cause.file},
+                       {"line", cause.line},
+                       {"column", cause.column},
+                       {"seconds", cause.seconds},
+                       {"slowdown", cause.slowdown}});
+}
+
 } // namespace
 
 std::string describeSizes(const plan::Bindings &sizes) {
@@ -50,7 +85,8 @@ plan::Bindings sizesAmong(const plan::Bindings &values, const plan::Signature &s
   return sizes;
 }
 
-Explanation::Explanation(Builder &builder, const plan::Bindings &example) {
+Explanation::Explanation(Builder &builder, const plan::Bindings &example,
+                         const Aliasing *aliasing) {
   const plan::Signature &signature = builder.program.signature;
   Platform platform = Platform::assumed(builder.options);
   auto [compiled, source] = builder.compile(platform, builder.requestFor(platform, example));
@@ -68,10 +104,16 @@ Explanation::Explanation(Builder &builder, const plan::Bindings &example) {
 
   compiler::Assembly assembly;
   if (std::optional<compiler::Assembler> assembler = compiler::Assembler::find())
-    assembly =
-        assembler->assemble(compiled.ptx, platform.cubinArch.empty() ? arch : platform.cubinArch);
+    assembly = builder.assemble(*assembler, platform.cubinArch.empty() ? arch : platform.cubinArch,
+                                compiled);
   const plan::Variant &variant = compiled.plan.variants.at(0);
   workspaceBytes = variant.workspaceBytes.evaluate(values);
+  if (aliasing) {
+    workspaceBytes = static_cast<std::int64_t>(aliasing->workspaceBytes(workspaceBytes));
+    addCopies(*aliasing, platform.target, compiled);
+    if (builder.options.requireFast)
+      compiler::requireFast(compiled.launches);
+  }
   for (const plan::Launch &launch : variant.launches) {
     const compiler::EntryResources *resources = assembly.find(launch.entry);
     launches.push_back(
@@ -92,6 +134,13 @@ Json Explanation::json() const {
     auto resource = [&](int compiler::EntryResources::*field) {
       return resources ? Json((*resources).*field) : Json();
     };
+    std::vector<Json> causes;
+    std::ranges::transform(report.causes, std::back_inserter(causes), jsonOf);
+    // Those who read only the notes are told too.
+    std::vector<std::string> notes = report.notes;
+    for (const compiler::Cause &cause : report.causes)
+      if (cause.kind != "form")
+        notes.push_back(cause.place() + ": " + cause.describe());
     list.push_back(Json::object({
         {"entry", report.entry},
         {"form", report.form},
@@ -113,7 +162,10 @@ Json Explanation::json() const {
         {"instructions", Json::objectOf(instructions)},
         {"operations", report.operations},
         {"bytes", report.bytes},
-        {"notes", Json::arrayOf(report.notes)},
+        {"predicted_seconds", report.predictedSeconds},
+        {"least_seconds", report.leastSeconds},
+        {"causes", Json::array(causes)},
+        {"notes", Json::arrayOf(notes)},
     }));
   }
   return Json::object({{"kernel", kernel},
@@ -136,6 +188,11 @@ std::string Explanation::text() const {
   for (const auto &[report, plan, clusters, instructions, resources, occupancy] : launches) {
     out << "\nlaunch " << ++number << ": " << report.form << ", computing "
         << commaList(report.equations) << "\n";
+    out << "  time           " << compiler::describeSeconds(report.predictedSeconds)
+        << " predicted; its operations and bytes need "
+        << compiler::describeSeconds(report.leastSeconds) << "\n";
+    for (const compiler::Cause &cause : report.causes)
+      out << "  cause          " << cause.place() << ": " << cause.describe() << "\n";
     out << "  entry          " << report.entry << "\n";
     out << "  configuration  " << report.configuration << "\n";
     out << "  grid           " << (plan.isPersistent ? "persistent, up to " : "")

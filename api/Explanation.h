@@ -2,6 +2,7 @@
 
 #include "api/Json.h"
 #include "api/Occupancy.h"
+#include "api/jit/Aliasing.h"
 #include "api/jit/Builder.h"
 
 namespace heddle::api {
@@ -16,7 +17,8 @@ plan::Bindings sizesAmong(const plan::Bindings &values, const plan::Signature &s
 /// reasons.
 class Explanation {
 public:
-  Explanation(Builder &builder, const plan::Bindings &example);
+  /// If the builder requires fast code, this throws `Error` for whatever makes it slow.
+  Explanation(Builder &builder, const plan::Bindings &example, const Aliasing *aliasing = nullptr);
 
   Json json() const;
   std::string text() const;

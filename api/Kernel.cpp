@@ -32,6 +32,14 @@ std::vector<Dims> outputShapesFor(const plan::Signature &signature, const plan::
   return shapes;
 }
 
+void refuseSlowCopies(Kernel::State &kernel, api::Variant &variant, const api::Binding &binding,
+                      const api::Aliasing &aliasing) {
+  if (aliasing.copyBytes() <= variant.cheapCopyBytes || !kernel.builder.options.requireFast)
+    return;
+  api::Explanation checked(kernel.builder, binding.call.bindings(), &aliasing);
+  variant.cheapCopyBytes = aliasing.copyBytes();
+}
+
 /// Returns 0, or the size of a workspace that it lacks and may not allocate.
 std::size_t call(Kernel::State &kernel, Arguments inputs, Arguments outputs, Stream stream,
                  Workspace workspace, bool mayAllocate) {
@@ -42,7 +50,8 @@ std::size_t call(Kernel::State &kernel, Arguments inputs, Arguments outputs, Str
   api::ContextState &context = kernel.contextFor(binding, stream);
   context.checkMemory(binding, aliasing);
   api::Selection selection = kernel.select(context, binding.call);
-  std::size_t needed = api::workspaceBytesFor(selection.choice, aliasing);
+  refuseSlowCopies(kernel, selection.variant, binding, aliasing);
+  std::size_t needed = aliasing.workspaceBytes(selection.choice.workspaceBytes);
   if (!mayAllocate && needed > (workspace.data ? workspace.bytes : 0) && !binding.isOnHost())
     return needed;
   api::enqueue(context, selection, binding, aliasing, stream, workspace);
@@ -103,14 +112,15 @@ Plan Kernel::prepare(Arguments inputs, Arguments outputs, Stream stream) const {
   api::Aliasing aliasing(binding, state->inPlaceInputs);
   api::ContextState &context = state->contextFor(binding, stream);
   auto [variant, choice] = state->select(context, binding.call);
+  refuseSlowCopies(*state, variant, binding, aliasing);
 
   const plan::Signature &signature = state->layout.signature();
   plan::Bindings values = binding.call.bindings(), fixed = state->builder.fixed;
   for (const std::string &size : signature.sizes)
     fixed[size] = values.at(size);
-  return Plan(std::make_shared<Plan::State>(
-      Plan::State{state, context, variant, runtime::CallLayout(signature, fixed),
-                  outputShapesFor(signature, values), api::workspaceBytesFor(choice, aliasing)}));
+  return Plan(std::make_shared<Plan::State>(Plan::State{
+      state, context, variant, runtime::CallLayout(signature, fixed),
+      outputShapesFor(signature, values), aliasing.workspaceBytes(choice.workspaceBytes)}));
 }
 
 TuneResult Kernel::tune(Arguments inputs, Arguments outputs, const TuneOptions &options) const {
@@ -125,7 +135,10 @@ std::vector<Dims> Kernel::outputShapes(Arguments arguments) const {
 }
 
 std::string Kernel::explain(Arguments arguments) const {
-  return api::Explanation(state->builder, exampleOf(*state, arguments)).json().str();
+  api::Binding binding(state->layout, arguments, {});
+  plan::Bindings example = binding.call.finishPartly();
+  api::Aliasing aliasing(binding, state->inPlaceInputs);
+  return api::Explanation(state->builder, example, &aliasing).json().str();
 }
 
 std::vector<std::string> Kernel::configurations(Arguments arguments) const {
@@ -152,7 +165,8 @@ void Plan::launch(Arguments inputs, Arguments outputs, Stream stream, Workspace 
   std::optional<runtime::Choice> choice = code.choose(binding.call);
   if (!choice)
     fail("the plan was prepared for tensors that lie otherwise: ", code.whyNot(binding.call));
-  if (std::size_t needed = api::workspaceBytesFor(*choice, aliasing); needed && !workspace.data)
+  if (std::size_t needed = aliasing.workspaceBytes(choice->workspaceBytes);
+      needed && !workspace.data)
     fail("a plan never allocates, and this call needs a workspace of ", needed, " bytes");
   api::enqueue(state->context, {state->variant, *choice}, binding, aliasing, stream, workspace);
 }

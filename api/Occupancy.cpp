@@ -15,8 +15,8 @@ Occupancy Occupancy::of(const plan::Launch &launch, int registers, const compile
   card.numSms = target.smCount;
   card.warpSize = warpSize;
   card.maxThreadsPerBlock = 1024;
-  card.maxThreadsPerMultiprocessor = card.computeMinor == 0 ? 2048 : 1536;
-  card.regsPerBlock = card.regsPerMultiprocessor = 65536;
+  card.maxThreadsPerMultiprocessor = target.threadsPerSm;
+  card.regsPerBlock = card.regsPerMultiprocessor = target.registersPerSm;
   card.sharedMemPerBlock = 48 << 10;
   card.sharedMemPerBlockOptin = target.sharedBytesPerBlock;
   card.reservedSharedMemPerBlock = reservedSharedBytes;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Target.h"
+#include "compiler/targets/Target.h"
 #include "runtime/plan/Plan.h"
 
 namespace heddle::api {

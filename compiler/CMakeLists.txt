@@ -1,48 +1,27 @@
 add_subdirectory(assembler)
-heddle_library(HeddleTarget Target.cpp USES HeddlePlan)
+heddle_library(HeddleTarget targets/Target.cpp USES HeddlePlan)
 add_subdirectory(frontend)
 add_subdirectory(reference)
 
 heddle_library(HeddlePasses
-  Facts.cpp
-  Rewriting.cpp
-  Schedule.cpp
   analysis/Alignment.cpp
+  analysis/Bounds.cpp
   analysis/Cycle.cpp
   analysis/Density.cpp
   analysis/Dependence.cpp
-  analysis/Fingerprint.cpp
+  analysis/Facts.cpp
   analysis/Linear.cpp
-  analysis/Pages.cpp
-  analysis/StoredValues.cpp
-  analysis/Windows.cpp
-  equations/AllocateWorkspace.cpp
-  equations/ChainSums.cpp
   equations/CheapenArithmetic.cpp
   equations/CollapseIndices.cpp
   equations/ExposeProducts.cpp
-  equations/ExposeSemirings.cpp
-  equations/FindScatters.cpp
-  equations/FuseEquations.cpp
   equations/Import.cpp
   equations/Inlining.cpp
-  equations/MergeLaunches.cpp
+  equations/Isolation.cpp
   equations/MergeReductions.cpp
   equations/NarrowIntegers.cpp
-  equations/PackOperands.cpp
-  equations/PlanRecurrences.cpp
-  equations/RepackOperands.cpp
+  equations/Rewriting.cpp
   equations/SplitIndices.cpp
-  equations/SplitReductions.cpp
   equations/Terms.cpp
-  forms/Form.cpp
-  forms/MemoryForm.cpp
-  forms/Orientation.cpp
-  forms/PairForm.cpp
-  forms/ProductCost.cpp
-  forms/ProductForm.cpp
-  forms/ProductShape.cpp
-  forms/WindowForm.cpp
   lanes/GenerateWavefront.cpp
   lanes/LaneBuilder.cpp
   lanes/ScatterForm.cpp
@@ -50,9 +29,40 @@ heddle_library(HeddlePasses
   lanes/Strip.cpp
   lanes/Wavefront.cpp
   lanes/WavefrontForm.cpp
+  mapping/Accesses.cpp
+  mapping/Fingerprint.cpp
+  mapping/Gaps.cpp
+  mapping/LoopNest.cpp
+  mapping/Mapper.cpp
+  mapping/Orientation.cpp
+  mapping/Report.cpp
+  mapping/Schedule.cpp
+  mapping/Tiling.cpp
+  mapping/forms/MemoryForm.cpp
+  mapping/forms/PairForm.cpp
+  mapping/forms/ProductCost.cpp
+  mapping/forms/ProductForm.cpp
+  mapping/forms/ProductShape.cpp
+  mapping/forms/WindowForm.cpp
+  planning/AllocateWorkspace.cpp
+  planning/ContinueSums.cpp
+  planning/Estimator.cpp
+  planning/ExposeSemirings.cpp
+  planning/FindScatters.cpp
+  planning/FormLaunches.cpp
+  planning/FuseEquations.cpp
+  planning/Fuser.cpp
+  planning/MergeLaunches.cpp
+  planning/PackOperands.cpp
+  planning/PlanRecurrences.cpp
+  planning/RepackOperands.cpp
+  planning/SplitReductions.cpp
+  planning/StoredValues.cpp
+  planning/Traffic.cpp
+  planning/Trials.cpp
+  planning/TypeOperands.cpp
   tiles/AllocateShared.cpp
   tiles/AssignLayouts.cpp
-  tiles/Bounds.cpp
   tiles/BuildTiles.cpp
   tiles/FormChannels.cpp
   tiles/GenerateAccesses.cpp
@@ -94,7 +104,9 @@ add_custom_command(OUTPUT BuildId.cpp DEPENDS ${sources} VERBATIM
   COMMAND ${CMAKE_COMMAND} "-DSOURCES=${sources}" -DOUTPUT=BuildId.cpp
           -P ${PROJECT_SOURCE_DIR}/cmake/BuildId.cmake)
 
-heddle_library(HeddleCompiler Backend.cpp Compiler.cpp Pipeline.cpp BuildId.cpp
+heddle_library(HeddleCompiler Compiler.cpp Pipeline.cpp Variant.cpp nvvm/Backend.cpp BuildId.cpp
   USES HeddleNvvm HeddleFrontend)
-set_source_files_properties(Backend.cpp PROPERTIES
+target_precompile_headers(HeddleCompiler REUSE_FROM HeddleNvvm)
+set_source_files_properties(nvvm/Backend.cpp PROPERTIES
   COMPILE_DEFINITIONS HEDDLE_LIBDEVICE="${HEDDLE_LIBDEVICE}" OBJECT_DEPENDS ${HEDDLE_LIBDEVICE})
+set_source_files_properties(nvvm/Backend.cpp BuildId.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)

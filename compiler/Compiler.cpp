@@ -1,197 +1,124 @@
 #include "compiler/Compiler.h"
 
-#include "compiler/Backend.h"
-#include "compiler/Passes.h"
-#include "compiler/Pipeline.h"
-#include "compiler/analysis/Fingerprint.h"
-#include "compiler/analysis/StoredValues.h"
-#include "compiler/equations/Import.h"
-#include "compiler/forms/Form.h"
-#include "runtime/plan/Message.h"
+#include "compiler/Threads.h"
+#include "compiler/Variant.h"
+#include "compiler/nvvm/Backend.h"
 
-#include "mlir/IR/Verifier.h"
 #include "llvm/Config/llvm-config.h"
-#include "llvm/Support/thread.h"
 
 namespace heddle::compiler {
 
-namespace {
+struct PlannedProgram::State {
+  explicit State(const Request &request);
 
-/// One compile, with a context of its own so that compiles share nothing.
-class Session {
-public:
-  explicit Session(const Request &request);
-
-  /// Runs the passes up to the last one of `level`.
-  expr::KernelOp lower(Context &context, Level level);
-  Context makeContext(bool isFallback) const;
-  mlir::ModuleOp module() { return *owner; }
-
-  const Request &request;
+  Request request;
   plan::Bindings example;
-  /// If set, the other launches are dropped once the program has been planned.
-  std::optional<size_t> onlyLaunch;
-
-private:
-  MLIRContext mlir{MLIRContext::Threading::DISABLED};
-  mlir::OwningOpRef<mlir::ModuleOp> owner;
-  std::string diagnostics;
+  /// Each program has its own, so that programs share nothing.
+  MLIRContext mlir;
+  std::optional<Variant> main;
 };
 
-} // namespace
-
-Session::Session(const Request &request) : request(request), example(request.fixed) {
+PlannedProgram::State::State(const Request &request) : request(request), example(request.fixed) {
   example.insert(request.example.begin(), request.example.end());
   example = completeExample(request.program.signature, example);
   mlir::DialectRegistry registry;
   registerDialects(registry);
   mlir.appendDialectRegistry(registry);
   mlir.loadAllAvailableDialects();
-  mlir.getDiagEngine().registerHandler(
-      [this](mlir::Diagnostic &diagnostic) { diagnostics += diagnostic.str(); });
-  owner = mlir::ModuleOp::create(mlir::UnknownLoc::get(&mlir));
+  onLargeStack([&] { main.emplace(this->request, example, /*isFallback=*/false, mlir); });
 }
 
-Context Session::makeContext(bool isFallback) const {
-  Context context{request.target, request.options,
-                  Facts(example, !isFallback, !request.example.empty())};
-  if (isFallback) {
-    context.options.requireFast = false;
-    context.entrySuffix = "_any";
-  } else {
-    context.configuration = Configuration(request.configuration);
-  }
-  return context;
+PlannedProgram::PlannedProgram(const Request &request) : state(std::make_unique<State>(request)) {}
+PlannedProgram::~PlannedProgram() = default;
+
+static Compiled package(const Request &request, const plan::Bindings &example, Variant::Code code) {
+  Compiled compiled{.plan = {request.program.signature, request.target.arch, request.fixed},
+                    .ptx = joinPtx(code.modules),
+                    .launches = std::move(code.reports),
+                    .example = example};
+  compiled.plan.variants.push_back(std::move(code.variant));
+  for (const LaunchReport &launch : compiled.launches)
+    compiled.configuration += (compiled.configuration.empty() ? "" : " ") + launch.configuration;
+  return compiled;
 }
 
-expr::KernelOp Session::lower(Context &context, Level level) {
-  expr::KernelOp kernel = importProgram(request.program, request.fixed, module(), context);
-  for (const Pass &pass :
-       pipeline().take_while([&](const Pass &pass) { return pass.level <= level; })) {
-    if (onlyLaunch && pass.run == buildTiles)
-      for (auto [number, launch] : llvm::enumerate(launchesOf(kernel)))
-        if (number != *onlyLaunch)
-          launch->erase();
-    pass.run(kernel, context);
-    // A fault of ours must end as a message and not as a wrong number. The last level is large,
-    // and LLVM checks it anyway.
-    if (pass.level != Level::Llvm && failed(mlir::verify(kernel)))
-      fail("internal error after ", pass.name.str(), ": ", diagnostics);
-  }
-  context.variant.guards = context.facts.guards();
-  context.variant.preferences = context.facts.preferences();
-  return kernel;
-}
-
-/// An equation may be a chain of 100,000 operations, which the passes follow by recursion.
-template <typename Work>
-static auto onLargeStack(Work work) {
-  constexpr unsigned stackBytes = 512 << 20;
-  std::optional<decltype(work())> result;
-  std::exception_ptr fault;
-  llvm::thread(std::optional(stackBytes), [&] {
-    try {
-      result = work();
-    } catch (...) {
-      fault = std::current_exception();
-    }
-  }).join();
-  if (fault)
-    std::rethrow_exception(fault);
-  return std::move(*result);
-}
-
-static Compiled compileSome(const Request &request, std::optional<size_t> onlyLaunch) {
-  return onLargeStack([&] {
-    Session session(request);
-    session.onlyLaunch = onlyLaunch;
-    Compiled compiled{.plan = {request.program.signature, request.target.arch, request.fixed},
-                      .example = session.example};
-    Context context = session.makeContext(/*isFallback=*/false);
-    session.lower(context, Level::Llvm);
-    compiled.plan.variants.push_back(context.variant);
-    compiled.launches = context.reports;
-    for (const LaunchReport &launch : compiled.launches)
-      compiled.configuration += (compiled.configuration.empty() ? "" : " ") + launch.configuration;
-    if (request.withFallback && !context.variant.guards.empty()) {
-      Context fallback = session.makeContext(/*isFallback=*/true);
-      session.lower(fallback, Level::Llvm);
-      compiled.plan.variants.push_back(fallback.variant);
-    }
-    compiled.ptx = runBackend(session.module(), request.target, Output::Ptx);
-    return compiled;
+Compiled PlannedProgram::compile(const Configuration &configuration) const {
+  const Request &request = state->request;
+  Compiled compiled;
+  onLargeStack([&] {
+    compiled = package(request, state->example, state->main->compile(configuration));
+    if (request.options.requireFast)
+      requireFast(compiled.launches);
+    if (!request.withFallback || compiled.plan.variants.front().guards.empty())
+      return;
+    Variant::Code fallback =
+        Variant(request, state->example, /*isFallback=*/true, state->mlir).compile({});
+    compiled.plan.variants.push_back(fallback.variant);
+    fallback.modules.insert(fallback.modules.begin(), compiled.ptx);
+    compiled.ptx = joinPtx(fallback.modules);
   });
+  return compiled;
 }
 
-Compiled compile(const Request &request) { return compileSome(request, std::nullopt); }
-
-Compiled compileLaunch(const Request &request, size_t launch) {
-  return compileSome(request, launch);
-}
-
-std::vector<Fingerprint> fingerprintLaunches(const Request &request) {
-  return onLargeStack([&] {
-    Session session(request);
-    Context context = session.makeContext(/*isFallback=*/false);
-    std::vector<Fingerprint> fingerprints;
-    for (Operation *launch : launchesOf(session.lower(context, Level::Expr)))
-      fingerprints.push_back(fingerprintOf(launch, context.facts));
-    return fingerprints;
+Compiled PlannedProgram::compileLaunch(size_t launch, const Configuration &fields) const {
+  Compiled compiled;
+  onLargeStack([&] {
+    compiled = package(state->request, state->example, state->main->compileLaunch(launch, fields));
   });
+  return compiled;
 }
 
-std::vector<StoredValue> listStoredValues(const Request &request) {
-  return onLargeStack([&] {
-    Session session(request);
-    Context context = session.makeContext(/*isFallback=*/false);
-    return storedValuesOf(session.lower(context, Level::Expr), request);
-  });
+std::string PlannedProgram::print(Level level, const Configuration &configuration) const {
+  std::string text;
+  onLargeStack([&] { text = state->main->print(level, configuration); });
+  return text;
 }
 
-std::string printIR(const Request &request, Level level) {
-  return onLargeStack([&] {
-    Session session(request);
-    Context context = session.makeContext(/*isFallback=*/false);
-    session.lower(context, level);
-    if (level == Level::Llvm)
-      return runBackend(session.module(), request.target, Output::Llvm);
-    std::string text;
-    llvm::raw_string_ostream stream(text);
-    session.module().print(stream);
-    return text;
+std::vector<Fingerprint> PlannedProgram::fingerprints() const {
+  std::vector<Fingerprint> fingerprints;
+  onLargeStack([&] {
+    Facts facts = state->main->facts().afresh();
+    for (auto launch : state->main->kernel().getOps<expr::LaunchOp>())
+      fingerprints.push_back(fingerprintOf(launch, facts));
   });
+  return fingerprints;
+}
+
+std::vector<StoredValue> PlannedProgram::storedValues() const {
+  return storedValuesOf(state->main->kernel(), state->request.program, state->request.fixed);
 }
 
 /// Leaves out what the model puts far behind, but keeps the best of each kind, since the model is
 /// least sure across kinds.
-static std::vector<Candidate> shortlist(const Choices &launch, bool isConstrained) {
+static std::vector<Candidate> shortlist(ArrayRef<Ranked> all, const Form &form, int number,
+                                        bool isConstrained) {
   constexpr size_t mostCandidates = 250, leastOfKind = 4;
   constexpr double hopeless = 1.6;
   std::map<std::string, size_t> seen;
   std::vector<Candidate> candidates;
   constexpr std::string_view kindKeys[] = {"warps",    "cluster", "mma",        "copy",  "swap",
                                            "pingpong", "overlap", "persistent", "repack"};
-  for (const Ranked &ranked : launch.ranked) {
+  for (const Ranked &ranked : all) {
     const Schedule &schedule = ranked.schedule;
-    double slowdown = ranked.seconds / launch.ranked.front().seconds;
+    double slowdown = ranked.seconds / all.front().seconds;
     bool isRare = seen[Configuration::print(schedule, kindKeys, 0)]++ <
                   (slowdown < hopeless ? leastOfKind : 1);
     if (isRare || (candidates.size() < mostCandidates && (isConstrained || slowdown < hopeless)))
-      candidates.push_back(
-          {Configuration::print(schedule, launch.form->keys(), launch.number), ranked.seconds});
+      candidates.push_back({Configuration::print(schedule, form.keys(), number), ranked.seconds});
   }
   return candidates;
 }
 
-std::vector<std::vector<Candidate>> listCandidates(const Request &request) {
-  return onLargeStack([&] {
-    Session session(request);
-    Context context = session.makeContext(/*isFallback=*/false);
-    std::vector<std::vector<Candidate>> candidates;
-    for (const Choices &launch : findChoices(session.lower(context, Level::Expr), context))
-      candidates.push_back(shortlist(launch, !request.configuration.empty()));
-    return candidates;
+std::vector<std::vector<Candidate>>
+PlannedProgram::candidates(const Configuration &configuration) const {
+  std::vector<std::vector<Candidate>> candidates;
+  onLargeStack([&] {
+    Variant &main = *state->main;
+    for (auto [launch, ranked] : llvm::enumerate(main.rank(configuration)))
+      candidates.push_back(shortlist(ranked, main.formOf(launch), main.numberOf(launch),
+                                     !configuration.fields().empty()));
   });
+  return candidates;
 }
 
 std::string_view llvmVersion() { return LLVM_VERSION_STRING; }

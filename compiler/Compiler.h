@@ -1,17 +1,14 @@
 #pragma once
 
-#include "compiler/Target.h"
-#include "compiler/frontend/Program.h"
+#include "compiler/analysis/Options.h"
+#include "compiler/mapping/Fingerprint.h"
+#include "compiler/mapping/Report.h"
+#include "compiler/mapping/Schedule.h"
+#include "compiler/planning/StoredValues.h"
 #include "runtime/plan/Plan.h"
 
 /// The compiler's face. It shows no MLIR, throws `Error`, and may be called from many threads.
 namespace heddle::compiler {
-
-struct Options {
-  bool fastAccum = false;
-  bool deterministic = false;
-  bool requireFast = false;
-};
 
 struct Request {
   const frontend::Program &program;
@@ -30,22 +27,6 @@ struct Request {
   std::string configuration;
 };
 
-/// For people: what one launch does, and why.
-struct LaunchReport {
-  std::string entry;
-  /// Such as "product", "rows", "elementwise" or "plain".
-  std::string form;
-  /// The tensors whose equations it computes.
-  std::vector<std::string> equations;
-  /// Every field of its schedule.
-  std::string configuration;
-  /// Why a slower path was taken.
-  std::vector<std::string> notes;
-  /// On the example: arithmetic operations, the fewest bytes to move, and the ceiling for those
-  /// operations in one second.
-  double operations = 0, bytes = 0, peakOperations = 0;
-};
-
 struct Compiled {
   plan::Plan plan;
   /// One module, with the entries of all variants.
@@ -57,12 +38,7 @@ struct Compiled {
   std::string configuration;
 };
 
-Compiled compile(const Request &request);
-
-enum class Level : std::uint8_t { Expr, Tile, Llvm };
-
-/// The IR of the first variant, as text.
-std::string printIR(const Request &request, Level level);
+enum class Level : std::uint8_t { Expr, Mapping, Tile, Llvm };
 
 struct Candidate {
   /// Every field of one launch's schedule. Those of different launches can be joined by a space.
@@ -70,8 +46,35 @@ struct Candidate {
   double predictedSeconds = 0;
 };
 
-/// For each launch, the legal schedules that agree with the request, best guess first.
-std::vector<std::vector<Candidate>> listCandidates(const Request &request);
+/// A program cut into launches, which are counted from 0. No configuration changes that, so one
+/// plan serves a whole search. It refers to the request's program, and ignores its configuration.
+class PlannedProgram {
+public:
+  explicit PlannedProgram(const Request &request);
+  ~PlannedProgram();
+
+  /// Like launches with the same schedule share an entry, and the others compile in parallel.
+  Compiled compile(const Configuration &configuration) const;
+  /// The code that `compile` gives for one launch, with its place in the program's workspace. The
+  /// fields are for that launch alone, and so have no numbers.
+  Compiled compileLaunch(std::size_t launch, const Configuration &fields) const;
+  /// Of the first variant, as text.
+  std::string print(Level level, const Configuration &configuration) const;
+
+  /// For each launch, the legal schedules that agree with the configuration, best guess first.
+  std::vector<std::vector<Candidate>> candidates(const Configuration &configuration) const;
+  std::vector<Fingerprint> fingerprints() const;
+  /// In the order in which they are complete.
+  std::vector<StoredValue> storedValues() const;
+
+private:
+  struct State;
+  std::unique_ptr<State> state;
+};
+
+inline Compiled compile(const Request &request) {
+  return PlannedProgram(request).compile(Configuration(request.configuration));
+}
 
 /// Changes whenever the compiler's sources do.
 std::string_view buildId();

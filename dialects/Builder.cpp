@@ -61,7 +61,7 @@ static void startBody(Builder &b, mlir::Region &region, ArrayRef<Builder::IndexS
 }
 
 expr::EquationOp Builder::equation(ArrayRef<IndexSpec> indices) {
-  auto op = expr::EquationOp::create(*this, extentsOf(*this, indices));
+  auto op = expr::EquationOp::create(*this, extentsOf(*this, indices), nullptr, nullptr, false);
   startBody(*this, op.getRegion(), indices);
   return op;
 }
@@ -96,7 +96,7 @@ expr::TensorOp Builder::temporary(const llvm::Twine &name, ArrayRef<plan::Expr> 
     parent = parent->getParentOp();
   setInsertionPointToStart(cast<expr::KernelOp>(parent).getBody());
   return expr::TensorOp::create(*this, expr::TensorType::getPadded(shape, element),
-                                expr::Role::Temporary, name.str(), nullptr);
+                                expr::Role::Temporary, name.str());
 }
 
 } // namespace heddle

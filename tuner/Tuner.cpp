@@ -106,7 +106,8 @@ TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
   requireClock(call);
   double start = steadySeconds();
   auto compilation = std::make_shared<Compilation>(call);
-  Space space = compiler::listCandidates(call.request);
+  Space space = compiler::PlannedProgram(call.request)
+                    .candidates(compiler::Configuration(call.request.configuration));
   std::vector<compiler::Fingerprint> fingerprints = compiler::fingerprintLaunches(call.request);
   std::unique_ptr<Builder> builder =
       makeThreadedBuilder(compilerFor(compilation, fingerprints), options.jobs);

@@ -71,9 +71,10 @@ std::vector<std::string> claimOutputs(runtime::OutputFiles &files,
   return {path, manifestPathFor(path)};
 }
 
-Emitted emitCode(const Job &job, const api::Build &build, const CompileSettings &settings) {
+Emitted emitCode(const Job &job, const api::Builder &builder, api::Build build,
+                 const CompileSettings &settings) {
   const std::string &emit = settings.emit;
-  const compiler::Compiled &compiled = build.compiled;
+  compiler::Compiled &compiled = build.compiled;
   if (emit == "ptx")
     return {compiled.ptx};
 
@@ -84,7 +85,7 @@ Emitted emitCode(const Job &job, const api::Build &build, const CompileSettings 
   if (!assembler)
     job.note("no ptxas was found, so the header holds PTX for the driver to assemble");
   std::string image =
-      assembler ? assembler->assemble(compiled.ptx, compiled.plan.arch).cubin : compiled.ptx;
+      assembler ? builder.assemble(*assembler, compiled.plan.arch, compiled).cubin : compiled.ptx;
   std::map<std::string, std::string> about{{"configuration", compiled.configuration},
                                            {"configuration_origin", std::string(build.origin)},
                                            {"heddle", version()}};
@@ -128,15 +129,17 @@ Report compile(const Job &job, const CompileSettings &settings) {
   request.withFallback = emit == "cubin" || emit == "header";
 
   const std::map<std::string, compiler::Level> levels{{"expr", compiler::Level::Expr},
+                                                      {"mapping", compiler::Level::Mapping},
                                                       {"tile", compiler::Level::Tile},
                                                       {"llvm", compiler::Level::Llvm}};
   Emitted emitted;
   if (auto level = levels.find(emit); level != levels.end())
     builder.withBestConfiguration(platform, request, [&](const compiler::Request &best) {
-      emitted.code = compiler::printIR(best, level->second);
+      emitted.code = compiler::PlannedProgram(best).print(
+          level->second, compiler::Configuration(best.configuration));
     });
   else
-    emitted = emitCode(job, builder.compile(platform, request), settings);
+    emitted = emitCode(job, builder, builder.compile(platform, request), settings);
 
   Report report;
   if (paths.empty())

@@ -97,7 +97,8 @@ Aliasing::Aliasing(const Binding &binding, const std::vector<bool> &inPlaceInput
         runtime::Storage(parameters[index]).byteRange(call.shapeOf(index), call.stridesOf(index));
     Extent extent{call.addressOf(index) + low, call.addressOf(index) + high};
     tensors[index].extent = extent;
-    if (!parameters[index].isOutput || extent.isEmpty())
+    // A tensor with no address only stands for its shape.
+    if (!parameters[index].isOutput || extent.isEmpty() || !call.addressOf(index))
       continue;
 
     const std::string &name = parameters[index].name;
@@ -117,6 +118,11 @@ Aliasing::Aliasing(const Binding &binding, const std::vector<bool> &inPlaceInput
       }
     }
   }
+}
+
+std::uint64_t Aliasing::copiesOffset(std::uint64_t codeBytes) {
+  constexpr std::uint64_t alignment = plan::workspaceAlignment;
+  return (codeBytes + alignment - 1) / alignment * alignment;
 }
 
 void Aliasing::reserveCopy(Tensor &input) {

@@ -8,8 +8,8 @@
 ///
 ///     apart         their ranges are disjoint, or interleave as column slices do    runs as it is
 ///     in place      one view, each element read only to compute itself              runs as it is
-///     one buffer    an input over the very same range                               input is
-///     copied otherwise                                                                     refused
+///     one buffer    an input over the very same range                               is copied
+///     otherwise                                                                     is refused
 namespace heddle::api {
 
 /// The addresses from a tensor's first byte to just past its last.
@@ -38,6 +38,11 @@ public:
     return tensors[parameter].copyOffset;
   }
   std::uint64_t copyBytes() const { return copiesEnd; }
+  /// Where the copies start in a workspace whose code needs that many bytes, and its whole size.
+  static std::uint64_t copiesOffset(std::uint64_t codeBytes);
+  std::uint64_t workspaceBytes(std::uint64_t codeBytes) const {
+    return copiesEnd ? copiesOffset(codeBytes) + copiesEnd : codeBytes;
+  }
 
 private:
   struct Tensor {

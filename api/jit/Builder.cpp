@@ -31,7 +31,9 @@ std::string legalPartOf(std::vector<std::string> fields, const compiler::Request
     std::vector<std::string> alone(fields.size());
     alone[launch] = fields[launch];
     if (!fields[launch].empty() &&
-        !succeeds(request, tuner::joinByLaunch(alone), compiler::listCandidates))
+        !succeeds(request, tuner::joinByLaunch(alone), [](const compiler::Request &part) {
+          compiler::PlannedProgram(part).candidates(compiler::Configuration(part.configuration));
+        }))
       fields[launch].clear();
   }
   return tuner::joinByLaunch(fields);
@@ -103,9 +105,20 @@ Build Builder::compile(const Platform &platform, const compiler::Request &reques
 
 tuner::Binary Builder::assemble(const Platform &platform, compiler::Compiled compiled) const {
   std::optional<compiler::Assembler> assembler = platform.findAssembler();
-  return {std::move(compiled.plan),
-          assembler ? assembler->assemble(compiled.ptx, platform.cubinArch).cubin : compiled.ptx,
-          compiled.configuration};
+  std::string image =
+      assembler ? assemble(*assembler, platform.cubinArch, compiled).cubin : compiled.ptx;
+  return {std::move(compiled.plan), std::move(image), compiled.configuration};
+}
+
+compiler::Assembly Builder::assemble(const compiler::Assembler &assembler, std::string_view arch,
+                                     compiler::Compiled &compiled) const {
+  compiler::Assembly assembly = assembler.assemble(compiled.ptx, arch);
+  for (compiler::LaunchReport &launch : compiled.launches)
+    if (const compiler::EntryResources *resources = assembly.find(launch.entry))
+      launch.addSpills(resources->spillStoreBytes + resources->spillLoadBytes);
+  if (options.requireFast)
+    compiler::requireFast(compiled.launches);
+  return assembly;
 }
 
 tuner::Binary Builder::obtain(const Platform &platform, plan::Bindings example) {
@@ -131,7 +144,8 @@ tuner::Binary Builder::obtain(const Platform &platform, plan::Bindings example) 
 
 std::vector<std::string> Builder::configurations(const Platform &platform,
                                                  plan::Bindings example) const {
-  auto launches = compiler::listCandidates(requestFor(platform, std::move(example)));
+  auto launches = compiler::PlannedProgram(requestFor(platform, std::move(example)))
+                      .candidates(compiler::Configuration(options.configuration));
   std::erase_if(launches, [](const auto &candidates) { return candidates.empty(); });
   std::vector<std::string> best;
   for (const auto &candidates : launches)

@@ -50,6 +50,9 @@ public:
   /// stored.
   tuner::Binary obtain(const Platform &platform, plan::Bindings example);
   tuner::Binary assemble(const Platform &platform, compiler::Compiled compiled) const;
+  /// Also adds spills to the reports, which may refuse the code if a fast form is required.
+  compiler::Assembly assemble(const compiler::Assembler &assembler, std::string_view arch,
+                              compiler::Compiled &compiled) const;
 
   /// The legal configurations, each for all launches, best guess first.
   std::vector<std::string> configurations(const Platform &platform, plan::Bindings example) const;

@@ -24,6 +24,8 @@ struct Variant {
   bool canBeBettered = true;
   /// Set once a search has found a better configuration.
   std::atomic<bool> isRetired = false;
+  /// The largest copy of aliased inputs that was found to be fast enough beside it.
+  std::atomic<std::uint64_t> cheapCopyBytes = 0;
 };
 
 struct ContextState {

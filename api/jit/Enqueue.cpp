@@ -5,11 +5,6 @@
 namespace heddle::api {
 namespace {
 
-std::uint64_t copiesOffset(const runtime::Choice &choice) {
-  constexpr std::uint64_t alignment = plan::workspaceAlignment;
-  return (choice.workspaceBytes + alignment - 1) / alignment * alignment;
-}
-
 /// Lends host memory to the emulator. A loan is known by its first address, so callers take turns.
 class Loan {
 public:
@@ -51,27 +46,23 @@ void copyAliasedInputs(const runtime::Device &device, runtime::Call &call, const
 void launch(ContextState &context, const Selection &selection, runtime::Call &call,
             const Aliasing &aliasing, CUstream stream, CUdeviceptr workspace) {
   std::optional<runtime::StreamBuffer> allocated;
-  if (std::size_t needed = workspaceBytesFor(selection.choice, aliasing)) {
+  if (std::size_t needed = aliasing.workspaceBytes(selection.choice.workspaceBytes)) {
     if (workspace)
       context.checkAddress(workspace, "workspace");
     else
       workspace = allocated.emplace(context.pool, needed, stream).address();
   }
   if (aliasing.copyBytes())
-    copyAliasedInputs(context.device, call, aliasing, workspace + copiesOffset(selection.choice),
-                      stream);
+    copyAliasedInputs(context.device, call, aliasing,
+                      workspace + Aliasing::copiesOffset(selection.choice.workspaceBytes), stream);
   selection.variant.code.launch(call, selection.choice, workspace, stream);
 }
 
 } // namespace
 
-std::size_t workspaceBytesFor(const runtime::Choice &choice, const Aliasing &aliasing) {
-  return aliasing.copyBytes() ? copiesOffset(choice) + aliasing.copyBytes() : choice.workspaceBytes;
-}
-
 void enqueue(ContextState &context, const Selection &selection, Binding &binding,
              const Aliasing &aliasing, CUstream stream, Workspace workspace) {
-  std::size_t needed = workspaceBytesFor(selection.choice, aliasing);
+  std::size_t needed = aliasing.workspaceBytes(selection.choice.workspaceBytes);
   auto address = reinterpret_cast<CUdeviceptr>(workspace.data);
   if (address && workspace.bytes < needed)
     fail("the workspace has ", workspace.bytes, " bytes, but this call needs ", needed);

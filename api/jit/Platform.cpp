@@ -11,7 +11,7 @@ namespace {
 constexpr double memoryEfficiency = 0.9025;
 
 bool canRun(const runtime::DeviceFacts &facts, const compiler::Target &target) {
-  if (target.isHopper())
+  if (!target.isForwardCompatible)
     return facts.arch == target.arch;
   return std::stoi(target.arch.substr(3)) <= facts.major * 10 + facts.minor;
 }

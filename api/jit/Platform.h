@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/Target.h"
 #include "compiler/assembler/Assembler.h"
+#include "compiler/targets/Target.h"
 #include "heddle/heddle.h"
 #include "runtime/driver/Device.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Facts.h"
+#include "compiler/analysis/Facts.h"
 #include "dialects/Builder.h"
 
 namespace heddle::compiler {
@@ -33,5 +33,7 @@ double estimateElements(expr::TensorType type, const Facts &facts);
 double estimateBytes(expr::TensorType type, const Facts &facts);
 /// The number of points that the indices span, on the example.
 double estimatePoints(ValueRange indices, const Facts &facts);
+/// Those that one result's loop visits: of a split reduction, only a part.
+double estimateSteps(ValueRange indices, const Facts &facts);
 
 } // namespace heddle::compiler

@@ -1,12 +1,15 @@
 #pragma once
 
-#include "compiler/Facts.h"
 #include "compiler/analysis/Dependence.h"
+#include "compiler/analysis/Facts.h"
 
 namespace heddle::compiler {
 
-/// About the share of its indices' values for which a condition holds, on the example. Parts of it
-/// that depend on data count as true, as does a null condition.
-double estimateDensity(Value condition, const Facts &facts);
+/// The share of the points at which all the conditions hold, on the example. Those that depend on
+/// data are taken to hold, unless they pick one value of an index.
+double estimateDensity(const ValueSet &conditions, const Facts &facts);
+
+/// Whether a value of an equation depends on more than indices and sizes.
+bool readsData(Value value);
 
 } // namespace heddle::compiler

@@ -37,6 +37,12 @@ const ValueSet &Dependence::of(Value value) {
   return known[value.getAsOpaquePointer()] = std::move(indices);
 }
 
+void Dependence::separate(ApplyOp quotient) {
+  Value group = quotient.getResult(), index = quotient.getInputs().front();
+  known[group.getAsOpaquePointer()].insert(group);
+  known[index.getAsOpaquePointer()].insert_range(std::array{group, index});
+}
+
 std::optional<plan::Expr> Dependence::slope(Value value, Value index) {
   if (value == index || !uses(value, index))
     return value == index;

@@ -155,9 +155,10 @@ Assembly Assembler::assemble(std::string_view ptx, std::string_view arch,
                              std::optional<std::chrono::duration<double>> timeout) const {
   Scratch scratch;
   runtime::writeFile(scratch.input(), ptx);
-  ProcessResult result = runProcess(
-      {program, concat("--gpu-name=", arch), "--verbose", "-o", scratch.output(), scratch.input()},
-      timeout);
+  // Entries are assembled on all cores, to the same code.
+  ProcessResult result = runProcess({program, concat("--gpu-name=", arch), "--verbose",
+                                     "--split-compile=0", "-o", scratch.output(), scratch.input()},
+                                    timeout);
   if (result.timedOut)
     throw AssemblerTimeout(concat("ptxas was stopped after ", timeout->count(), " s"));
   if (!result.failure.empty() || ::access(scratch.output().c_str(), R_OK) != 0) {

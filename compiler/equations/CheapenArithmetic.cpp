@@ -5,7 +5,7 @@
 // becomes a multiplication if its divisor varies less often than its dividend, and stays coarse
 // only as other functions become so.
 
-#include "compiler/Passes.h"
+#include "compiler/equations/Passes.h"
 
 namespace heddle::compiler {
 

@@ -1,7 +1,7 @@
 // Two indices that always walk two neighbouring dimensions, which are dense in memory, become one.
 // A batch of short rows is then one long row, and a batch of small products one large product.
 
-#include "compiler/Passes.h"
+#include "compiler/equations/Passes.h"
 
 namespace heddle::compiler {
 

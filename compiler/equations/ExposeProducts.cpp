@@ -1,9 +1,9 @@
 // A sum is a matrix product if its term is a product of factors that fall into two groups, each
-// with an index that the other lacks. This pass gives such sums two terms, of the narrowest types
-// that the target can multiply, and moves out of them whatever does not vary along the sum.
+// with an index that the other lacks. This pass gives such sums two terms, and moves out of
+// them whatever does not vary along the sum.
 
-#include "compiler/Passes.h"
 #include "compiler/analysis/Alignment.h"
+#include "compiler/equations/Passes.h"
 #include "compiler/equations/Terms.h"
 
 #include "llvm/ADT/SetOperations.h"
@@ -51,6 +51,10 @@ static void splitTerm(AccumulateOp sum, Facts &facts) {
   Factors factors;
   findFactors(term.value, loop, factors);
   Dependence dependence;
+  // The outputs that share `K[a // 4]` are rows, though `split-indices` has yet to show them.
+  if (ApplyOp group = findGrouping(loop->getParentOfType<EquationOp>(), facts))
+    if (facts.holds(equal(mod(extentOf(group.getInputs()[0]), *sizeOf(group.getInputs()[1])), 0)))
+      dependence.separate(group);
   auto sides = findSides(factors.varying, loop, dependence);
   if (!sides)
     return;
@@ -185,76 +189,15 @@ static void nest(ReduceOp loop, Facts &facts) {
   }
 }
 
-/// Whether it is made from an exponential, as a softmax's weights are, with no product in between.
-static bool isWeight(Value value, int depth = 0) {
-  constexpr int deepest = 2;
-  auto launch = value.getParentRegion()->getParentOfType<EquationOp>();
-  auto isReduced = [](Value input) { return bool(input.getDefiningOp<ReduceOp>()); };
-  auto writesWeight = [&](Operation *user) {
-    auto write = dyn_cast<WriteOp>(user);
-    return write && isWeight(write.getValue(), depth + 1);
-  };
-  return llvm::any_of(coneOf(value, launch, isReduced), [&](Operation *op) {
-    if (auto read = dyn_cast<ReadOp>(op))
-      return depth < deepest && llvm::any_of(read.getTensor().getUsers(), writesWeight);
-    return matchApply(op->getResult(0), Function::Exp) ||
-           matchApply(op->getResult(0), Function::Exp2);
-  });
-}
-
-/// The types in which the target multiplies values of the types `a` and `b` into `sum`.
-static std::array<DType, 2> operandTypes(DType a, DType b, DType sum, const Target &target) {
-  using enum DType;
-  auto firstHolding = [&](std::initializer_list<DType> choices, DType x, DType y) {
-    const DType *found =
-        llvm::find_if(choices, [&](DType type) { return holdsAll(type, x) && holdsAll(type, y); });
-    return found == choices.end() ? sum : *found;
-  };
-  auto isFp8 = [](DType type) { return type == e4m3 || type == e5m2; };
-  if (sum == f32 && isFp8(a) && isFp8(b) && target.isHopper())
-    return {a, b};
-  if (sum == i32 && storageBits(a) <= 8 && storageBits(b) <= 8) {
-    bool isNative = a == b1 || (storageBits(a) == 4 && !target.isHopper());
-    if (a == b && isNative)
-      return {a, b};
-    return {firstHolding({i8, u8}, a, a), firstHolding({i8, u8}, b, b)};
-  }
-  DType common = sum == f32 ? firstHolding({f16, bf16, tf32}, a, b) : sum;
-  return {common, common};
-}
-
-static void narrowOperands(AccumulateOp product, const Target &target) {
-  SmallVector<Masked, 2> sides;
-  for (Value term : product.getTerms()) {
-    Masked side = peelMasks(narrowest(term), 0);
-    side.value = narrowest(side.value);
-    sides.push_back(side);
-  }
-  auto types = operandTypes(dtypeOf(sides[0].value), dtypeOf(sides[1].value),
-                            dtypeOf(product.getNow()), target);
-  // Tensor cores take such weights in pieces, which is slower than rounding them but as exact.
-  for (int side : {0, 1})
-    if (dtypeOf(sides[side].value) == DType::f32 && dtypeOf(sides[1 - side].value) == DType::bf16 &&
-        types[side] == DType::f32 && isWeight(sides[side].value))
-      types[1 - side] = DType::bf16;
-  Builder b(product);
-  for (auto [term, side, type] : llvm::zip(product.getTermsMutable(), sides, types))
-    term.set(b.mask(b.convert(side.value, type), 0.0, conjunctionOf(b, side.conditions)));
-}
-
 void exposeProducts(KernelOp kernel, Context &context) {
   for (auto equation : kernel.getOps<EquationOp>()) {
     llvm::for_each(collect<ReduceOp>(equation), distribute);
     for (ReduceOp loop : llvm::to_vector(equation.getOps<ReduceOp>()))
       nest(loop, context.facts);
-    for (AccumulateOp sum : collect<AccumulateOp>(equation)) {
-      if (sum.getCombiner() != Combiner::Sum || dtypeOf(sum.getNow()) == DType::i64)
-        continue;
-      if (!sum.isProduct())
+    for (AccumulateOp sum : collect<AccumulateOp>(equation))
+      if (sum.getCombiner() == Combiner::Sum && dtypeOf(sum.getNow()) != DType::i64 &&
+          !sum.isProduct())
         splitTerm(sum, context.facts);
-      if (sum.isProduct())
-        narrowOperands(sum, context.target);
-    }
     simplify(equation);
   }
 }

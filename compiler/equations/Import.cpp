@@ -1,6 +1,5 @@
 #include "compiler/equations/Import.h"
 
-#include "compiler/analysis/StoredValues.h"
 #include "compiler/equations/Inlining.h"
 
 #include <set>
@@ -35,6 +34,7 @@ private:
   using Body = function_ref<Value()>;
 
   void importStage(const frontend::Stage &stage);
+  Location locate(frontend::Position position);
   Value declare(const frontend::Tensor &tensor);
   IndexIds findFreeIndices(const frontend::Node &node) const;
   SmallVector<Builder::IndexSpec> specsOf(ArrayRef<IndexId> ids) const;
@@ -46,6 +46,7 @@ private:
                   std::optional<NodeId> where, Body term);
 
   Value divide(Value dividend, Value divisor, bool isRelaxed);
+  Value negate(Value condition, int depth = 0);
 
   Value emit(NodeId id);
   Value emit(NodeId id, const frontend::Constant &constant);
@@ -83,6 +84,19 @@ private:
 
 } // namespace
 
+/// Says that a tensor holds every point of this tensor or node of the program. A pass may change
+/// its strides or narrow its type without loss; one that changes its contents must make a new
+/// tensor.
+template <typename Origin>
+static void setOrigin(Value tensor, const Origin &origin) {
+  tensor.setLoc(mlir::OpaqueLoc::get(&origin, tensor.getLoc()));
+}
+
+Location Importer::locate(frontend::Position position) {
+  return mlir::FileLineColLoc::get(b.getStringAttr(program.fileName), position.line,
+                                   position.column);
+}
+
 Value Importer::declare(const frontend::Tensor &tensor) {
   auto shape = llvm::map_to_vector(tensor.shape, [&](auto size) { return size.substitute(fixed); });
   if (!tensor.parameter)
@@ -99,7 +113,7 @@ Value Importer::declare(const frontend::Tensor &tensor) {
   }
   return TensorOp::create(
       b, TensorType::get(shape, strides, b.typeOf(tensor.type), parameter.isSparse),
-      parameter.isOutput ? Role::Output : Role::Input, tensor.name, nullptr);
+      parameter.isOutput ? Role::Output : Role::Input, tensor.name);
 }
 
 IndexIds Importer::findFreeIndices(const frontend::Node &node) const {
@@ -191,8 +205,11 @@ Outlined Importer::reduce(Combiner combiner, ArrayRef<IndexId> over, IndexIds us
 Value Importer::emit(NodeId id) {
   if (scope.values.contains(id))
     return scope.values[id];
+  Location outer = b.getLoc();
+  b.setLoc(locate(program.nodes[id].position));
   Value value =
       std::visit([&](const auto &what) { return emit(id, what); }, program.nodes[id].what);
+  b.setLoc(outer);
   return scope.values[id] = value;
 }
 
@@ -254,6 +271,29 @@ Value Importer::emit(NodeId id, const frontend::Cast &conversion) {
   return read(outlinedFor[id].front());
 }
 
+Value Importer::negate(Value condition, int depth) {
+  constexpr int deepest = 4;
+  using enum Function;
+  auto op = condition.getDefiningOp<ApplyOp>();
+  if (!op)
+    return b.apply(Not, condition);
+  Value x = op.getInputs().front(), y = op.getInputs().back();
+  switch (op.getFunction()) {
+  case Not:
+    return x;
+  case Or:
+    return depth < deepest ? b.both(negate(x, depth + 1), negate(y, depth + 1))
+                           : b.apply(Not, condition);
+  case Less:
+  case LessEqual:
+    if (!isFloat(dtypeOf(x)))
+      return b.apply(op.getFunction() == Less ? LessEqual : Less, {y, x});
+    [[fallthrough]];
+  default:
+    return b.apply(Not, condition);
+  }
+}
+
 Value Importer::divide(Value dividend, Value divisor, bool isRelaxed) {
   Value quotient = b.apply(Function::Div, {dividend, divisor});
   if (ApplyOp division = matchApply(quotient, Function::Div); division && quotient != dividend)
@@ -264,6 +304,10 @@ Value Importer::divide(Value dividend, Value divisor, bool isRelaxed) {
 Value Importer::emit(NodeId id, const frontend::Apply &apply) {
   auto inputs = llvm::map_to_vector(apply.operands, [&](NodeId operand) { return emit(operand); });
   auto function = static_cast<Function>(apply.function);
+  // Passes know a mask by a constant in its `else`, and people write it either way round.
+  if (function == Function::Select && isFloat(dtypeOf(inputs[1])) && constantOf(inputs[1]) &&
+      !constantOf(inputs[2]))
+    inputs = {negate(inputs[0]), inputs[2], inputs[1]};
   return function == Function::Div ? divide(inputs[0], inputs[1], program.nodes[id].isRelaxed)
                                    : b.apply(function, inputs);
 }
@@ -378,6 +422,7 @@ Value Importer::emit(NodeId id, const frontend::Softmax &softmax) {
 
 void Importer::importStage(const frontend::Stage &stage) {
   RecurrenceOp recurrence;
+  b.setLoc(locate(stage.equations.front().position));
   if (!stage.sweeps.empty()) {
     recurrence = RecurrenceOp::create(
         b, llvm::map_to_vector(stage.sweeps, [](auto sweep) { return sweep.dimension; }),
@@ -387,6 +432,7 @@ void Importer::importStage(const frontend::Stage &stage) {
   DenseSet<Value> members;
   for (const frontend::Equation &equation : stage.equations) {
     currentName = program.tensors[equation.tensor].name;
+    b.setLoc(locate(equation.position));
     EquationOp made = define(
         equation.indices, [&] { return emit(equation.value); },
         [&](Type) { return tensors[equation.tensor]; });
@@ -400,8 +446,14 @@ void Importer::importStage(const frontend::Stage &stage) {
 }
 
 void Importer::run() {
-  for (const frontend::Tensor &tensor : program.tensors)
+  DenseMap<const frontend::Tensor *, frontend::Position> definitions;
+  for (const frontend::Stage &stage : program.stages)
+    for (const frontend::Equation &equation : stage.equations)
+      definitions[&program.tensors[equation.tensor]] = equation.position;
+  for (const frontend::Tensor &tensor : program.tensors) {
+    b.setLoc(locate(definitions.lookup(&tensor)));
     setOrigin(tensors.emplace_back(declare(tensor)), tensor);
+  }
   for (const frontend::Node &node : program.nodes)
     freeIndices.push_back(findFreeIndices(node));
   for (const frontend::Stage &stage : program.stages)

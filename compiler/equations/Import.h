@@ -1,6 +1,7 @@
 #pragma once
 
-#include "compiler/Context.h"
+#include "compiler/analysis/Context.h"
+#include "compiler/frontend/Program.h"
 #include "dialects/Builder.h"
 
 namespace heddle::compiler {

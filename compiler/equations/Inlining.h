@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Rewriting.h"
+#include "compiler/equations/Rewriting.h"
 
 namespace heddle::compiler {
 

@@ -5,7 +5,7 @@
 // sum is multiplied by exp(r - r'). Any other dependence must be a factor, which is moved behind
 // the sum first. A streaming softmax and flash attention both come out of these two rules.
 
-#include "compiler/Passes.h"
+#include "compiler/equations/Passes.h"
 #include "compiler/equations/Terms.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"

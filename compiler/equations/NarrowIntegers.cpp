@@ -1,7 +1,7 @@
 // Subscripts and indices are `i64` in the language, which costs a GPU two to ten times what `i32`
 // does. This pass finds the range of each, in terms of sizes, and moves those that fit to `i32`.
 
-#include "compiler/Passes.h"
+#include "compiler/equations/Passes.h"
 
 namespace heddle::compiler {
 

@@ -4,8 +4,9 @@
 // cut off at their ends. And if the bulk of the data is read at `i // G`, then `i` is two indices:
 // the `G` outputs of a group share that data, as the rows or columns of a product.
 
-#include "compiler/Passes.h"
 #include "compiler/analysis/Alignment.h"
+#include "compiler/equations/Passes.h"
+#include "compiler/equations/Terms.h"
 
 namespace heddle::compiler {
 
@@ -61,26 +62,6 @@ static bool splitOneDimension(ReadOp read, Facts &facts) {
     }
   }
   return false;
-}
-
-/// The division of one of the equation's indices through which its largest input is read.
-static ApplyOp findGrouping(EquationOp equation, const Facts &facts) {
-  auto reads = collect<ReadOp>(equation);
-  auto bytesOf = [&](ReadOp read) { return estimateBytes(read.getTensor().getType(), facts); };
-  double most = 0;
-  for (ReadOp read : reads)
-    most = std::max(most, bytesOf(read));
-  for (ReadOp read : reads) {
-    if (read->getParentOp() == equation || bytesOf(read) < most)
-      continue;
-    for (Operation *op : coneOf(read.getSubscripts(), equation)) {
-      ApplyOp quotient = matchApply(op->getResult(0), Function::Quotient);
-      if (quotient && llvm::is_contained(equation.getIndices(), quotient.getInputs()[0]) &&
-          sizeOf(quotient.getInputs()[1]) && facts.estimate(*sizeOf(quotient.getInputs()[1])) > 1)
-        return quotient;
-    }
-  }
-  return nullptr;
 }
 
 static void splitIndex(EquationOp equation, BlockArgument index, const plan::Expr &group,

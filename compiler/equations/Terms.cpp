@@ -1,5 +1,7 @@
 #include "compiler/equations/Terms.h"
 
+#include "compiler/analysis/Alignment.h"
+
 namespace heddle::compiler {
 
 using namespace expr;
@@ -64,6 +66,25 @@ Value narrowest(Value value) {
     value = conversion.getInput();
   }
   return value;
+}
+
+ApplyOp findGrouping(EquationOp equation, const Facts &facts) {
+  auto reads = collect<ReadOp>(equation);
+  auto bytesOf = [&](ReadOp read) { return estimateBytes(read.getTensor().getType(), facts); };
+  double most = 0;
+  for (ReadOp read : reads)
+    most = std::max(most, bytesOf(read));
+  for (ReadOp read : reads) {
+    if (read->getParentOp() == equation || bytesOf(read) < most)
+      continue;
+    for (Operation *op : coneOf(read.getSubscripts(), equation)) {
+      ApplyOp quotient = matchApply(op->getResult(0), Function::Quotient);
+      if (quotient && llvm::is_contained(equation.getIndices(), quotient.getInputs()[0]) &&
+          sizeOf(quotient.getInputs()[1]) && facts.estimate(*sizeOf(quotient.getInputs()[1])) > 1)
+        return quotient;
+    }
+  }
+  return nullptr;
 }
 
 std::optional<Sides> findSides(ArrayRef<Value> factors, ReduceOp loop, Dependence &dependence) {

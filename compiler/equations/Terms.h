@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/Facts.h"
-#include "compiler/Rewriting.h"
+#include "compiler/analysis/Facts.h"
+#include "compiler/equations/Rewriting.h"
 
 /// Taking the terms of reductions apart.
 namespace heddle::compiler {
@@ -23,6 +23,9 @@ bool isZeroUnless(Value value, Value condition);
 
 /// `value` before any casts that lose nothing.
 Value narrowest(Value value);
+
+/// The division of one of the equation's indices through which its largest input is read.
+expr::ApplyOp findGrouping(expr::EquationOp equation, const Facts &facts);
 
 using Sides = std::array<SmallVector<Value>, 2>;
 /// Sorts a term's factors into the two sides of a matrix product, if they make one.

@@ -1,6 +1,6 @@
 #include "compiler/lanes/LaneBuilder.h"
 
-#include "compiler/Rewriting.h"
+#include "compiler/equations/Rewriting.h"
 
 namespace heddle::compiler {
 
@@ -15,13 +15,14 @@ plan::Expr productOf(ArrayRef<plan::Expr> factors) {
 }
 
 LaneBuilder::LaneBuilder(Operation *work, Context &context, StringRef name,
-                         const plan::Expr &clusters, int threads, int blocks, bool isChained)
-    : Builder(work), context(context) {
+                         const plan::Expr &clusters, int threads, int blocks, bool isDependent)
+    : Builder(work->getParentOp()), context(context) {
   context.facts.require(atMost(clusters * blocks, largestCount),
                         "a launch would need more than 2^31 blocks");
-  launch = tile::LaunchOp::create(*this, name, clusters, threads / tile::lanesPerWarp, /*teams=*/1,
-                                  blocks, /*persistent=*/false, isChained, /*overlap=*/false,
-                                  /*alternate=*/false, nullptr, 0, nullptr, nullptr);
+  launch =
+      tile::LaunchOp::create(*this, name, clusters, threads / tile::lanesPerWarp, /*consumers=*/1,
+                             blocks, /*persistent=*/false, isDependent, /*overlap=*/false,
+                             /*alternate=*/false, nullptr, 0, nullptr, nullptr);
   createBlock(&launch.getRegion());
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/forms/Form.h"
+#include "compiler/mapping/Form.h"
 #include "dialects/lane/Lane.h"
 
 namespace heddle::compiler {
@@ -12,7 +12,7 @@ class LaneBuilder : public Builder {
 public:
   /// Starts a launch in front of `work`.
   LaneBuilder(Operation *work, Context &context, StringRef name, const plan::Expr &clusters,
-              int threads, int blocks = 1, bool isChained = false);
+              int threads, int blocks = 1, bool isDependent = false);
   void finish();
 
   Value threadId() { return lane::ThreadIdOp::create(*this, getI32Type()); }

@@ -62,9 +62,14 @@ public:
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
+  std::string bottleneck(const Schedule &) const override {
+    return "each term takes an atomic operation";
+  }
   bool build(const Schedule &schedule, StringRef name) const override;
 
 private:
+  int largestCluster() const { return std::min(context.target.largestCluster, 8); }
+
   Context &context;
   Scatter scatter;
 };
@@ -175,7 +180,7 @@ std::vector<Schedule> ScatterForm::propose() const {
       for (int columns = widest; columns >= std::min(widest, 32); columns /= 2) {
         Schedule schedule{.tile = {rows, columns, 0}, .warps = warps};
         bool isCut = context.facts.estimate(Partition(scatter, schedule, context).slices) > 1;
-        for (int blocks = 1; blocks <= (isCut && context.target.isHopper() ? 8 : 1); blocks *= 2) {
+        for (int blocks = 1; blocks <= (isCut ? largestCluster() : 1); blocks *= 2) {
           proposed.push_back(schedule);
           proposed.back().cluster = {1, blocks};
         }
@@ -195,8 +200,7 @@ std::optional<std::string> ScatterForm::reject(const Schedule &schedule) const {
       schedule.columns() > (scatter.column ? threads : 1))
     return scatter.column ? "the tile must be powers of two, at most 32 by the block's threads"
                           : "the tile must be 1, 2, 4, 8, 16 or 32 by 1";
-  if (schedule.cluster[0] != 1 ||
-      schedule.cluster[1] > (isShared && context.target.isHopper() ? 8 : 1))
+  if (schedule.cluster[0] != 1 || schedule.cluster[1] > (isShared ? largestCluster() : 1))
     return "only bins=shared on sm_90a can have a cluster, of at most 1x8";
   // On an H100, a block's own loop loses 64-bit minima and maxima that race with a remote atomic.
   if (schedule.blocks() > 1 && !scatter.isNative())
@@ -206,7 +210,7 @@ std::optional<std::string> ScatterForm::reject(const Schedule &schedule) const {
 
 /// The rates of atomics are rough. They only have to put the kinds of schedule in order.
 double ScatterForm::predictSeconds(const Schedule &schedule) const {
-  constexpr double launch = 2e-6, sectorsPerSecond = 6e10, instructionsPerTerm = 10;
+  constexpr double sectorsPerSecond = 6e10, instructionsPerTerm = 10;
   Partition partition(scatter, schedule, context);
   const Target &target = context.target;
   double blocks = context.facts.estimate(partition.clusters) * schedule.blocks();
@@ -216,10 +220,10 @@ double ScatterForm::predictSeconds(const Schedule &schedule) const {
                    (schedule.rows() == 16 ? 1 : 1.05);
   double issuing = terms * slices * instructionsPerTerm / 64 / clocks;
   if (schedule.bins == Schedule::Bins::Global)
-    return launch + std::max(reading, issuing) +
+    return launchSeconds + std::max(reading, issuing) +
            terms / std::min(schedule.columns(), 8) / sectorsPerSecond;
   double termsPerClock = (schedule.blocks() > 1 ? 0.5 : 8) / (scatter.isNative() ? 1 : 4);
-  return launch + std::max({reading, issuing, terms / termsPerClock / clocks}) +
+  return launchSeconds + std::max({reading, issuing, terms / termsPerClock / clocks}) +
          blocks * partition.capacity * schedule.columns() / 8 / sectorsPerSecond;
 }
 

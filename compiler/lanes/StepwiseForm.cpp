@@ -9,6 +9,7 @@
 #include "compiler/analysis/Alignment.h"
 #include "compiler/analysis/Cycle.h"
 #include "compiler/lanes/LaneBuilder.h"
+#include "runtime/plan/Message.h"
 
 namespace heddle::compiler {
 
@@ -30,6 +31,9 @@ public:
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
+  std::string bottleneck(const Schedule &) const override {
+    return concat("its ", std::llround(estimate(cycle.sweeps)), " steps run one after another");
+  }
   bool build(const Schedule &schedule, StringRef name) const override;
 
 private:
@@ -87,7 +91,7 @@ std::vector<Schedule> StepwiseForm::propose() const {
         proposed.push_back({.tile = {threads / columns, columns, 0}, .persistent = true});
   if (!shared.empty())
     for (int threads : {256, 128, 512})
-      proposed.push_back({.tile = {1, threads, 0}, .chain = context.target.isHopper()});
+      proposed.push_back({.tile = {1, threads, 0}, .dependent = context.target.hasDependentLaunch});
   return proposed;
 }
 
@@ -97,8 +101,6 @@ std::optional<std::string> StepwiseForm::reject(const Schedule &schedule) const 
     return "the tile must have 32, 64, 128, 256, 512 or 1024 points";
   if (schedule.persistent && shared.empty() && schedule.columns() > 1)
     return "no step reads across a parallel dimension, so the tile has 1 column";
-  if (schedule.chain && !context.target.isHopper())
-    return "chain needs sm_90a";
   return std::nullopt;
 }
 
@@ -245,7 +247,7 @@ bool StepwiseForm::build(const Schedule &schedule, StringRef name) const {
   int perBlock = schedule.persistent ? schedule.rows() : threads;
   ArrayRef<int> spread = schedule.persistent ? privates : cycle.parallel;
   LaneBuilder b(cycle.op, context, name, ceilDiv(pointsOf(spread), perBlock), threads, 1,
-                schedule.chain);
+                schedule.dependent);
   DType counter = b.counterFor(pointsOf(spread));
   Value number = b.add(b.mul(b.convert(b.identity(tile::Identity::Cluster), counter), perBlock),
                        b.convert(b.quotient(b.threadId(), b.size(threads / perBlock)), counter));

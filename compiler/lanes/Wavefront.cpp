@@ -37,7 +37,7 @@ Wavefront::Wavefront(RecurrenceOp op, Context &context) : cycle(op) {
   orient(second > first);
   profile = findProfile(context.facts);
   findTaps();
-  if (context.target.isHopper())
+  if (context.target.hasDpx)
     findPacking(context.facts);
   shareBetweenCells();
 }

@@ -20,6 +20,9 @@ public:
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
+  std::string bottleneck(const Schedule &) const override {
+    return "its problems are too few or too short to keep the lanes of a wavefront busy";
+  }
   bool build(const Schedule &schedule, StringRef name) const override {
     generateWavefront(*wavefront, schedule, context, name);
     return true;
@@ -121,7 +124,7 @@ std::optional<std::string> WavefrontForm::reject(const Schedule &schedule) const
 
 /// An SM's quarter starts an integer instruction every other clock, given a few warps to pick from.
 double WavefrontForm::predictSeconds(const Schedule &schedule) const {
-  constexpr double launch = 2e-6, perStep = 20, perSteadyStep = 8, perEntry = 20;
+  constexpr double perStep = 20, perSteadyStep = 8, perEntry = 20;
   const Target &target = context.target;
   const Facts &facts = context.facts;
   WavefrontShape shape(schedule);
@@ -143,18 +146,16 @@ double WavefrontForm::predictSeconds(const Schedule &schedule) const {
 
   double blocks = std::ceil(facts.estimate(productOf(wavefront->batchExtents)) / shape.perBlock);
   double perSm = std::ceil(blocks / target.smCount);
-  double resident = std::floor(
-      std::min({65536 / registersOf(schedule) / shape.threads, 2048.0 / shape.threads, perSm,
-                target.sharedBytesPerBlock / (shape.profileBytes(*wavefront) + 1024.0)}));
+  Resources block{1.0 * shape.threads, registersOf(schedule), 1.0 * shape.profileBytes(*wavefront)};
+  double resident = std::min<double>(block.residentBlocks(target), perSm);
   double warps = std::max(resident, 1.0) * schedule.warps / 4;
   double clocks =
       instructions * (2 + 1 / (warps * warps)) * (perSm + resident / 2) * schedule.warps / 4;
-  return launch + clocks / target.clockHertz;
+  return launchSeconds + clocks / target.clockHertz;
 }
 
 std::unique_ptr<Form> findWavefrontForm(RecurrenceOp recurrence, Context &context) {
-  return recurrence->hasAttr("wavefront") ? std::make_unique<WavefrontForm>(recurrence, context)
-                                          : nullptr;
+  return recurrence.getWavefront() ? std::make_unique<WavefrontForm>(recurrence, context) : nullptr;
 }
 
 } // namespace heddle::compiler

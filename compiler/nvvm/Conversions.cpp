@@ -7,9 +7,6 @@ using Effect = Thread::Effect;
 
 static bool isFp8(DType type) { return type == e4m3 || type == e5m2; }
 static bool isSigned(DType type) { return integerRange(type).first < 0; }
-static bool convertsFp8(const Target &target) {
-  return target.isHopper() || target.arch == "sm_89";
-}
 
 /// Calls `convert` on neighbours, and on a last odd element with itself.
 static Values inPairs(ValueRange elements, function_ref<Values(Value, Value)> convert) {
@@ -22,7 +19,7 @@ static Values inPairs(ValueRange elements, function_ref<Values(Value, Value)> co
 
 static Values widenFp8(Thread &b, ValueRange elements, DType type) {
   Type half = b.getF16Type();
-  if (type == e4m3 && convertsFp8(b.target))
+  if (type == e4m3 && b.target.convertsFp8)
     return inPairs(elements, [&](Value low, Value high) {
       return b.unpack(b.ptx("cvt.rn.f16x2.e4m3x2 $0, $1;", Effect::None, b.getI32Type(), {},
                             b.pack({low, high})),
@@ -57,7 +54,7 @@ static Value roundToFp8BySteps(Thread &b, Value x, DType type) {
 }
 
 static Values narrowF32(Thread &b, ValueRange elements, DType to) {
-  if (isFp8(to) && convertsFp8(b.target))
+  if (isFp8(to) && b.target.convertsFp8)
     return inPairs(elements, [&](Value low, Value high) {
       Values pair = b.ptx("cvt.rn.satfinite." + llvm::Twine(nameOf(to)) + "x2.f32 $0, $1, $2;",
                           Effect::None, b.getI16Type(), {}, {high, low});

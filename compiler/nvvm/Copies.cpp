@@ -254,7 +254,7 @@ void storeByTma(Launch &launch, tile::StoreOp op, Value turn) {
   int buffers = *op.getBuffers(), bufferBytes = storeBufferBytes(launch.op);
   Value isLeader = b.equal(launch.lane(), 0),
         firstThread = b.mul(launch.warp(), tile::lanesPerWarp);
-  firstThread = b.rem(firstThread, llvm::PowerOf2Ceil(launch.teamThreads()));
+  firstThread = b.rem(firstThread, llvm::PowerOf2Ceil(launch.groupThreads()));
 
   for (int row : blocks.firstRows(launch.op)) {
     Value count = b.get(turn);

@@ -43,7 +43,7 @@ void clearExcluded(Launch &launch, tile::DotOp op) {
       clearOperand(launch, op.getB(), op.getKeptB(), op.getDepthAxis());
     if (op.getUnit() == tile::Unit::Wgmma)
       launch.fenceAsyncProxy();
-    launch.synchroniseTeam();
+    launch.synchroniseGroup();
   });
 }
 

@@ -106,7 +106,7 @@ static void lower(Launch &launch, lane::BarrierOp op) {
     return launch.synchroniseWarp();
   case lane::Scope::Block:
     launch.synchroniseWarp();
-    return launch.synchroniseTeam();
+    return launch.synchroniseGroup();
   case lane::Scope::Cluster:
     NVVM::ClusterArriveOp::create(launch.b, mlir::UnitAttr());
     NVVM::ClusterWaitOp::create(launch.b, mlir::UnitAttr());

@@ -24,10 +24,10 @@ Launch::Launch(tile::LaunchOp op, Context &context)
                  .blocksPerCluster = static_cast<int>(op.getBlocks()),
                  .threadsPerBlock = consumerThreads(),
                  .sharedBytes = static_cast<int>(op.getSharedBytes()),
-                 .overlapsPrevious = op.getChained()};
+                 .overlapsPrevious = op.getDependent()};
 
   Value number = NVVM::ThreadIdXOp::create(b, b.getI32Type());
-  thread = op.getTeams() > 1 ? b.rem(number, teamThreads()) : number;
+  thread = op.getConsumers() > 1 ? b.rem(number, groupThreads()) : number;
   uniformWarp = b.div(number, tile::lanesPerWarp);
   auto fromFirstLane = [&](Value value) -> Value {
     return NVVM::ShflOp::create(b, b.getI32Type(), b.i32(-1), value, b.i32(0), b.i32(31),
@@ -132,7 +132,7 @@ Value Launch::positionAlong(StringAttr axis, Value ofThread) {
 }
 
 Value Launch::isFirstAmongCopies(int bits) {
-  int others = (llvm::PowerOf2Ceil(teamThreads()) - 1) & ~bits;
+  int others = (llvm::PowerOf2Ceil(groupThreads()) - 1) & ~bits;
   return others ? b.equal(b.bitAnd(thread, others), 0) : nullptr;
 }
 
@@ -188,15 +188,15 @@ void Launch::waitFor(Value barrier, Value parity, Wait how) {
   // Hopper's wait suspends the thread by itself, for up to the nanoseconds that it is given.
   b.ptxIf(nullptr,
           llvm::Twine("{ .reg .pred done; again: mbarrier.") +
-              (b.target.isHopper() ? "try_wait" : "test_wait") + ".parity" +
+              (b.target.hasTma ? "try_wait" : "test_wait") + ".parity" +
               (how == Wait::ForCluster ? ".acquire.cluster" : "") + ".shared.b64 done, [$0], $1" +
               (how == Wait::Patient ? ", 1000000" : "") + "; @!done bra again; }",
           {barrier, parity});
 }
 
-void Launch::synchroniseTeam() {
+void Launch::synchroniseGroup() {
   // Barrier 0 is the whole block's, and those from 2 on hand turns around.
-  NVVM::BarrierOp::create(b, Type(), b.i32(1), b.i32(teamThreads()), nullptr, Value());
+  NVVM::BarrierOp::create(b, Type(), b.i32(1), b.i32(groupThreads()), nullptr, Value());
 }
 
 } // namespace heddle::compiler

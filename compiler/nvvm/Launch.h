@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Context.h"
+#include "compiler/analysis/Context.h"
 #include "compiler/nvvm/Fragment.h"
 #include "compiler/nvvm/Thread.h"
 
@@ -44,8 +44,8 @@ public:
   /// The number of this thread's warp among those of the block, in a form that is known to be
   /// uniform.
   Value warp() const { return uniformWarp; }
-  int teamThreads() { return op.getWarps() * tile::lanesPerWarp; }
-  int consumerThreads() { return teamThreads() * op.getTeams(); }
+  int groupThreads() { return op.getWarps() * tile::lanesPerWarp; }
+  int consumerThreads() { return groupThreads() * op.getConsumers(); }
 
   Value sharedAddress(int offset) { return b.add(sharedBase, offset); }
   /// The same place in another block of the cluster.
@@ -53,7 +53,7 @@ public:
   Value pointerTo(SharedAddress address);
   Values loadShared(SharedAddress address, Type element, int count = 1);
   void storeShared(SharedAddress address, ValueRange elements);
-  void synchroniseTeam();
+  void synchroniseGroup();
   /// Orders this thread's accesses to shared memory with those of TMA and `wgmma`.
   void fenceAsyncProxy();
   /// A patient thread leaves its turns to others; another block's writes need a wider acquire.
@@ -68,7 +68,7 @@ public:
   /// The distinct functions that were outlined from it.
   SmallVector<LLVM::LLVMFuncOp> callees;
   plan::Launch description;
-  /// The number of this thread within its team.
+  /// The number of this thread among those that share its tile.
   Value thread;
 
 private:

@@ -1,8 +1,8 @@
 // Writes each launch as the program of one thread. A register tile becomes the list of the elements
 // that the thread holds, and an operation on tiles one instruction for each.
 
-#include "compiler/Passes.h"
 #include "compiler/nvvm/Lowerings.h"
+#include "compiler/nvvm/Passes.h"
 #include "compiler/nvvm/Roles.h"
 #include "compiler/nvvm/Scalars.h"
 #include "runtime/plan/Message.h"
@@ -173,7 +173,7 @@ Value Lowering::identity(tile::Identity which) {
     return b.div(NVVM::GridDimXOp::create(b, type), blocks);
   case tile::Identity::Rank:
     return b.rem(NVVM::BlockIdXOp::create(b, type), blocks);
-  case tile::Identity::Team:
+  case tile::Identity::Consumer:
     return b.div(launch.warp(), launch.op.getWarps());
   case tile::Identity::Warpgroup:
     return b.div(launch.warp(), tile::warpsPerGroup);
@@ -250,7 +250,7 @@ void Lowering::run() {
     roles.emplace(launch, op).prepare();
   prepareReductions(launch);
   // The next launch may do its own preparing now, since it waits for this one in the same way.
-  if (launch.op.getChained()) {
+  if (launch.op.getDependent()) {
     NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
     NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::launch_dependents);
   }

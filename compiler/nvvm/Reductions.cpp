@@ -111,10 +111,10 @@ void Reducer::acrossWarps(Values &values) {
     for (auto [value, row] : llvm::zip(values, rows))
       launch.storeShared({b.add(row.base, b.mul(column, scratch.elementBytes)), row.offset}, value);
   });
-  launch.synchroniseTeam();
+  launch.synchroniseGroup();
   gather(values, rows, scratch.warps);
   if (op->getParentOfType<mlir::scf::ForOp>())
-    launch.synchroniseTeam();
+    launch.synchroniseGroup();
 }
 
 static SmallVector<tile::ReduceOp> clusterReductionsOf(Launch &launch) {

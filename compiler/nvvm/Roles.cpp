@@ -7,7 +7,7 @@ namespace heddle::compiler {
 
 using namespace tile;
 
-static Crew crewOf(Launch &launch, RolesOp op) {
+static WarpRoles divideWarps(Launch &launch, RolesOp op) {
   int tileRegisters = 0;
   for (DotOp dot : collect<DotOp>(op))
     tileRegisters += launch.fragmentOf(dot.getType()).size() +
@@ -17,12 +17,12 @@ static Crew crewOf(Launch &launch, RolesOp op) {
 }
 
 Roles::Roles(Launch &launch, RolesOp op)
-    : launch(launch), b(launch.b), op(op), crew(crewOf(launch, op)) {
+    : launch(launch), b(launch.b), op(op), warps(divideWarps(launch, op)) {
   auto zero = [&] { return b.variable(b.i32(0)); };
   for (auto channel : launch.op.getOps<ChannelOp>())
     rings[channel] = {channel, {zero(), zero()}, {zero(), zero()}, zero()};
   storeTurn = zero();
-  launch.description.threadsPerBlock += crew.producerThreads;
+  launch.description.threadsPerBlock += warps.producerThreads;
   launch.function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
 }
 
@@ -51,15 +51,15 @@ void Roles::prepare() {
 }
 
 void Roles::setRegisters(bool isProducer) {
-  if (!crew.producerRegisters)
+  if (!warps.producerRegisters)
     return;
-  NVVM::SetMaxRegisterOp::create(b, isProducer ? crew.producerRegisters : crew.consumerRegisters,
+  NVVM::SetMaxRegisterOp::create(b, isProducer ? warps.producerRegisters : warps.consumerRegisters,
                                  isProducer ? NVVM::SetMaxRegisterAction::decrease
                                             : NVVM::SetMaxRegisterAction::increase);
 }
 
 void Roles::run(function_ref<void(Block &)> lowerBlock) {
-  if (!crew.producerThreads)
+  if (!warps.producerThreads)
     return lowerBlock(op.getConsumer().front());
   int consumerWarps = launch.consumerThreads() / lanesPerWarp;
   // No block may leave while another can still signal its barriers.
@@ -136,7 +136,7 @@ void Roles::drain() {
 
 void Roles::acquire(AcquireOp acquire) {
   Ring &ring = rings[acquire.getChannel()];
-  waitUntilEmpty(ring, crew.producerThreads ? Launch::Wait::Patient : Launch::Wait::Eager);
+  waitUntilEmpty(ring, warps.producerThreads ? Launch::Wait::Patient : Launch::Wait::Eager);
   defineTiles(ring, ring.filled, acquire.getTiles());
   int bytes = 0;
   for (SharedType tile : ring.op.getType().getTiles())
@@ -197,8 +197,8 @@ void Roles::skip(Ring &ring, Value slots) {
 /// Each warpgroup waits at a barrier of its own, which the one before it arrives at.
 void Roles::passTurn(bool takes) {
   constexpr int firstBarrier = 2;
-  int groups = launch.consumerThreads() / Crew::groupThreads;
-  Value group = b.div(launch.warp(), warpsPerGroup), pair = b.i32(2 * Crew::groupThreads);
+  int groups = launch.consumerThreads() / tile::threadsPerGroup;
+  Value group = b.div(launch.warp(), warpsPerGroup), pair = b.i32(2 * tile::threadsPerGroup);
   if (takes)
     return (void)NVVM::BarrierOp::create(b, Type(), b.add(group, firstBarrier), pair, nullptr,
                                          Value());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Crew.h"
+#include "compiler/mapping/Resources.h"
 #include "compiler/nvvm/Launch.h"
 
 namespace heddle::compiler {
@@ -45,14 +45,14 @@ private:
   void passTurn(bool takes);
   void setRegisters(bool isProducer);
   int copyingThreads() {
-    return crew.producerThreads ? crew.producerThreads : launch.consumerThreads();
+    return warps.producerThreads ? warps.producerThreads : launch.consumerThreads();
   }
   bool usesTma() { return op.getEngine() == tile::Engine::Tma; }
 
   Launch &launch;
   Thread &b;
   tile::RolesOp op;
-  Crew crew;
+  WarpRoles warps;
   MapVector<Value, Ring> rings;
   Value storeTurn;
   /// What one thread runs at the very start.

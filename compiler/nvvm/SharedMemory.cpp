@@ -108,7 +108,7 @@ void lower(Launch &launch, tile::RenameOp op) {
          llvm::zip(addressesOf(input, input.getNames()), launch.valuesOf(op.getInput())))
       launch.storeShared(address, dtype == DType::boolean ? b.resize(value, 8) : value);
   });
-  launch.synchroniseTeam();
+  launch.synchroniseGroup();
   Values elements;
   for (SharedAddress address :
        addressesOf(op.getType(), llvm::to_vector(op.getNames().getAsRange<StringAttr>()))) {
@@ -116,7 +116,7 @@ void lower(Launch &launch, tile::RenameOp op) {
     elements.push_back(dtype == DType::boolean ? b.resize(value, 1) : value);
   }
   if (op->getParentOfType<mlir::scf::ForOp>())
-    launch.synchroniseTeam();
+    launch.synchroniseGroup();
   launch.define(op, elements);
 }
 

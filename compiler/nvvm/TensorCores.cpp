@@ -344,7 +344,7 @@ static Values multiplyBlock(Operands &operands, ValueRange sums, ValueRange a, V
     }
     return b.ptx(text + ";", Effect::Ordered, {}, c, inputs);
   };
-  if (operands.bits < 64 || b.target.isHopper())
+  if (operands.bits < 64 || b.target.f64Rows == 16)
     return issue(16, operands.depth * packing(operands.op), sums, a, ofB);
   // Before Hopper, `f64` has only a quarter of that shape.
   Values all;

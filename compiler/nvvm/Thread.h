@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Target.h"
+#include "compiler/targets/Target.h"
 #include "dialects/tile/Tile.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"

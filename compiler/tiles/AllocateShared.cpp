@@ -1,6 +1,6 @@
 // Gives a place in shared memory to each ring, store buffer, transposition and reduction.
 
-#include "compiler/Passes.h"
+#include "compiler/tiles/Passes.h"
 #include "compiler/tiles/Scratch.h"
 #include "runtime/plan/Message.h"
 
@@ -22,7 +22,7 @@ static void allocateShared(LaunchOp launch, const Target &target) {
       store.setScratch(end);
       buffers = *store.getBuffers();
     }
-  take(buffers * storeBufferBytes(launch) * launch.getWarps() * launch.getTeams());
+  take(buffers * storeBufferBytes(launch) * launch.getWarps() * launch.getConsumers());
   for (auto channel : launch.getOps<ChannelOp>())
     channel.setBarriers(take(2 * sizeof(uint64_t) * channel.getDepth()));
 

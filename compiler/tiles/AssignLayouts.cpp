@@ -2,8 +2,8 @@
 // neighbouring threads touch neighbouring memory. Then each access gets the widest vector that its
 // layout and its alignment allow.
 
-#include "compiler/Passes.h"
 #include "compiler/analysis/Alignment.h"
+#include "compiler/tiles/Passes.h"
 
 namespace heddle::compiler {
 

@@ -4,9 +4,9 @@
 // producer runs ahead by itself for as long as there are free slots. Where a block can spare no
 // warps for a producer, the consumers make the same copies, some steps early.
 
-#include "compiler/Crew.h"
-#include "compiler/Passes.h"
+#include "compiler/mapping/Resources.h"
 #include "compiler/tiles/Grid.h"
+#include "compiler/tiles/Passes.h"
 #include "runtime/plan/Message.h"
 
 namespace heddle::compiler {
@@ -172,16 +172,16 @@ static void feedAhead(Group &group, WaitOp wait, ReleaseOp release) {
   produceAt(b.add(loop.getInductionVar(), distance));
 }
 
-/// Gives the teams every other tile. A team that passes over a tile waits until the other has
+/// Gives the two consumers every other tile. One that passes over a tile waits until the other has
 /// started its last product there, so the two take turns at the tensor cores and at the ring.
-static void alternateTeams(LaunchOp launch, Block &consumer) {
+static void alternateConsumers(LaunchOp launch, Block &consumer) {
   scf::ForOp work = *consumer.getOps<scf::ForOp>().begin();
   scf::ForOp steps = *work.getOps<scf::ForOp>().begin();
   auto original = llvm::to_vector(llvm::make_pointer_range(work.getBody()->without_terminator()));
   Builder b(work.getBody()->getTerminator());
   Value round = b.quotient(work.getInductionVar(), work.getStep());
-  Value isMine = b.apply(expr::Function::Equal, {b.remainder(round, b.size(launch.getTeams())),
-                                                 b.identity(Identity::Team)});
+  Value isMine = b.apply(expr::Function::Equal, {b.remainder(round, b.size(launch.getConsumers())),
+                                                 b.identity(Identity::Consumer)});
   auto branch = scf::IfOp::create(b, isMine, /*withElseRegion=*/true);
   for (Operation *op : original)
     op->moveBefore(branch.thenYield());
@@ -221,8 +221,9 @@ static void formChannels(LaunchOp launch, const Target &target) {
   Block *consumer = launch.getBody()->splitBlock(firstOfBody);
   consumer->moveBefore(&roles.getConsumer(), roles.getConsumer().end());
   b.createBlock(&roles.getProducer());
-  Crew crew(launch.getWarps() * launch.getTeams(), roles.getEngine() == Engine::Tma, target);
-  if (IRMapping mapping; crew.producerThreads)
+  WarpRoles warps(launch.getWarps() * launch.getConsumers(), roles.getEngine() == Engine::Tma,
+                  target);
+  if (IRMapping mapping; warps.producerThreads)
     buildProducer(b, *consumer, groups, mapping);
 
   for (Group &group : groups) {
@@ -230,15 +231,15 @@ static void formChannels(LaunchOp launch, const Target &target) {
     auto slot = WaitOp::create(b, tilesOf(group), group.channel);
     b.setInsertionPointAfter(group.lastUser);
     auto release = ReleaseOp::create(b, group.channel);
-    if (!crew.producerThreads)
+    if (!warps.producerThreads)
       feedAhead(group, slot, release);
     for (auto [stage, tile] : llvm::zip(group.stages, slot.getTiles())) {
       stage.replaceAllUsesWith(tile);
       stage.erase();
     }
   }
-  if (launch.getTeams() > 1)
-    alternateTeams(launch, *consumer);
+  if (launch.getConsumers() > 1)
+    alternateConsumers(launch, *consumer);
   simplify(launch);
 }
 

@@ -1,7 +1,6 @@
 // The generator's reads and writes.
 
 #include "compiler/analysis/Alignment.h"
-#include "compiler/forms/Orientation.h"
 #include "compiler/tiles/Generator.h"
 
 namespace heddle::compiler {

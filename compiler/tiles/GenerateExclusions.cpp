@@ -6,7 +6,6 @@
 //   - Where only some rows exclude it, the other factor must stay. A warp whose sums come out not
 //     finite then computes them again, a term at a time.
 
-#include "compiler/forms/Orientation.h"
 #include "compiler/tiles/Generator.h"
 
 #include "llvm/Support/SaveAndRestore.h"

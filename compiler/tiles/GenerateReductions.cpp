@@ -1,6 +1,6 @@
 // The generator's reductions: their loops, masks and accumulators.
 
-#include "compiler/Rewriting.h"
+#include "compiler/equations/Rewriting.h"
 #include "compiler/tiles/Generator.h"
 #include "runtime/plan/Message.h"
 

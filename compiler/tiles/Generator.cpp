@@ -1,16 +1,15 @@
 #include "compiler/tiles/Generator.h"
 
-#include "compiler/Rewriting.h"
 #include "compiler/analysis/Alignment.h"
-#include "compiler/analysis/Pages.h"
+#include "compiler/equations/Rewriting.h"
 
 namespace heddle::compiler {
 
 using namespace expr;
 
 Generator::Generator(EquationOp equation, Tiling tiling, const Schedule &schedule, Facts &facts)
-    : equation(equation), tiling(std::move(tiling)), schedule(schedule), facts(facts), b(equation) {
-}
+    : equation(equation), tiling(std::move(tiling)), schedule(schedule), facts(facts),
+      b(equation->getParentOp()) {}
 
 void Generator::bind(Value index, Origin origin) {
   origins[index] = origin;
@@ -71,6 +70,7 @@ SmallVector<tile::Axis> Generator::axesOf(Value value) {
 }
 
 void Generator::emit(Operation *op) {
+  b.setLoc(op->getLoc());
   TypeSwitch<Operation *>(op)
       .Case<ApplyOp, CastOp>([&](Operation *) { values.map(op->getResult(0), emitApply(op)); })
       .Case([&](ReadOp read) { emitRead(read); })
@@ -172,10 +172,10 @@ tile::LaunchOp Generator::run(StringRef name) {
   plan::Expr work = countWork(tiling, schedule);
   facts.require(atMost(work * schedule.blocks(), std::numeric_limits<int32_t>::max() - (1 << 16)),
                 "a launch would need more than 2^31 blocks");
-  auto launch =
-      tile::LaunchOp::create(b, name, work, schedule.warps, tiling.teams, schedule.blocks(),
-                             schedule.persistent, schedule.chain, schedule.overlap,
-                             schedule.pingPong && tiling.teams == 1, nullptr, 0, nullptr, nullptr);
+  auto launch = tile::LaunchOp::create(b, name, work, schedule.warps, tiling.consumers,
+                                       schedule.blocks(), schedule.persistent, schedule.dependent,
+                                       schedule.overlap, schedule.pingPong && tiling.consumers == 1,
+                                       nullptr, 0, nullptr, nullptr);
   describe(launch);
   b.createBlock(&launch.getRegion());
   DenseMap<Value, Origin> grid = buildGrid(b, tiling, schedule);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/tiles/Bounds.h"
+#include "compiler/analysis/Bounds.h"
 #include "compiler/tiles/Grid.h"
 
 namespace heddle::compiler {

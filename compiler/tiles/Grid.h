@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/forms/Form.h"
+#include "compiler/mapping/Form.h"
 
 namespace heddle::compiler {
 

@@ -1,7 +1,7 @@
 // A few scales that each step of a product loads would keep the product waiting. They are loaded a
 // step early.
 
-#include "compiler/Passes.h"
+#include "compiler/tiles/Passes.h"
 
 #include "compiler/tiles/Grid.h"
 

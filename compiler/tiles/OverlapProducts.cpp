@@ -2,10 +2,10 @@
 //
 //   - in general, before anything uses its result or frees its operands;
 //   - in a loop that only accumulates, one step later, so that the tensor cores never drain;
-//   - for a chained product under `overlap`, after the scalar work of the next step.
+//   - for a back-to-back product under `overlap`, after the scalar work of the next step.
 
-#include "compiler/Passes.h"
 #include "compiler/tiles/Grid.h"
+#include "compiler/tiles/Passes.h"
 
 namespace heddle::compiler {
 

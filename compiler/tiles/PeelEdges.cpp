@@ -1,8 +1,8 @@
 // A branch for the masks of a loop's first and last steps keeps the scalar work of all its steps
 // from being scheduled among their products. So the steps in between get a loop of their own.
 
-#include "compiler/Passes.h"
 #include "compiler/tiles/Grid.h"
+#include "compiler/tiles/Passes.h"
 
 namespace heddle::compiler {
 

@@ -22,6 +22,14 @@ void ExprDialect::initialize() {
 
 void TensorOp::getAsmResultNames(OpAsmSetValueNameFn setName) { setName(getResult(), getName()); }
 
+TensorOp TensorOp::findOriginal() {
+  if (getOriginalAttr())
+    for (auto tensor : (*this)->getBlock()->getOps<TensorOp>())
+      if (tensor.getNameAttr() == getOriginalAttr())
+        return tensor;
+  return nullptr;
+}
+
 TensorOp expr::declarationOf(Value tensor) {
   while (auto view = tensor.getDefiningOp<ViewOp>())
     tensor = view.getSource();
@@ -209,6 +217,14 @@ LogicalResult EquationOp::verify() {
       return emitOpError("lacks a dimension that its recurrence sweeps");
   }
   return verifyIndices(*this);
+}
+
+LogicalResult LaunchOp::verify() {
+  if (!llvm::hasSingleElement(*getBody()) || !isa<EquationOp, RecurrenceOp, ScatterOp>(getWork()))
+    return emitOpError("must hold one equation, recurrence or scatter");
+  if (getForm().has_value() != getSchedule().has_value())
+    return emitOpError("needs both a form and a schedule, or neither");
+  return success();
 }
 
 LogicalResult ReduceOp::verify() {

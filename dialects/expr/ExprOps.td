@@ -24,15 +24,22 @@ def Expr_TensorOp : Expr_Op<"tensor", [HasParent<"KernelOp">,
     DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>]> {
   let summary = "Declares a tensor";
   let description = [{
-    A temporary that is still stored after planning gets an `offset` in the workspace.
+    A temporary that is still stored after planning gets an `offset` in the workspace. One that is
+    only an aligned copy names its `original`, which a schedule may read instead. `note` says why
+    the planner stores it.
 
     ```mlir
     %X = expr.tensor input "X" : <["M", "K"], ["K", "1"], bf16>
     ```
   }];
-  let arguments = (ins Expr_Role:$role, StrAttr:$name, OptionalAttr<Expr_SizeAttr>:$offset);
+  let arguments = (ins Expr_Role:$role, StrAttr:$name, OptionalAttr<Expr_SizeAttr>:$offset,
+                       OptionalAttr<StrAttr>:$original, OptionalAttr<StrAttr>:$note);
   let results = (outs Expr_TensorType:$result);
-  let assemblyFormat = "$role $name (`at` $offset^)? attr-dict `:` type($result)";
+  let assemblyFormat = "$role $name (`at` $offset^)? `:` type($result) attr-dict";
+  let builders = [OpBuilder<(ins "TensorType":$type, "Role":$role, "::llvm::StringRef":$name), [{
+    build($_builder, $_state, type, role, name, nullptr, nullptr, nullptr);
+  }]>];
+  let extraClassDeclaration = "TensorOp findOriginal();";
 }
 
 def Expr_ViewOp : Expr_Op<"view", [Pure]> {
@@ -151,10 +158,11 @@ class Expr_LoopOp<string mnemonic, list<Trait> traits> : Expr_Op<mnemonic, trait
 }
 
 def Expr_EquationOp : Expr_LoopOp<"equation", [NoTerminator,
-    ParentOneOf<["KernelOp", "RecurrenceOp", "ScatterOp"]>]> {
+    ParentOneOf<["KernelOp", "LaunchOp", "RecurrenceOp", "ScatterOp"]>]> {
   let summary = "Defines tensors at every point of its indices";
   let description = [{
-    After planning, each equation is one launch.
+    It `covers` the equations of the source that have those names. If the planner made it, `note`
+    says what for, and `copy` that it only brings data into the shape that another needs.
 
     ```mlir
     expr.equation (%i < "N") {
@@ -163,17 +171,20 @@ def Expr_EquationOp : Expr_LoopOp<"equation", [NoTerminator,
     }
     ```
   }];
-  let arguments = (ins Expr_Extents:$extents);
+  let arguments = (ins Expr_Extents:$extents, OptionalAttr<StrArrayAttr>:$covers,
+                       OptionalAttr<StrAttr>:$note, UnitAttr:$copy);
 }
 
-def Expr_RecurrenceOp : Expr_Op<"recurrence", [HasParent<"KernelOp">, NoTerminator, SingleBlock]> {
+def Expr_RecurrenceOp : Expr_Op<"recurrence", [ParentOneOf<["KernelOp", "LaunchOp"]>,
+    NoTerminator, SingleBlock]> {
   let summary = "Equations of one rank that read each other, and make one launch";
   let description = [{
     The dimensions in `sweeps` are walked in order, the first outermost; the others are parallel.
     At one point the equations run in the order in which they stand.
 
     `plan-recurrences` may add equations of a lower rank, which reduce the others over the swept
-    dimensions. It may also shorten a tensor along the first sweep, which makes it a ring.
+    dimensions. It may also shorten a tensor along the first sweep, which makes it a ring. It does the
+    former only for a `wavefront`, whose members stay in registers.
 
     ```mlir
     expr.recurrence sweeps [1] descending [false] {
@@ -181,12 +192,14 @@ def Expr_RecurrenceOp : Expr_Op<"recurrence", [HasParent<"KernelOp">, NoTerminat
     }
     ```
   }];
-  let arguments = (ins DenseI32ArrayAttr:$sweeps, DenseBoolArrayAttr:$descending);
+  let arguments = (ins DenseI32ArrayAttr:$sweeps, DenseBoolArrayAttr:$descending,
+                       UnitAttr:$wavefront);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "`sweeps` $sweeps `descending` $descending attr-dict-with-keyword $region";
 }
 
-def Expr_ScatterOp : Expr_Op<"scatter", [HasParent<"KernelOp">, NoTerminator, SingleBlock]> {
+def Expr_ScatterOp : Expr_Op<"scatter", [ParentOneOf<["KernelOp", "LaunchOp"]>,
+    NoTerminator, SingleBlock]> {
   let summary = "One equation, whose write combines its value with what the tensor holds";
   let description = [{
     A subscript of the write that is no index is a key. A key outside the tensor drops the value.
@@ -203,6 +216,26 @@ def Expr_ScatterOp : Expr_Op<"scatter", [HasParent<"KernelOp">, NoTerminator, Si
   let arguments = (ins Expr_Combiner:$combiner);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$combiner attr-dict-with-keyword $region";
+}
+
+def Expr_LaunchOp : Expr_Op<"launch", [HasParent<"KernelOp">, NoTerminator, SingleBlock]> {
+  let summary = "One kernel launch: an equation, a recurrence or a scatter";
+  let description = [{
+    The planner makes it. The mapper then gives it the name of its `entry`, a `form`, and a value
+    for each field of that form's `schedule`; the generators need nothing else.
+
+    ```mlir
+    expr.launch attributes {entry = "f", form = "rows", schedule = {tile = "1x4096", ...}} {
+      expr.equation (%r < "R") { ... }
+    }
+    ```
+  }];
+  let arguments = (ins OptionalAttr<StrAttr>:$entry, OptionalAttr<StrAttr>:$form,
+                       OptionalAttr<DictionaryAttr>:$schedule);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "attr-dict-with-keyword $region";
+  let hasVerifier = 1;
+  let extraClassDeclaration = "::mlir::Operation *getWork() { return &getBody()->back(); }";
 }
 
 def Expr_ReduceOp : Expr_LoopOp<"reduce", [AlwaysSpeculatableImplTrait]> {

@@ -8,6 +8,7 @@ namespace heddle::tile {
 
 constexpr int lanesPerWarp = 32;
 constexpr int warpsPerGroup = 4;
+constexpr int threadsPerGroup = warpsPerGroup * lanesPerWarp;
 
 struct Axis {
   /// The size of an axis along which each thread holds one partial result.

@@ -13,6 +13,6 @@ def Tile_Eviction : Heddle_Enum<"Eviction", "how soon the L2 drops what was read
                                 ["Normal", "First", "Last"]>;
 
 def Tile_Identity : Heddle_Enum<"Identity", "a place in the grid", "::heddle::tile",
-                                ["Cluster", "Clusters", "Rank", "Team", "Warpgroup"]>;
+                                ["Cluster", "Clusters", "Rank", "Consumer", "Warpgroup"]>;
 
 #endif

@@ -13,17 +13,17 @@ def Tile_Accumulator : AnyTypeOf<[Tile_RegistersType, Tile_PendingType]>;
 def Tile_LaunchOp : Tile_Op<"launch", [NoTerminator, SingleBlock]> {
   let summary = "One kernel launch";
   let description = [{
-    `warps` warps hold each register tile. A block has `teams` such groups, which work on different
+    `warps` warps hold each register tile. A block has `consumers` such groups, which work on different
     tiles, and after `form-channels` also the producer's warps. A `persistent` launch may get fewer
-    than `clusters` clusters, and loops over the rest. A `chained` one may start before the launch
+    than `clusters` clusters, and loops over the rest. A `dependent` one may start before the launch
     in front of it has ended. `overlap` and `alternate` ask `overlap-products` to run a product
     beside the work that follows it, and to have warpgroups take turns. `layouts` maps each axis to
     its `#tile.layout`. Reads of the tensor named `hinted` carry the cache hint `eviction`.
   }];
   let arguments = (ins StrAttr:$name, Expr_SizeAttr:$clusters, I32Attr:$warps,
-                       DefaultValuedAttr<I32Attr, "1">:$teams,
+                       DefaultValuedAttr<I32Attr, "1">:$consumers,
                        DefaultValuedAttr<I32Attr, "1">:$blocks,
-                       UnitAttr:$persistent, UnitAttr:$chained, UnitAttr:$overlap,
+                       UnitAttr:$persistent, UnitAttr:$dependent, UnitAttr:$overlap,
                        UnitAttr:$alternate,
                        OptionalAttr<DictionaryAttr>:$layouts,
                        DefaultValuedAttr<I32Attr, "0">:$sharedBytes,
@@ -35,7 +35,7 @@ def Tile_LaunchOp : Tile_Op<"launch", [NoTerminator, SingleBlock]> {
 }
 
 def Tile_IdOp : Tile_Op<"id", [Pure]> {
-  let summary = "This cluster's number, the count of clusters, or this block, team or warpgroup";
+  let summary = "This cluster's number, the count of clusters, or this block, consumer or warpgroup";
   let arguments = (ins Tile_Identity:$which);
   let results = (outs I32:$result);
   let assemblyFormat = "$which attr-dict";
@@ -153,7 +153,7 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
     scale and added in full precision. That cannot be asynchronous.
 
     `keptA` and `keptB` have an axis of their own that stands for the summed one. Where they are
-    false, the team first writes zeros over that operand's shared tile; with `isEdge`, only if that
+    false, the warps first write zeros over that operand's shared tile; with `isEdge`, only if that
     is true.
 
     ```mlir
@@ -268,7 +268,7 @@ def Tile_ReleaseOp : Tile_SignalOp<"release"> {
 }
 
 def Tile_SkipOp : Tile_Op<"skip"> {
-  let summary = "A team passes over the slots that are meant for another";
+  let summary = "A consumer passes over the slots that are meant for another";
   let arguments = (ins Tile_ChannelType:$channel, I32:$slots);
   let assemblyFormat = "$channel `by` $slots attr-dict `:` type($channel)";
 }

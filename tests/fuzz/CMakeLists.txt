@@ -1,5 +1,5 @@
 # Schedule.cpp is named here, so that fuzzing needs no instrumented build of the passes.
-heddle_library(HeddleReaders Readers.cpp ${PROJECT_SOURCE_DIR}/compiler/Schedule.cpp
+heddle_library(HeddleReaders Readers.cpp ${PROJECT_SOURCE_DIR}/compiler/mapping/Schedule.cpp
   USES HeddleCache HeddleFrontend HeddleMlir HeddleTarget HeddleTensorFile)
 heddle_test(ReadersTest ReadersTest.cpp USES HeddleReaders)
 

@@ -1,7 +1,7 @@
 #include "tests/fuzz/Readers.h"
 
-#include "compiler/Schedule.h"
 #include "compiler/frontend/Frontend.h"
+#include "compiler/mapping/Schedule.h"
 #include "runtime/io/Files.h"
 #include "runtime/tensor/TensorFile.h"
 #include "runtime/tensor/Zip.h"

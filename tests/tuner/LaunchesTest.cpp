@@ -67,7 +67,8 @@ TEST(Launches, AResultServesEqualLaunchesOfOtherPrograms) {
         .explain({{"M", 2048}, {"N", 4096}, {"K", 1024}});
   };
   Subject tuned(product, productSizes), own(layer, {{"M", 2048}, {"N", 4096}, {"K", 1024}});
-  std::string fields = compiler::listCandidates(tuned.request).at(0).at(5).configuration;
+  std::string fields =
+      compiler::PlannedProgram(tuned.request).candidates({}).at(0).at(5).configuration;
   std::string asSecond = joinByLaunch({"", fields});
   EXPECT_FALSE(has(explain(), asSecond));
   cache.storeTuned(tuned.launchKeys().at(0), {.configuration = fields});

@@ -7,6 +7,8 @@
 #include "compiler/Pipeline.h"
 #include "compiler/equations/Import.h"
 #include "compiler/frontend/Frontend.h"
+#include "compiler/planning/Estimator.h"
+#include "compiler/tiles/Passes.h"
 #include "runtime/plan/Message.h"
 
 #include "mlir/IR/Verifier.h"
@@ -16,6 +18,8 @@
 #include "llvm/Support/Format.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/SourceMgr.h"
+
+#include <list>
 
 using namespace heddle;
 using namespace heddle::compiler;
@@ -65,6 +69,18 @@ static plan::Bindings exampleFor(mlir::ModuleOp module) {
   return example;
 }
 
+static void chooseSchedules(expr::KernelOp kernel, Context &context) {
+  std::list<MappedLaunch> launches;
+  for (auto launch : kernel.getOps<expr::LaunchOp>())
+    if (!launch.getForm())
+      launches.emplace_back(launch, context);
+  auto pointers = llvm::to_vector_of<const MappedLaunch *>(llvm::make_pointer_range(launches));
+  for (auto [number, launch, fields] :
+       llvm::enumerate(launches, dealFields(Configuration(configuration), pointers)))
+    launch.annotate(launch.op, entryName(kernel, launches.size() > 1 ? number + 1 : 0),
+                    launch.rank(fields).front().schedule);
+}
+
 static LogicalResult runPasses(mlir::ModuleOp module, Context &context, llvm::raw_ostream &out) {
   SmallVector<const Pass *> passes;
   if (!through.empty())
@@ -72,9 +88,15 @@ static LogicalResult runPasses(mlir::ModuleOp module, Context &context, llvm::ra
         passes, llvm::make_pointer_range(ArrayRef(pipeline().begin(), &findPass(through) + 1)));
   for (const std::string &name : passNames)
     passes.push_back(&findPass(name));
+  Mapper mapper;
+  Estimator estimator(trialPasses(), mapper, context);
+  context.estimator = &estimator;
   for (const Pass *pass : passes) {
-    for (auto kernel : llvm::make_early_inc_range(module.getOps<expr::KernelOp>()))
+    for (auto kernel : llvm::make_early_inc_range(module.getOps<expr::KernelOp>())) {
+      if (pass->run == buildTiles)
+        chooseSchedules(kernel, context);
       pass->run(kernel, context);
+    }
     if (failed(mlir::verify(module)))
       return mlir::failure();
   }
@@ -89,8 +111,7 @@ static LogicalResult process(std::unique_ptr<llvm::MemoryBuffer> text, llvm::raw
   mlir.loadAllAvailableDialects();
   mlir.printOpOnDiagnostic(!expectsErrors);
   auto makeContext = [](plan::Bindings example) {
-    return Context{
-        Target::forArch(arch), {}, Facts(std::move(example), true), Configuration(configuration)};
+    return Context{Target::forArch(arch), {}, Facts(std::move(example), true)};
   };
   if (StringRef(input).ends_with(".hd")) {
     frontend::Program program = frontend::parseProgram(text->getBuffer(), input, kernelName);

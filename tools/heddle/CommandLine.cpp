@@ -178,7 +178,8 @@ private:
                      return commands::compile(onlyJob(), {emit, path, prefix});
                    });
     addCompilerFlags(command);
-    addChoice(command, "--emit", emit, {"cubin", "ptx", "header", "llvm", "tile", "expr"},
+    addChoice(command, "--emit", emit,
+              {"cubin", "ptx", "header", "llvm", "tile", "mapping", "expr"},
               "What to write (default: by the ending of -o, or ptx without it)");
     addText(command, "-o,--output", "PATH", output,
             "Where to write it; x.cubin also gets a manifest, x.json");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Target.h"
+#include "compiler/targets/Target.h"
 
 namespace heddle::tuner {
 

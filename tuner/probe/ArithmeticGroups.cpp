@@ -183,7 +183,7 @@ void planMma(Lab &lab) {
   const compiler::Target &target = lab.settings.target;
   Table &table = addProductTable(lab, "types", "mma, by type");
   const runtime::Device &device = lab.settings.device;
-  bool widens = device.driver().isEmulator ? target.isHopper() : device.facts().major >= 9;
+  bool widens = device.driver().isEmulator ? !target.multiplies(i4) : device.facts().major >= 9;
   for (DType type : {bf16, f16, tf32, f64, e4m3, i8, i4, b1}) {
     // What `ptxas` puts in their place is partly moved out of the loop, so a figure would mislead.
     if (widens && (type == e4m3 || type == i4)) {
@@ -194,7 +194,7 @@ void planMma(Lab &lab) {
       lab.note("FP8 needs sm_89.");
       continue;
     }
-    addProduct(lab, table, {type}, type == bf16 && !target.isHopper());
+    addProduct(lab, table, {type}, type == bf16 && !target.find(compiler::MatrixUnit::Kind::Wgmma));
     if (canBeSparse(type))
       addProduct(lab, table, {type, /*isSparse=*/true});
   }

@@ -135,7 +135,7 @@ void addPeers(Lab &lab, std::size_t bytes) {
 void planDevice(Lab &lab) {
   if (lab.isTiming())
     addFacts(lab);
-  if (!lab.settings.target.isHopper())
+  if (lab.settings.target.largestCluster == 1)
     return lab.note("Clusters need sm_90a.");
   Table &table = lab.addTable(
       {"clusters",

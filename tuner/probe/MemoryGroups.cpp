@@ -172,7 +172,7 @@ void planMemory(Lab &lab) {
 
 void planCopies(Lab &lab) {
   std::vector engines{Engine::Loads, Engine::Async, Engine::Tma};
-  if (!lab.settings.target.isHopper()) {
+  if (!lab.settings.target.hasTma) {
     lab.note("TMA needs sm_90a.");
     engines.pop_back();
   }

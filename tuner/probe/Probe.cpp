@@ -51,7 +51,7 @@ Findings probe(const Settings &settings, const std::vector<std::string> &groups)
     if (!groups.empty() && !std::ranges::count(groups, recipe.name))
       continue;
     Group group{std::string(recipe.name)};
-    if (!recipe.needs.empty() && !settings.target.isHopper()) {
+    if (!recipe.needs.empty() && settings.target.arch != "sm_90a") {
       group.lack =
           concat(recipe.needs, " needs sm_90a, and the code is for ", settings.target.arch);
     } else {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/Target.h"
 #include "compiler/assembler/Assembler.h"
+#include "compiler/targets/Target.h"
 #include "runtime/driver/Device.h"
 #include "tuner/cache/CardRates.h"
 #include "tuner/probe/Findings.h"

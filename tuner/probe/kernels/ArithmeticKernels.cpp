@@ -100,7 +100,7 @@ Kernel reduceWarp(bool isSum, bool usesRedux, int threads) {
 
 ProductShape shapeOf(const Product &product, const compiler::Target &target) {
   if (product.type == DType::f64)
-    return target.isHopper() ? ProductShape{16, 8, 8, 32} : ProductShape{8, 8, 4, 32};
+    return target.f64Rows == 16 ? ProductShape{16, 8, 8, 32} : ProductShape{8, 8, 4, 32};
   int depth = 256 / storageBits(product.type) * (product.isSparse ? 2 : 1);
   return product.columns ? ProductShape{64, product.columns, depth, 128}
                          : ProductShape{16, 8, depth, 32};

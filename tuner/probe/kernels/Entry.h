@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/Backend.h"
 #include "compiler/Pipeline.h"
+#include "compiler/nvvm/Backend.h"
 #include "compiler/nvvm/Thread.h"
 #include "runtime/plan/Message.h"
 #include "tuner/probe/kernels/Kernels.h"

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "compiler/Pipeline.h"
+#include "compiler/mapping/Gaps.h"
+
+#include <mutex>
+
+namespace heddle::compiler {
+
+/// A program planned for one class of calls. Once made, it may be used from many threads.
+class Variant {
+public:
+  struct Code {
+    plan::Variant variant;
+    /// PTX, one for each entry.
+    std::vector<std::string> modules;
+    std::vector<LaunchReport> reports;
+  };
+
+  /// A fallback assumes nothing of the example, and so serves every call.
+  Variant(const Request &request, const plan::Bindings &example, bool isFallback,
+          MLIRContext &mlir);
+
+  Code compile(const Configuration &configuration);
+  Code compileLaunch(size_t launch, const Configuration &fields);
+  std::string print(Level level, const Configuration &configuration);
+
+  /// For each launch, the legal schedules that agree with the configuration, best first.
+  std::vector<std::vector<Ranked>> rank(const Configuration &configuration);
+  const Form &formOf(size_t launch) const { return *launches[launch].model.mapped.form; }
+  /// Its number in configurations: 0 if it is the only launch.
+  int numberOf(size_t launch) const { return launches.size() == 1 ? 0 : launch + 1; }
+  expr::KernelOp kernel() const { return planned; }
+  const Facts &facts() const { return context.facts; }
+
+private:
+  struct Launch {
+    expr::LaunchOp op;
+    Footprint footprint;
+    LaunchModel &model;
+  };
+  /// Like launches under one schedule, and what the first of them compiles to.
+  struct Entry {
+    size_t first;
+    Ranked choice;
+    std::string text;
+    std::optional<Context> context;
+    double leastSeconds = 0;
+    std::vector<Gap> gaps;
+  };
+  /// The entries of a configuration, and which of them each launch runs.
+  struct Entries {
+    std::vector<Entry> list;
+    std::vector<size_t> ofLaunch;
+  };
+
+  Entries chooseEntries(const Configuration &configuration);
+  std::string nameOf(const Entry &entry) const;
+  void lower(Entry &entry, Level level, bool wantsPtx) const;
+  void link(size_t launch, const Entry &entry, int number, Facts &facts, Code &code) const;
+  void explain(Entries &entries, Code &code);
+
+  std::string suffix;
+  Context context;
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  expr::KernelOp planned;
+  Mapper mapper;
+  std::vector<Launch> launches;
+  /// Forms remember what they work out.
+  std::mutex formsMutex;
+};
+
+} // namespace heddle::compiler

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "compiler/analysis/Context.h"
+#include "compiler/equations/Rewriting.h"
+
+/// Algebra on equations, which knows no target. `Pipeline.cpp` says what each pass does.
+namespace heddle::compiler {
+
+void exposeProducts(expr::KernelOp kernel, Context &context);
+void narrowIntegers(expr::KernelOp kernel, Context &context);
+void splitIndices(expr::KernelOp kernel, Context &context);
+void mergeReductions(expr::KernelOp kernel, Context &context);
+void collapseIndices(expr::KernelOp kernel, Context &context);
+void cheapenArithmetic(expr::KernelOp kernel, Context &context);
+
+} // namespace heddle::compiler

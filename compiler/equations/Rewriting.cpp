@@ -1,0 +1,106 @@
+#include "compiler/equations/Rewriting.h"
+
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+static void fold(Operation *op) {
+  SmallVector<Value> results;
+  if (isa<ApplyOp, CastOp>(op) && succeeded(Builder(op).tryFold(op, results)) && !results.empty()) {
+    op->replaceAllUsesWith(results);
+    op->erase();
+  }
+}
+
+static void hoist(Operation *op, Operation *scope) {
+  if (!isa<ReduceOp>(op->getParentOp()) || isa<YieldOp>(op))
+    return;
+  SmallVector<Value> inputs = inputsOf(op);
+  for (Operation *loop = op->getParentOp(); loop != scope && isa<ReduceOp>(loop);
+       loop = op->getParentOp()) {
+    if (llvm::any_of(inputs, [&](Value input) { return isDefinedIn(input, loop); }))
+      return;
+    op->moveBefore(loop);
+  }
+}
+
+static void hoistAll(Block &block, Operation *scope) {
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    if (auto loop = dyn_cast<ReduceOp>(op)) {
+      hoist(loop, scope);
+      hoistAll(*loop.getBody(), scope);
+    }
+    hoist(&op, scope);
+  }
+}
+
+static void eraseUnused(Operation *scope) {
+  scope->walk<mlir::WalkOrder::PostOrder, mlir::ReverseIterator>([&](Operation *op) {
+    if (op != scope && mlir::isOpTriviallyDead(op))
+      op->erase();
+  });
+}
+
+void simplify(Operation *scope) {
+  scope->walk(fold);
+  eraseUnused(scope);
+  if (isa<EquationOp, ReduceOp>(scope))
+    hoistAll(scope->getRegion(0).front(), scope);
+  mlir::IRRewriter rewriter(scope->getContext());
+  // Reductions are equal only once their bodies are in their final form, so go on to a fixed point.
+  for (bool changed = true; changed;) {
+    changed = false;
+    mlir::DominanceInfo dominance(scope);
+    mlir::eliminateCommonSubExpressions(rewriter, dominance, scope, &changed);
+  }
+}
+
+Value rebuild(Builder &b, Value value, Operation *scope, IRMapping &mapping) {
+  for (Operation *op : coneOf(value, scope, [&](Value next) { return mapping.contains(next); }))
+    b.clone(*op, mapping);
+  return mapping.lookupOrDefault(value);
+}
+
+Value outline(Value value, ArrayRef<Value> indices, const llvm::Twine &name) {
+  auto home = value.getDefiningOp()->getParentOfType<EquationOp>();
+  Builder b(home);
+  Value tensor = b.temporary(name, llvm::map_to_vector(indices, extentOf), value.getType());
+  EquationOp equation = b.equation(llvm::map_to_vector(indices, Builder::specOf));
+  IRMapping mapping;
+  mapping.map(indices, equation.getIndices());
+  WriteOp::create(b, rebuild(b, value, home, mapping), tensor, equation.getIndices());
+  b.setInsertionPointAfterValue(value);
+  return ReadOp::create(b, value.getType(), tensor, indices);
+}
+
+Value viewAs(Value tensor, TensorType type) {
+  for (Operation *user : tensor.getUsers())
+    if (auto view = dyn_cast<ViewOp>(user); view && view.getType() == type && view.getOffset() == 0)
+      return view;
+  Builder b(tensor.getDefiningOp()->getNextNode());
+  return ViewOp::create(b, type, tensor, plan::Expr(0));
+}
+
+Value conjunctionOf(Builder &b, const ValueSet &conditions) {
+  Value all;
+  for (Value condition : conditions)
+    all = b.both(all, condition);
+  return all;
+}
+
+SmallVector<StringRef> coveredBy(EquationOp equation) {
+  auto names = equation.getCoversAttr();
+  return names ? llvm::to_vector(names.getAsValueRange<StringAttr>()) : SmallVector<StringRef>();
+}
+
+void addCovered(EquationOp equation, ArrayRef<StringRef> names) {
+  llvm::SetVector<StringRef> all(names.begin(), names.end());
+  all.insert_range(coveredBy(equation));
+  if (!all.empty())
+    equation.setCoversAttr(Builder(equation).getStrArrayAttr(all.getArrayRef()));
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,84 @@
+#include "compiler/mapping/LoopNest.h"
+
+#include "compiler/analysis/Alignment.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+double LoopNest::pointsOf(ValueRange indices) const { return estimatePoints(indices, facts); }
+
+std::nullopt_t LoopNest::refuse(Refusal why, int progress) {
+  if (progress >= furthest) {
+    furthest = progress;
+    refusal = std::move(why);
+  }
+  return std::nullopt;
+}
+
+bool LoopNest::canBeWrittenOut() const {
+  constexpr double mostOperations = 2048, mostPoints = 192;
+  double operations = 0;
+  for (ReduceOp loop : collect<ReduceOp>(equation)) {
+    double points = pointsOf(loop.getIndices());
+    operations += points * loop.getBody()->getOperations().size() / 4;
+    if (loop->getParentOp() != equation || loop.getPart() || !(points >= 1 && points <= mostPoints))
+      return false;
+  }
+  return operations <= mostOperations;
+}
+
+SmallVector<Slide> LoopNest::collectSlides() {
+  constexpr double longestStep = 8;
+  SmallVector<Slide> found;
+  auto slideOf = [&](Value index) -> std::optional<Slide> {
+    for (auto loop : equation.getOps<ReduceOp>())
+      for (auto read : loop.getOps<ReadOp>())
+        for (Value subscript : read.getSubscripts()) {
+          double step = facts.estimate(dependence.slope(subscript, index).value_or(0));
+          for (Value inner : loop.getIndices())
+            if (step >= 1 && step <= longestStep && dependence.uses(subscript, inner))
+              return Slide{index, int(step), int(pointsOf(inner)), inner};
+        }
+    return std::nullopt;
+  };
+  for (Value index : equation.getIndices())
+    if (std::optional<Slide> slide = slideOf(index))
+      found.push_back(*slide);
+  return found;
+}
+
+SmallVector<Slide> LoopNest::slides() {
+  return canBeWrittenOut() ? collectSlides() : SmallVector<Slide>();
+}
+
+SmallVector<Slide> LoopNest::longSlides() {
+  constexpr double manyOutputs = 1 << 16, mostOperations = 64;
+  auto loops = collect<ReduceOp>(equation);
+  if (loops.size() != 1 || loops[0].getPart() || canBeWrittenOut() ||
+      loops[0].getBody()->getOperations().size() > mostOperations ||
+      dependence.of(loops[0].getResults()).size() < equation.getIndices().size() ||
+      pointsOf(equation.getIndices()) < manyOutputs ||
+      llvm::any_of(productsIn(equation), [](AccumulateOp op) { return op.getPacked(); }))
+    return {};
+  return collectSlides();
+}
+
+bool LoopNest::reusesOperands() {
+  return !orientations().empty() || !slides().empty() || isBatchOfTinyProducts();
+}
+
+SmallVector<Value> LoopNest::densestFirst() const {
+  auto writes = collect<WriteOp>(equation);
+  WriteOp write = *llvm::max_element(writes, [](WriteOp a, WriteOp b) {
+    return a.getSubscripts().size() < b.getSubscripts().size();
+  });
+  ValueSet order;
+  auto isLeft = [&](int d) { return !order.contains(write.getSubscripts()[d]); };
+  while (std::optional<int> d = densestDimension(write.getTensor().getType(), facts, isLeft))
+    order.insert(write.getSubscripts()[*d]);
+  order.insert_range(EquationOp(equation).getIndices());
+  return SmallVector<Value>(order.getArrayRef());
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,154 @@
+// The cost model of products. A step takes as long as the slowest of the tensor cores, the loads
+// from L2 and the scalar work, plus a share of the others: the card is limited by power, so what
+// runs alongside is not free. Tiles then run in waves, and memory sets a floor under the whole.
+
+#include "compiler/mapping/forms/ProductShape.h"
+
+namespace heddle::compiler {
+
+using Mma = Schedule::Mma;
+
+double predictProductSeconds(const ProductShape &shape, const Schedule &schedule,
+                             const Target &target, double bytes) {
+  // What an SM reads from shared memory and takes in from L2 in a clock, the clocks until a copy
+  // lands, and the pieces that `cp.async` starts in one. Other factors were fitted on an H100.
+  constexpr double sharedBytesPerClock = 128, smBytesPerClock = 70;
+  constexpr double loadLatency = 1200, piecesPerClock = 4;
+  const Orientation &orientation = shape.orientation;
+  auto width = [&](Value index) -> double { return shape.widthOf(index, schedule); };
+  auto count = [&](Value index) {
+    return index ? std::ceil(shape.length(index) / width(index)) : 1;
+  };
+
+  double rowLength = 1;
+  for (Value index : shape.rowGroup)
+    rowLength *= shape.length(index);
+  double rowClusters = shape.divideRows(schedule).clusters;
+  double columnClusters = std::ceil(count(orientation.columns) / schedule.cluster[1]);
+  double tiles = std::max(shape.batches * rowClusters * columnClusters, 1.0) * schedule.blocks();
+  // Larger clusters do not fill the groups that SMs come in.
+  double sms = std::floor(target.smCount * (schedule.blocks() > 2 ? 0.91 : 1) / schedule.blocks()) *
+               schedule.blocks();
+  double busy = std::clamp(sms, 1.0, tiles), waves = std::ceil(tiles / busy);
+  if (shape.isUneven && rowClusters > 1)
+    waves =
+        schedule.persistent ? 2 * std::ceil(tiles / 2 / busy) : std::max(tiles / busy + 0.5, 2.0);
+
+  Value outer = orientation.mainloop ? orientation.mainloop : shape.steps.back().product.depth;
+  double steps = std::max(count(outer) * shape.serialSteps, 1.0);
+  if (shape.isUneven)
+    steps = steps / 2 + schedule.rows() * schedule.cluster[0] / width(outer) / 2;
+
+  // Loops that run one after another are spread over the steps of the last.
+  auto perStep = [&](Value index) {
+    return index == outer ? 1
+                          : count(index) / (orientation.mainloop ? 1 : std::max(count(outer), 1.0));
+  };
+  double tensor = 0, shared = 0, scalar = 0, unrolled = 0;
+  for (const ProductShape::Step &step : shape.steps) {
+    const Product &product = step.product;
+    double depth = width(product.depth) * perStep(product.depth);
+    double columns = width(product.columns), bytesDeep = depth * storageBits(step.type) / 8;
+    tensor += 2 * step.tiling.pieces * schedule.rows() * columns * depth /
+              operationsPerClock(step.type, target) / (step.isSparse ? 2 : 1);
+    double rowsSharingB = schedule.mma == Mma::Wgmma ? 64 : 2.0 * schedule.rows() / schedule.warps;
+    double readsOfA = step.isAInRegisters ? 0 : step.isSparse ? 0.5 : 1;
+    shared +=
+        schedule.rows() * bytesDeep * (columns / rowsSharingB + readsOfA) / sharedBytesPerClock;
+    unrolled += schedule.rows() * columns * depth / (schedule.warps * tile::lanesPerWarp);
+    if (step.tiling.isPromoted || (orientation.isBackToBack() && product.depth == outer))
+      scalar += schedule.rows() * columns / 128;
+  }
+  scalar += schedule.rows() *
+            (width(outer) * shape.stepOperations + (orientation.mainloop ? 100 : 0)) / 128;
+  scalar += 2 * shape.columnLoads * schedule.warps * schedule.columns();
+  // So close to the limit, a mainloop's softmax and masks spill.
+  int comfortable = schedule.warps <= 8 ? 184 : shape.stepOperations <= 8 ? 144 : 120;
+  if (orientation.mainloop && shape.registers(schedule) > comfortable)
+    scalar *= 1.5;
+  double together = std::min<double>(shape.residents(schedule, target), waves);
+  // One warp to a scheduler cannot hide the latency of its own loads.
+  if (schedule.mma != Mma::Wgmma && shape.steps.front().type != DType::f64)
+    tensor *= target.find(schedule.mma)->slowdown * (schedule.warps * together > 4 ? 1.1 : 1.5);
+  // A longer step than this does not stay in the instruction cache.
+  if (schedule.mma == Mma::Fma && unrolled > 2048)
+    tensor *= 2;
+  // Beside that many sums, the operands of a long step spill.
+  if (schedule.mma == Mma::Fma && shape.registers(schedule) > 64 && schedule.depth() > 8)
+    tensor *= 1.1;
+
+  double fetched = 0, landed = 0, boxRows = 0, pieces = 0;
+  for (const ProductShape::Staged &staged : shape.staged) {
+    double share = staged.isPerStep ? shape.bytesOf(staged, schedule) : 0, filled = 1;
+    for (Value index : staged.indices)
+      if (index == orientation.rows || index == orientation.columns)
+        filled *= std::min(
+            (index == orientation.rows ? rowLength : shape.length(index)) / width(index), 1.0);
+      else if (index != outer && !orientation.isMainloop(index))
+        share *= perStep(index);
+    fetched += share * filled / shape.sharers(staged, schedule);
+    landed += share;
+    pieces += schedule.repack ? 0 : share / staged.originalPieceBytes;
+    // The copy engine goes row by row, and is slowest on the rows that it fills with zeros.
+    boxRows += share / std::gcd<int>(width(staged.indices.back()) * staged.bits / 8, 128) *
+               (filled + 4 * (1 - filled));
+  }
+  double loading =
+      std::max({fetched * busy / target.l2BytesPerClock, landed / smBytesPerClock, boxRows}) *
+      (schedule.copy == Schedule::Copy::Async && target.hasTma ? 1.5 : 1);
+  loading = std::max(loading, pieces / piecesPerClock);
+  shared += landed / sharedBytesPerClock;
+
+  // A lone warpgroup cannot do its scalar work while another keeps the tensor cores busy.
+
+  double groups = schedule.warps * together / tile::warpsPerGroup;
+  double exposed = groups < 2 ? 2 : 0.6 - 0.15 * schedule.pingPong - 0.1 * (groups > 2);
+  bool waitsEachStep = orientation.mainloop || scalar > 0 || shape.steps.front().isSparse;
+  double computing = std::max(tensor, shared) + scalar * exposed * (schedule.overlap ? 0.6 : 1) +
+                     (waitsEachStep ? 200.0 : 30.0) / groups;
+  // An operand is computed in a chain of waits, which only other warpgroups can fill.
+  if (!orientation.mainloop && shape.steps.front().isAInRegisters)
+    computing = std::max(computing, scalar * (0.5 + 2 / groups));
+  // A plain product holds one slot for the step that runs and one for the step before.
+  double slotsAhead =
+      std::max(schedule.stages - (orientation.mainloop || scalar > 0 ? 0.5 : 1.5), 0.4) * together;
+  double step = std::max({computing, loading, scalar, (loadLatency + 0.5 * loading) / slotsAhead}) +
+                0.06 * shared + 0.06 * loading;
+
+  ProductShape::SharedUse use = shape.sharedUse(schedule, target);
+  double ending = 600;
+  double outputs = orientation.columns ? schedule.rows() * width(orientation.columns) : 0;
+  for (const ProductShape::Write &write : shape.writes) {
+    double rowBits = shape.isSwapped ? 16 * write.bits : shape.sliceWidth(schedule) * write.bits;
+    double buffered = (use.buffers > 1 ? 40 : 32) * std::min(0.6 + rowBits / 2560, 1.0);
+    ending += outputs * write.bits / 8 /
+              (write.isBoxed && use.buffers ? buffered
+               : shape.isSwapped            ? 10
+                                            : 20);
+  }
+  ending += outputs * shape.finalOperations / 128;
+  double perTile =
+      steps * step + (schedule.persistent && target.movesRegisters ? 0 : 2 * loadLatency);
+  double clocks = shape.consumers(schedule) > 1
+                      ? waves * (std::max(perTile, ending) + 0.3 * ending) + 1.2 * ending
+                      : waves * (perTile + ending);
+  clocks += loadLatency + (schedule.blocks() > 1 ? 500 : 0);
+
+  // A wave reads one band of each operand; the squarer it is, the less that is.
+  double bandRows = std::min<double>(schedule.group, rowClusters) * schedule.cluster[0];
+  double bandColumns = std::min(busy / bandRows, count(orientation.columns));
+  double perWave =
+      std::max(bandRows, busy / bandColumns) * schedule.rows() + bandColumns * schedule.columns();
+  double rereading =
+      orientation.mainloop ? 0 : perWave / (busy * (schedule.rows() + schedule.columns()));
+  double moving = bytes / target.memoryBytesPerSecond;
+  // Idle SMs leave their power to the others.
+  double seconds = clocks / clockFor(shape.steps.front().type, target) * (1 + 0.1 * rereading) *
+                   (0.85 + 0.15 * tiles / (waves * busy));
+  double repacking = schedule.repack && shape.repackedBytes > 0
+                         ? launchSeconds + 2 * shape.repackedBytes / target.memoryBytesPerSecond
+                         : 0;
+  return repacking + launchSeconds + std::max(seconds, moving) + 0.2 * std::min(seconds, moving);
+}
+
+} // namespace heddle::compiler

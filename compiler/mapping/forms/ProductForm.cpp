@@ -1,0 +1,433 @@
+// The form of equations with matrix products: which schedules are legal, and their tilings.
+
+#include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Density.h"
+#include "compiler/mapping/forms/ProductShape.h"
+#include "runtime/plan/Message.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+using Mma = Schedule::Mma;
+using Copy = Schedule::Copy;
+
+namespace {
+
+class ProductForm final : public Form {
+public:
+  ProductForm(LoopNest &nest, SmallVector<ProductShape, 2> shapes);
+
+  std::span<const std::string_view> keys() const override { return fields; }
+  std::vector<Schedule> propose() const override;
+  std::optional<std::string> reject(const Schedule &schedule) const override;
+  double predictSeconds(const Schedule &schedule) const override {
+    return visited * predictProductSeconds(*shapeFor(schedule), schedule, target, report.bytes);
+  }
+  std::string bottleneck(const Schedule &schedule) const override;
+  Tiling tile(const Schedule &schedule) const override;
+
+private:
+  const ProductShape *shapeFor(const Schedule &schedule) const {
+    const auto *found =
+        llvm::find_if(shapes, [&](auto &shape) { return shape.isSwapped == schedule.swap; });
+    return found == shapes.end() ? nullptr : found;
+  }
+  SmallVector<Mma> unitsFor(const ProductShape &shape) const;
+  void proposeTiles(const ProductShape &shape, Schedule schedule,
+                    std::vector<Schedule> &tiles) const;
+  void proposePipelines(const ProductShape &shape, Schedule schedule,
+                        std::vector<Schedule> &proposed) const;
+  std::optional<std::string> rejectTile(const ProductShape &shape, const Schedule &schedule) const;
+  std::optional<std::string> rejectPipeline(const ProductShape &shape,
+                                            const Schedule &schedule) const;
+
+  EquationOp equation;
+  SmallVector<ProductShape, 2> shapes;
+  const Target &target;
+  Facts &facts;
+  double visited = 1;
+  SmallVector<std::string_view> fields{"tile", "warps", "stages",   "cluster",    "group", "mma",
+                                       "copy", "swap",  "pingpong", "persistent", "chain", "evict"};
+};
+
+} // namespace
+
+ProductForm::ProductForm(LoopNest &nest, SmallVector<ProductShape, 2> shapes)
+    : equation(nest.equation), shapes(std::move(shapes)), target(nest.target), facts(nest.facts) {
+  report.form = "product";
+  const ProductShape &shape = this->shapes.front();
+  if (shape.orientation.isBackToBack())
+    fields.push_back("overlap");
+  if (shape.repackedBytes > 0)
+    fields.push_back("repack");
+  AccumulateOp last = shape.steps.back().product.op;
+  double density = estimateDensity(conjunctsOf(last.getWhere()), facts);
+  // The cost model takes every bound that varies by row to be a causal one.
+  if (shape.isUneven) {
+    double edges = 128 / std::max(shape.length(shape.steps.back().product.depth), 128.0);
+    visited = std::min((density + edges) / (0.5 + edges), 1.0);
+  }
+  for (const ProductShape::Step &step : shape.steps) {
+    AccumulateOp sum = step.product.op;
+    int bits = storageBits(step.type);
+    double packing = double(bits) / sum.getPacked().value_or(bits), operations = 2 * packing;
+    for (Value index : nest.dependence.of(sum.getTerms()))
+      operations *= shape.length(index);
+    if (sum->getParentOp()->getNumOperands())
+      operations *= estimatePoints(sum->getParentOp()->getOperands(), facts);
+    // Steps that a `where` leaves out are no work, also for the products inside them.
+    report.operations += operations * (last->getParentOp()->isAncestor(sum) ? density : 1);
+    report.peakOperations = operationsPerClock(step.type, target) * packing *
+                            (step.isSparse ? 2 : 1) * target.smCount * clockFor(step.type, target);
+    if (step.type == DType::f32 && sum.getCombiner() == Combiner::Sum)
+      report.notes = {"an f32 product does not use tensor cores; cast its operands to tf32, f16 or "
+                      "bf16 for that"};
+  }
+}
+
+SmallVector<Mma> ProductForm::unitsFor(const ProductShape &shape) const {
+  SmallVector<Mma> kinds;
+  for (const MatrixUnit &unit : target.matrixUnits)
+    if (llvm::all_of(shape.steps, [&](auto &step) { return unit.multiplies(step.type); }))
+      kinds.push_back(unit.kind);
+  return kinds;
+}
+
+/// The registers that a thread may have, less what addresses and the scalar work need.
+static int registerBudget(const ProductShape &shape, const Schedule &s, const Target &target) {
+  bool isPlain = shape.steps.size() == 1 && !shape.orientation.mainloop && !shape.stepOperations &&
+                 storageBits(shape.steps.front().type) <= 16 && !shape.steps.front().isSparse;
+  WarpRoles roles(s.warps * shape.consumers(s), s.copy == Copy::Tma, target);
+  int all = roles.consumerRegisters - (roles.producerThreads ? 0 : 32);
+  // A mainloop's scores are not all live beside the operand that they become.
+  if (s.mma == Mma::Wgmma)
+    return all - (shape.orientation.isBackToBack() && s.warps > 8 ? 16 : 32);
+  return all - (isPlain ? 40 : 72);
+}
+
+std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
+                                                   const Schedule &s) const {
+  const MatrixUnit &unit = *target.find(s.mma);
+  if (s.warps % tile::warpsPerGroup || s.warps > unit.mostWarps)
+    return concat("warps must be 4", unit.mostWarps > 8 ? ", 8 or 12" : " or 8");
+  int rowUnit = s.warps * unit.rowsPerWarp;
+  if (s.rows() % rowUnit || !llvm::isPowerOf2_32(s.rows() / rowUnit) || s.rows() > widestTile)
+    return concat("the tile's rows must be ", rowUnit, " times a power of two, and at most 256");
+  if (!s.depth())
+    return "the tile needs three numbers: rows, columns and the step along the sum";
+  for (const ProductShape::Step &step : shape.steps) {
+    int columns = shape.widthOf(step.product.columns, s),
+        depth = shape.widthOf(step.product.depth, s);
+    int bits = storageBits(step.type);
+    int columnUnit = isFloat(step.type) ? unit.columns : unit.integerColumns;
+    int depthUnit = step.isSparse ? 1024 / bits : step.type == DType::f64 ? 8 : 256 / bits;
+    if (columns % columnUnit || columns > widestTile ||
+        (s.mma == Mma::Fma && !llvm::isPowerOf2_32(columns)))
+      return concat("a product's columns must be a multiple of ", columnUnit, ", and at most 256");
+    if (s.warps == 12 && columns > 192)
+      return "with 12 warps, a product has registers for at most 192 columns";
+    if (depth % depthUnit || depth > widestStep)
+      return concat("the step along the sum must be a multiple of ", depthUnit, ", and at most ",
+                    widestStep);
+    if (step.isSparse && !llvm::isPowerOf2_32(depth))
+      return "the step along a sparse operand must be a power of two";
+    if (AccumulateOp(step.product.op).getCombiner() != Combiner::Sum && longestSemiringStep % depth)
+      return concat("the step along a minimum or maximum must divide ", longestSemiringStep);
+    if (step.tiling.isPromoted && depth > 128)
+      return "FP8 is added into f32 every 128 terms at most; lower the step, or use fast-accum";
+    ReduceOp loop = step.product.loop();
+    int64_t divisor = extentOf(step.product.depth).knownDivisor();
+    for (ReadOp read : step.tiling.direct)
+      if (read && divisor % depth && !shape.pageSizes.contains(step.product.depth) &&
+          !llvm::is_contained(read.getSubscripts(), step.product.depth))
+        return "the step must divide the sum's extent, since the operands go on past it";
+    for (; loop; loop = dyn_cast<ReduceOp>(loop->getParentOp()))
+      if (loop.getPart() && shape.orientation.tiledIndices().contains(loop.getIndices().back()) &&
+          loop.getChunk()->knownDivisor() % shape.widthOf(loop.getIndices().back(), s))
+        return "the step must divide a part of the split reduction";
+  }
+  for (auto [index, page] : shape.pageSizes)
+    if (page % shape.widthOf(index, s))
+      return concat("the step along a paged operand must divide ", page);
+  for (const ProductShape::Staged &staged : shape.staged) {
+    if (shape.widthOf(staged.indices.back(), s) * staged.bits % 256)
+      return "a tile's contiguous side must be a multiple of 32 bytes";
+    Dependence dependence;
+    for (Value index : staged.indices)
+      for (Value subscript : ReadOp(staged.read).getSubscripts())
+        if (!isa<BlockArgument>(subscript) && shape.rowGroup.size() == 1 &&
+            *dependence.slope(subscript, index).value_or(1).constant() * shape.widthOf(index, s) >
+                256)
+          return "a strided tile spans more than the 256 elements of a TMA box";
+  }
+  int budget = registerBudget(shape, s, target);
+  if (shape.registers(s) > budget)
+    return concat("a thread needs ", shape.registers(s),
+                  " registers for its tiles, and the limit is ", budget,
+                  "; lower tile or raise warps");
+  return std::nullopt;
+}
+
+std::optional<std::string> ProductForm::rejectPipeline(const ProductShape &shape,
+                                                       const Schedule &s) const {
+  if (s.stages > 12)
+    return "stages must be at most 12";
+  if (int bytes = shape.sharedUse(s, target).bytes; bytes > target.sharedBytesPerBlock)
+    return concat("it needs ", bytes, " bytes of shared memory, and the limit is ",
+                  target.sharedBytesPerBlock, "; lower stages or tile");
+  if (!target.hasTma && s.copy == Copy::Tma)
+    return "copy=tma needs sm_90a";
+  if (!s.repack && s.copy != Copy::Async)
+    return "repack=0 needs copy=async";
+  if (s.blocks() > 1 &&
+      (s.copy != Copy::Tma || s.cluster[0] > 4 || s.cluster[1] > 4 || s.blocks() > 8 ||
+       !llvm::isPowerOf2_32(s.blocks()) || (!shape.orientation.columns && s.cluster[1] > 1)))
+    return "a cluster needs copy=tma, sides of 1, 2 or 4, and at most 8 blocks";
+  if (s.cluster[1] > 1 && shape.isBounded && shape.orientation.mainloop)
+    return "a bounded reduction cannot have a cluster along the columns";
+  if (s.overlap && (s.mma != Mma::Wgmma || s.stages < 2))
+    return "overlap needs mma=wgmma and two stages";
+  if (!s.pingPong)
+    return std::nullopt;
+  if (shape.orientation.mainloop)
+    return s.mma == Mma::Wgmma && s.warps > 4
+               ? std::nullopt
+               : std::optional("pingpong needs mma=wgmma and 8 or 12 warps");
+  EquationOp launch = equation;
+  if (s.mma != Mma::Wgmma || s.warps != 4 || !s.persistent || shape.isBounded ||
+      collect<ReduceOp>(launch).size() > 1)
+    return "pingpong needs mma=wgmma, warps=4, persistent=1, and one sum of a fixed length";
+  return std::nullopt;
+}
+
+std::optional<std::string> ProductForm::reject(const Schedule &schedule) const {
+  const ProductShape *shape = shapeFor(schedule);
+  if (!shape)
+    return concat("these operands allow only swap=", !schedule.swap);
+  if (!llvm::is_contained(unitsFor(*shape), schedule.mma))
+    return concat("mma=", schedule.get("mma"), " cannot multiply these types on ", target.arch);
+  if (std::optional<std::string> reason = rejectTile(*shape, schedule))
+    return reason;
+  return rejectPipeline(*shape, schedule);
+}
+
+void ProductForm::proposePipelines(const ProductShape &shape, Schedule s,
+                                   std::vector<Schedule> &proposed) const {
+  // Small pages make short steps, so it takes more of them to keep memory busy.
+  constexpr int mostStages = 8, pagedBytes = 48 << 10;
+  const Orientation &orientation = shape.orientation;
+  s.stages = 1;
+  ProductShape::SharedUse use = shape.sharedUse(s, target);
+  s.stages = mostStages;
+  while (s.stages > 1 && shape.sharedUse(s, target).bytes > target.sharedBytesPerBlock)
+    --s.stages;
+  int most = s.stages, fewest = std::max(most - 1, std::min(most, 2));
+  if (!shape.pageSizes.empty())
+    most = std::min(most, std::max(pagedBytes / std::max(use.perStage, 1), 3)),
+    fewest = std::max(most - 2, std::min(most, 2));
+  else if (orientation.mainloop && use.perStage)
+    most = std::min(most, 3), fewest = std::min(most, 2);
+  else
+    fewest = std::max(fewest, std::min(most, 3));
+  // Small blocks can share an SM, and hide each other's scalar work.
+  auto counts = llvm::to_vector(llvm::reverse(llvm::seq(fewest, most + 1)));
+  if (s.warps == tile::warpsPerGroup && !s.pingPong && shape.stepOperations && fewest > 4)
+    counts.push_back(4);
+  // So can those that fill their own rings, and each then starts up while another multiplies.
+  bool sharesSm = !target.movesRegisters && s.warps == tile::warpsPerGroup;
+  for (int few : {3, 2})
+    if (sharesSm && few < fewest)
+      counts.push_back(few);
+  double rowTiles = 1 / double(s.rows()),
+         columnTiles = orientation.columns ? shape.length(orientation.columns) / s.columns() : 1;
+  for (Value index : shape.rowGroup)
+    rowTiles *= shape.length(index);
+  bool hasManyWaves = rowTiles * columnTiles > target.smCount && columnTiles > 1;
+  for (int stages : counts)
+    for (std::array cluster : {std::array{1, 1}, {2, 1}, {1, 2}, {2, 2}})
+      for (int group : {8, 4, 16})
+        for (bool persistent : {true, false}) {
+          s.stages = stages;
+          s.cluster = cluster;
+          s.group = hasManyWaves ? group : 1;
+          s.persistent = persistent;
+          if ((cluster[0] == 1 || rowTiles > 1) && (cluster[1] == 1 || columnTiles > 1) &&
+              (group == 8 || (hasManyWaves && s.blocks() > 1)) &&
+              (s.blocks() < 4 || !hasManyWaves) &&
+              (persistent || sharesSm || (shape.isBounded && orientation.mainloop)))
+            proposed.push_back(s);
+        }
+}
+
+void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
+                               std::vector<Schedule> &tiles) const {
+  const Orientation &orientation = shape.orientation;
+  const ProductShape::Step &last = shape.steps.back();
+  double rowLength = 1;
+  for (Value index : shape.rowGroup)
+    rowLength *= shape.length(index);
+  double columnLength =
+      std::max(shape.length(orientation.columns ? orientation.columns : orientation.mainloop), 1.0);
+
+  SmallVector<int> widths, depths;
+  for (int width : {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 256})
+    if (s.mma == Mma::Wgmma || orientation.isBackToBack() || llvm::isPowerOf2_32(width))
+      widths.push_back(width);
+  // Too narrow a tile is no use, nor is any but the first few that cover all columns.
+  llvm::erase_if(widths, [&](int width) {
+    double narrowest = orientation.isBackToBack() ? std::min(columnLength, 256.0)
+                                                  : std::min(columnLength, 64.0) / 2;
+    return width < narrowest || (width >= columnLength + 32 && width > 64) ||
+           (orientation.isBackToBack() && width >= columnLength + 16);
+  });
+  int line = 1024 / storageBits(last.type);
+  if (orientation.isBackToBack())
+    depths = {128, 32, 64, 80, 96, 112, 144, 160, 176, 192, 256};
+  else if (shape.isWhole(last.product.depth))
+    depths = {shape.widthOf(last.product.depth, s)};
+  else if (s.mma == Mma::Fma)
+    depths = {16, 32, 8};
+  else
+    depths = {line, 2 * line, line / 2, 4 * line};
+  auto keepWithinBlocks = [&](SmallVector<int> &sizes, Value index) {
+    if (int64_t block = shape.blockSizes.lookup(index);
+        block >= 64 && llvm::any_of(sizes, [&](int size) { return block % size == 0; }))
+      llvm::erase_if(sizes, [&](int size) {
+        return block % size && (index != orientation.columns || size % block);
+      });
+  };
+  keepWithinBlocks(widths, orientation.columns);
+  keepWithinBlocks(depths, last.product.depth);
+  for (auto [index, page] : shape.pageSizes)
+    if (auto &sizes = !orientation.columns && orientation.isMainloop(index) ? widths : depths;
+        !llvm::is_contained(sizes, page))
+      sizes.push_back(page);
+
+  for (auto [rows, warps] : {std::pair{128, 8}, {64, 4}, {128, 4}, {192, 12}, {256, 8}, {64, 8}})
+    for (int columns : widths)
+      for (int depth : depths)
+        for (int mode = 0; mode < (orientation.isBackToBack() ? 4 : 2); ++mode) {
+          s.tile = {rows, columns, depth};
+          s.warps = warps;
+          s.pingPong = mode & 1;
+          s.overlap = mode & 2;
+          if (rows == 64 || rows < 2 * rowLength)
+            tiles.push_back(s);
+        }
+}
+
+std::vector<Schedule> ProductForm::propose() const {
+  std::vector<Schedule> tiles, proposed;
+  for (const ProductShape &shape : shapes)
+    for (Mma unit : unitsFor(shape)) {
+      Schedule schedule{
+          .mma = unit, .swap = shape.isSwapped, .dependent = target.hasDependentLaunch};
+      if (target.hasTma)
+        proposeTiles(shape, schedule, tiles);
+      schedule.copy = Copy::Async;
+      if (unit != Mma::Wgmma)
+        proposeTiles(shape, schedule, tiles);
+      schedule.repack = false;
+      if (shape.repackedBytes > 0)
+        proposeTiles(shape, schedule, tiles);
+    }
+  for (const Schedule &schedule : tiles)
+    if (!rejectTile(*shapeFor(schedule), schedule))
+      proposePipelines(*shapeFor(schedule), schedule, proposed);
+  // The tile that comes closest to fitting gives the reason why none does.
+  if (proposed.empty() && !tiles.empty())
+    proposed = {std::ranges::min(tiles, {}, [&](const Schedule &schedule) {
+      const ProductShape &shape = *shapeFor(schedule);
+      return shape.registers(schedule) - registerBudget(shape, schedule, target);
+    })};
+  return proposed;
+}
+
+std::string ProductForm::bottleneck(const Schedule &schedule) const {
+  const ProductShape &shape = *shapeFor(schedule);
+  double filled = 1 / (shape.divideRows(schedule).clusters * schedule.cluster[0] * schedule.rows());
+  for (Value index : shape.rowGroup)
+    filled *= shape.length(index);
+  for (Value index : shape.orientation.tiledIndices())
+    if (double length = std::max(shape.length(index), 1.0); index != shape.orientation.rows)
+      filled *= length / llvm::alignTo(length, shape.widthOf(index, schedule));
+  if (filled < 0.7)
+    return concat("its indices are short, so its tiles are only ", std::lround(100 * filled),
+                  "% full");
+  if (shape.stepOperations > 0)
+    return concat("the tensor cores wait for ", shape.stepOperations,
+                  " scalar instructions on each element of each step");
+  return "its sums are too short, or its tiles too few, to hide their loads and stores";
+}
+
+Tiling ProductForm::tile(const Schedule &schedule) const {
+  const ProductShape &shape = *shapeFor(schedule);
+  const Orientation &orientation = shape.orientation;
+  ProductShape::SharedUse use = shape.sharedUse(schedule, target);
+  Tiling tiling;
+  tiling.consumers = shape.consumers(schedule);
+  tiling.buffers = use.buffers;
+  AxisNames names;
+
+  ProductShape::RowDivision division = shape.divideRows(schedule);
+  Value clustered = division.clustered;
+  for (auto [index, width] : llvm::zip(shape.rowGroup, division.widths))
+    if (width > 1) {
+      tiling.indices[index] = {names.make(index, width)};
+      tiling.rows.insert(tiling.rows.begin(), index);
+    }
+  tiling.indices[clustered].blocks = schedule.cluster[0];
+  for (Value index : orientation.tiledIndices())
+    if (index != orientation.rows)
+      tiling.indices[index] = {.axis = names.make(index, shape.widthOf(index, schedule)),
+                               .isWhole = shape.isWhole(index)};
+  for (auto [index, owner] : shape.sharedAxes)
+    tiling.indices[index].axis = tiling.indices.lookup(owner).axis;
+  tiling.grid = {clustered};
+  if (orientation.columns) {
+    IndexTiling &columns = tiling.indices[orientation.columns];
+    columns.blocks = schedule.cluster[1];
+    columns.rankStride = schedule.cluster[0];
+    tiling.grid.insert(tiling.grid.begin(), orientation.columns);
+    if (schedule.mma != Mma::Fma) {
+      tiling.sliced = orientation.columns;
+      tiling.sliceWidth = shape.sliceWidth(schedule);
+    }
+  }
+  for (Value index : llvm::reverse(equation->getRegion(0).getArguments()))
+    if (!llvm::is_contained(tiling.grid, index))
+      tiling.grid.push_back(index);
+  if (shape.isUneven && clustered == orientation.rows)
+    tiling.balanced = clustered;
+
+  for (const ProductShape::Staged &staged : shape.staged) {
+    Staging staging{.depth = staged.isPerStep ? schedule.stages : use.onceDepth, .peers = 0};
+    for (Value index : staged.indices)
+      llvm::append_range(staging.indices,
+                         index == orientation.rows ? ArrayRef(tiling.rows) : ArrayRef(index));
+    bool isShared = shape.sharers(staged, schedule) > 1;
+    for (int rank : llvm::seq(schedule.blocks()))
+      if (rank == 0 || (isShared && !(staged.usesRows && rank % schedule.cluster[0]) &&
+                        !(staged.usesColumns && rank / schedule.cluster[0])))
+        staging.peers |= 1 << rank;
+    tiling.staged[staged.read] = staging;
+  }
+  for (const ProductShape::Step &step : shape.steps) {
+    tiling.products[step.product.op] = step.tiling;
+    tiling.products[step.product.op].isPromoted &= !shape.isWhole(step.product.depth);
+  }
+  for (const ProductShape::Write &write : shape.writes)
+    if (write.isBoxed && use.buffers && (shape.isSwapped || tiling.sliceWidth * write.bits >= 256))
+      tiling.buffered.insert(write.op);
+  return tiling;
+}
+
+std::unique_ptr<Form> findProductForm(LoopNest &nest) {
+  SmallVector<ProductShape, 2> shapes;
+  for (const Orientation &orientation : nest.orientations())
+    if (std::optional<ProductShape> shape = ProductShape::find(nest, orientation))
+      shapes.push_back(std::move(*shape));
+  return shapes.empty() ? nullptr : std::make_unique<ProductForm>(nest, std::move(shapes));
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,365 @@
+#include "compiler/mapping/forms/ProductShape.h"
+
+#include "compiler/analysis/Alignment.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+/// Room for the barriers of all channels.
+constexpr int barrierBytes = 512;
+
+static void findRowGroup(ProductShape &shape, LoopNest &nest) {
+  Dependence &dependence = nest.dependence;
+  const Orientation &orientation = shape.orientation;
+  ValueSet tiled = orientation.tiledIndices();
+  for (Value index : llvm::reverse(nest.equation.getIndices())) {
+    if (index == orientation.rows)
+      shape.rowGroup.push_back(index);
+    if (numbersParts(index) || !tiled.insert(index))
+      continue;
+    bool joins = llvm::all_of(shape.steps,
+                              [&](const ProductShape::Step &step) {
+                                return dependence.uses(step.product.a(), index) &&
+                                       !dependence.uses(step.product.b(), index) &&
+                                       !step.isTransposedA && !step.isSparse &&
+                                       usesTensorCores(step.type);
+                              }) &&
+                 llvm::all_of(shape.staged, [&](const ProductShape::Staged &staged) {
+                   return !staged.usesRows || (dependence.uses(expr::ReadOp(staged.read), index) &&
+                                               staged.indices.back() != orientation.rows &&
+                                               nest.findBox(staged.read, tiled));
+                 });
+    if (joins && !shape.isSwapped)
+      shape.rowGroup.push_back(index);
+    else
+      tiled.remove(index);
+  }
+}
+
+static void findWrites(ProductShape &shape, LoopNest &nest) {
+  EquationOp equation = nest.equation;
+  const Orientation &orientation = shape.orientation;
+  for (auto write : equation.getOps<WriteOp>()) {
+    ValueSet used = nest.dependence.of(write.getSubscripts());
+    if (!used.contains(orientation.rows) || !used.contains(orientation.columns))
+      continue;
+    TensorType type = write.getTensor().getType();
+    int d = *densestDimension(type, nest.facts, [&](int d) {
+      return llvm::is_contained({orientation.rows, orientation.columns}, write.getSubscripts()[d]);
+    });
+    bool isAlongRows = write.getSubscripts()[d] == orientation.rows;
+    if (shape.writes.empty())
+      shape.isSwapped = isAlongRows;
+    int bits = storageBits(dtypeOf(write.getValue()));
+    // TMA writes whole pieces of 16 bytes, also where a row ends within one.
+    bool isBoxed = nest.target.hasTma && used.size() == equation.getIndices().size() &&
+                   isAlongRows == shape.isSwapped && (!isAlongRows || bits >= 16) &&
+                   suitsTensorMap(write.getTensor(), d, nest.facts) &&
+                   nest.facts.divides(128 / bits, type.getSize(d));
+    shape.writes.push_back({write, bits, isBoxed});
+  }
+}
+
+static void countWork(ProductShape &shape, LoopNest &nest) {
+  EquationOp equation = nest.equation;
+  Dependence &dependence = nest.dependence;
+  const Orientation &orientation = shape.orientation;
+  ValueSet tiled = orientation.tiledIndices();
+  equation.walk([&](Operation *op) {
+    if (!isa<ApplyOp, CastOp, ReadOp>(op) || dtypeOf(op->getResult(0)) == DType::boolean)
+      return;
+    bool isFull = llvm::count_if(dependence.of(op->getResult(0)),
+                                 [&](Value i) { return tiled.contains(i); }) > 1;
+    auto apply = dyn_cast<ApplyOp>(op);
+    int cost = !apply                                                                          ? 1
+               : apply.getFunction() == Function::Erf                                          ? 20
+               : apply.getFunction() >= Function::Exp && apply.getFunction() <= Function::Tanh ? 4
+                                                                                               : 1;
+    if (apply && apply.getFunction() == Function::Quotient && tiled.contains(apply.getInputs()[0]))
+      shape.blockSizes[apply.getInputs()[0]] =
+          sizeOf(apply.getInputs()[1]).value_or(0).constant().value_or(0);
+    shape.loadsEachStep |=
+        isFull && isa<ReadOp>(op) && op->getParentOp() != equation &&
+        llvm::none_of(shape.staged, [&](auto &staged) { return staged.read == op; });
+    if (auto read = dyn_cast<ReadOp>(op); read && !isFull && op->getParentOp() != equation) {
+      shape.columnLoads += llvm::is_contained(read.getSubscripts(), orientation.columns);
+      shape.mainloopLoads += llvm::is_contained(read.getSubscripts(), orientation.mainloop);
+    }
+    if (isFull && op->getParentOp() == equation)
+      shape.finalOperations += isa<ReadOp>(op) ? 8 : cost;
+    else if (isFull && !isa<ReadOp>(op))
+      shape.stepOperations += cost;
+  });
+  for (Value index : equation.getIndices()) {
+    shape.lengths[index] = nest.pointsOf(index);
+    if (!tiled.contains(index) && !llvm::is_contained(shape.rowGroup, index))
+      shape.batches *= shape.length(index);
+  }
+  for (ReduceOp loop : collect<ReduceOp>(equation)) {
+    for (Value index : loop.getIndices())
+      shape.lengths[index] = estimateSteps(index, nest.facts);
+    shape.isBounded |= loop.getPart() != nullptr;
+  }
+  for (Operation *op = shape.steps.back().product.op->getParentOp(); op != equation;
+       op = op->getParentOp())
+    for (Value index : cast<ReduceOp>(op).getIndices())
+      shape.serialSteps *= tiled.contains(index) ? 1 : shape.length(index);
+  for (AccumulateOp sum : collect<AccumulateOp>(equation))
+    for (Value condition : conjunctsOf(sum.getWhere())) {
+      shape.isBounded = true;
+      shape.isUneven |=
+          dependence.uses(condition, orientation.rows) &&
+          (matchApply(condition, Function::Less) || matchApply(condition, Function::LessEqual));
+    }
+}
+
+/// Products that run one after another can use one ring, if their operands are alike.
+static void shareRings(ProductShape &shape, EquationOp equation) {
+  using Step = ProductShape::Step;
+  auto isSimple = [&](const Step &step) {
+    return step.product.loop()->getParentOp() == equation &&
+           productsIn(step.product.loop()).size() == 1 && !step.isAInRegisters && !step.isSparse;
+  };
+  auto operandOf = [&](const Step &step, bool isA) {
+    ReadOp read = step.tiling.direct[isA ? step.product.sideA : 1 - step.product.sideA];
+    return llvm::find_if(shape.staged, [&](auto &staged) { return staged.read == read; });
+  };
+  const Step &first = shape.steps.front();
+  for (const Step &step : llvm::drop_begin(shape.steps)) {
+    auto isAlike = [&](bool isA) {
+      ProductShape::Staged *own = operandOf(step, isA), *other = operandOf(first, isA);
+      SmallVector<Value> indices = own->indices;
+      llvm::replace(indices, step.product.depth, first.product.depth);
+      return indices == other->indices && dtypeOf(own->read) == dtypeOf(other->read);
+    };
+    if (!shape.orientation.mainloop && isSimple(first) && isSimple(step) && isAlike(true) &&
+        isAlike(false)) {
+      shape.sharedAxes[step.product.depth] = first.product.depth;
+      operandOf(step, true)->reusesRing = operandOf(step, false)->reusesRing = true;
+    }
+  }
+}
+
+std::optional<ProductShape> ProductShape::find(LoopNest &nest, const Orientation &orientation) {
+  constexpr int longestWhole = 256;
+  ProductShape shape;
+  shape.orientation = orientation;
+  EquationOp equation = nest.equation;
+  ValueSet tiled = orientation.tiledIndices();
+  Facts &facts = nest.facts;
+  for (const Product &product : orientation.products) {
+    Step step{product, {product.sideA, product.pieces()}, product.type()};
+    for (bool isA : {true, false}) {
+      std::optional<Operand> operand = nest.findOperand(product, isA, tiled);
+      if (!operand)
+        return nest.refuse({product.op, "the copy engine cannot fetch an operand, which has more "
+                                        "than 5 dimensions or subscripts that make no box"});
+      step.tiling.direct[isA ? product.sideA : 1 - product.sideA] = operand->direct;
+      if (isA) {
+        step.isAInRegisters = !operand->direct;
+        step.isSparse = operand->direct && operand->direct.getTensor().getType().getSparse();
+        step.isTransposedA =
+            operand->direct && operand->staged.front().second.back() != product.depth;
+      }
+      for (auto &[read, indices] : operand->staged)
+        if (llvm::none_of(shape.staged, [&](const Staged &seen) { return seen.read == read; }))
+          shape.staged.push_back(
+              {read, indices, storageBits(dtypeOf(read)), read.getTensor().getType().getSparse()});
+    }
+    for (const Staged &staged : shape.staged)
+      for (Value index : staged.indices)
+        if (int page = nest.findPageStep(staged.read, index))
+          shape.pageSizes[index] = std::gcd(shape.pageSizes.lookup(index), page);
+    bool isFp8 = step.type == DType::e4m3 || step.type == DType::e5m2;
+    step.tiling.isPromoted = isFp8 && !nest.options.fastAccum;
+
+    // A short sum inside another reduction is done in one step, so that its A can stay in place.
+    int bits = storageBits(step.type);
+    double length = estimatePoints(product.depth, facts);
+    int width = llvm::alignTo(std::max<int64_t>(length, 1), 256 / bits);
+    if (isa<ReduceOp>(product.loop()->getParentOp()) && product.loop().getIndices().size() == 1 &&
+        length <= (isFp8 ? 128 : longestWhole) && !step.isSparse &&
+        !shape.pageSizes.contains(product.depth) && facts.holds(less(0, extentOf(product.depth))) &&
+        facts.holds(atMost(extentOf(product.depth), width)))
+      shape.wholeWidths[product.depth] = width;
+    shape.steps.push_back(step);
+  }
+  for (Staged &staged : shape.staged) {
+    const ValueSet &used = nest.dependence.of(staged.read);
+    staged.isPerStep = llvm::any_of(used, [&](Value index) {
+      return index.getParentBlock() != equation.getBody() && !shape.isWhole(index);
+    });
+    if (Value original = findOriginal(staged.read)) {
+      staged.originalPieceBytes =
+          asyncPieceBytes(original, tensorTypeOf(original).getRank() - 1, facts);
+      shape.repackedBytes += estimateBytes(tensorTypeOf(original), facts);
+    }
+    staged.usesRows = used.contains(orientation.rows);
+    staged.usesColumns = used.contains(orientation.columns);
+  }
+  shareRings(shape, equation);
+  findWrites(shape, nest);
+  findRowGroup(shape, nest);
+  countWork(shape, nest);
+  return shape;
+}
+
+int ProductShape::widthOf(Value index, const Schedule &schedule) const {
+  if (index == orientation.rows)
+    return schedule.rows();
+  if (index == orientation.columns || (!orientation.columns && orientation.isMainloop(index)))
+    return schedule.columns();
+  if (isWhole(index))
+    return wholeWidths.at(index);
+  if (orientation.isBackToBack() && !orientation.isMainloop(index))
+    for (const Step &step : steps)
+      if (step.product.depth == index)
+        return 1024 / storageBits(step.type);
+  return schedule.depth();
+}
+
+/// Leaves as few rows as can be overhanging.
+ProductShape::RowDivision ProductShape::divideRows(const Schedule &schedule) const {
+  RowDivision best;
+  SmallVector<int> widths(rowGroup.size());
+  auto consider = [&] {
+    for (auto [clustered, own] : llvm::zip(rowGroup, widths)) {
+      double clusters = 1;
+      for (auto [index, width] : llvm::zip(rowGroup, widths))
+        clusters *= std::ceil(std::max(length(index), 1.0) /
+                              (width * (index == clustered ? schedule.cluster[0] : 1)));
+      if (own > 1 && clusters < best.clusters)
+        best = {widths, clustered, clusters};
+    }
+  };
+  auto search = [&](auto &self, size_t position, int left) -> void {
+    if (position == widths.size())
+      return left == 1 ? consider() : void();
+    // Only the outermost may take a factor of 3, since that is the digit of the warpgroups.
+    for (int width = left; width >= 1; width = llvm::bit_floor<unsigned>(width - 1))
+      if (left % width == 0 && (width <= 32 || width == schedule.rows())) {
+        widths[position] = width;
+        self(self, position + 1, left / width);
+      }
+  };
+  search(search, 0, schedule.rows());
+  return best;
+}
+
+int ProductShape::bytesOf(const Staged &staged, const Schedule &schedule) const {
+  int64_t elements = 1;
+  for (Value index : staged.indices)
+    elements *= widthOf(index, schedule);
+  auto padded = [](int64_t bits) {
+    return std::min<int64_t>(llvm::alignTo(bits / 8, 1024), 1 << 24);
+  };
+  if (!staged.isSparse)
+    return padded(elements * staged.bits);
+  return padded(elements * staged.bits / 2) +
+         padded(int64_t(schedule.rows()) * std::max(schedule.depth(), metadataColumns));
+}
+
+int ProductShape::sharers(const Staged &staged, const Schedule &schedule) const {
+  int blocks =
+      (staged.usesRows ? 1 : schedule.cluster[0]) * (staged.usesColumns ? 1 : schedule.cluster[1]);
+  // Each copies a share of the rows, which must be whole periods of the swizzle.
+  bool isGrouped = staged.usesRows && rowGroup.size() > 1;
+  return isGrouped || widthOf(staged.indices.front(), schedule) % (8 * blocks) ? 1 : blocks;
+}
+
+int ProductShape::sliceWidth(const Schedule &schedule) const {
+  int bits = 8;
+  for (const Write &write : writes)
+    bits = std::max(bits, write.bits);
+  return std::gcd(schedule.columns(),
+                  std::max(1024 / bits, schedule.mma == Schedule::Mma::Wgmma ? 8 : 32));
+}
+
+ProductShape::SharedUse ProductShape::sharedUse(const Schedule &schedule,
+                                                const Target &target) const {
+  SharedUse use;
+  int once = 0, buffer = 0;
+  for (const Staged &tile : staged)
+    (tile.isPerStep ? use.perStage : once) += tile.reusesRing ? 0 : bytesOf(tile, schedule);
+  for (const Write &write : writes)
+    if (write.isBoxed && schedule.mma == Schedule::Mma::Wgmma &&
+        (isSwapped || sliceWidth(schedule) * write.bits >= 256))
+      buffer =
+          std::max<int>(buffer, llvm::alignTo(16 * sliceWidth(schedule) * write.bits / 8, 1024));
+  buffer *= schedule.warps * consumers(schedule);
+  use.bytes =
+      std::min<int64_t>(int64_t(use.perStage) * schedule.stages + once + barrierBytes, 1 << 30);
+  auto spend = [&](int bytes) {
+    bool fits = bytes && use.bytes + bytes <= target.sharedBytesPerBlock;
+    use.bytes += fits ? bytes : 0;
+    return fits;
+  };
+  use.buffers = spend(buffer);
+  use.onceDepth += schedule.persistent && spend(once);
+  use.buffers += use.buffers && spend(buffer);
+  return use;
+}
+
+/// Whether all that happens to a product's result is a multiplication, and then a sum.
+static bool isOnlyScaled(ReduceOp loop) {
+  Operation *user = loop->hasOneUse() ? *loop->user_begin() : nullptr;
+  return user && matchApply(user->getResult(0), Function::Mul) && user->hasOneUse() &&
+         isa<MaskOp>(*user->user_begin());
+}
+
+int ProductShape::registers(const Schedule &schedule) const {
+  int64_t rowsPerThread = schedule.rows() * 4 / (schedule.warps * 8), words = 0, part = 0;
+  for (const Step &step : steps) {
+    int64_t accumulator = rowsPerThread * widthOf(step.product.columns, schedule) / 16 *
+                          (step.type == DType::f64 ? 2 : 1);
+    words += AccumulateOp(step.product.op).getStart() ? 0 : accumulator;
+    // A product inside a reduction that tiles nothing is added to a second accumulator.
+    bool isPromoted = step.tiling.isPromoted && !isWhole(step.product.depth);
+    bool isNested = !orientation.mainloop && isa<ReduceOp>(step.product.loop()->getParentOp());
+    bool goesInParts = schedule.mma == Schedule::Mma::Wgmma && isFloat(step.type) &&
+                       !step.isSparse && !step.isAInRegisters &&
+                       (isNested ? isWhole(step.product.depth) && isOnlyScaled(step.product.loop())
+                                 : !orientation.mainloop);
+    if ((isPromoted || isNested) && goesInParts)
+      part = tile::DotOp::partColumns(widthOf(step.product.columns, schedule)) / 2;
+    else
+      words += accumulator * (isPromoted + isNested);
+    if (step.isAInRegisters)
+      words += rowsPerThread * widthOf(step.product.depth, schedule) * storageBits(step.type) /
+               512 * step.tiling.pieces;
+  }
+  // A mainloop keeps a maximum, a sum and their shifts for each row, and may load beside its
+  // scores.
+  if (orientation.mainloop)
+    words += rowsPerThread + 8 +
+             std::min(mainloopLoads, 2) * widthOf(orientation.mainloop, schedule) / 8 +
+             (loadsEachStep ? rowsPerThread * widthOf(orientation.mainloop, schedule) / 20 : 0);
+  else if (llvm::any_of(steps, [](const Step &step) { return step.isAInRegisters; }))
+    words += 24;
+  // An epilogue that loads holds two slices of that, and their addresses. Along the rows they come
+  // one element to a register.
+  if (!orientation.mainloop && isSwapped && finalOperations >= 8)
+    words += rowsPerThread * sliceWidth(schedule) / 8;
+  else if (!orientation.mainloop && finalOperations >= 16)
+    words += 16;
+  words += columnLoads * schedule.columns() / 4;
+  return std::min<int64_t>(words + part, 1 << 20);
+}
+
+int ProductShape::residents(const Schedule &schedule, const Target &target) const {
+  constexpr int mostBlocks = 4, otherRegisters = 56;
+  WarpRoles roles(schedule.warps * consumers(schedule), schedule.copy == Schedule::Copy::Tma,
+                  target);
+  if (schedule.warps * consumers(schedule) > tile::warpsPerGroup ||
+      roles.producerThreads > tile::lanesPerWarp)
+    return 1;
+  // An SM's registers are in four parts, each of which holds whole warps.
+  int perLane = target.registersPerSm / tile::threadsPerGroup;
+  int warpsPerPart = std::max(perLane / (registers(schedule) + otherRegisters), 1);
+  Resources block{1.0 * schedule.warps * tile::lanesPerWarp + roles.producerThreads,
+                  1.0 * perLane / warpsPerPart, 1.0 * sharedUse(schedule, target).bytes};
+  return std::min(block.residentBlocks(target), mostBlocks);
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,100 @@
+#pragma once
+
+#include "compiler/mapping/Form.h"
+
+namespace heddle::compiler {
+
+/// An orientation whose operands all reach the hardware, with what follows from a schedule for it.
+/// Legality, the cost model and the tiling all read their sizes from here, so they cannot disagree.
+struct ProductShape {
+  struct Staged {
+    expr::ReadOp read;
+    SmallVector<Value> indices;
+    int bits = 0;
+    bool isSparse = false;
+    /// It changes with each step, and not only with each tile.
+    bool isPerStep = true;
+    bool usesRows = false, usesColumns = false;
+    /// The pieces in which `cp.async` could read the tensor that this is a copy of.
+    int originalPieceBytes = 16;
+    /// An earlier loop has a ring of the same tiles, which serves this one too.
+    bool reusesRing = false;
+  };
+  struct Step {
+    Product product;
+    ProductTiling tiling;
+    DType type;
+    bool isSparse = false, isAInRegisters = false, isTransposedA = false;
+  };
+  struct Write {
+    expr::WriteOp op;
+    int bits = 0;
+    /// TMA can write it.
+    bool isBoxed = false;
+  };
+  /// Bytes in shared memory, and the buffers that are left to derive once the stages are placed.
+  struct SharedUse {
+    int bytes = 0, perStage = 0, onceDepth = 1, buffers = 0;
+  };
+
+  /// How the indices of the row group share a tile's rows, and how many clusters that takes.
+  struct RowDivision {
+    SmallVector<int> widths;
+    /// The index along which a cluster's blocks lie.
+    Value clustered;
+    double clusters = std::numeric_limits<double>::infinity();
+  };
+
+  static std::optional<ProductShape> find(LoopNest &nest, const Orientation &orientation);
+
+  double length(Value index) const { return lengths.lookup_or(index, 1); }
+  int widthOf(Value index, const Schedule &schedule) const;
+  /// Whether one step covers the index.
+  bool isWhole(Value index) const { return wholeWidths.contains(index); }
+  int consumers(const Schedule &schedule) const {
+    return schedule.pingPong && !orientation.mainloop ? 2 : 1;
+  }
+  RowDivision divideRows(const Schedule &schedule) const;
+  int bytesOf(const Staged &staged, const Schedule &schedule) const;
+  /// The blocks of a cluster that share a copy of this tile.
+  int sharers(const Staged &staged, const Schedule &schedule) const;
+  int sliceWidth(const Schedule &schedule) const;
+  SharedUse sharedUse(const Schedule &schedule, const Target &target) const;
+  /// The blocks that fit an SM together.
+  int residents(const Schedule &schedule, const Target &target) const;
+  /// For accumulators and operands, in one thread.
+  int registers(const Schedule &schedule) const;
+
+  Orientation orientation;
+  /// The output is contiguous along the rows.
+  bool isSwapped = false;
+  /// Other indices that only A varies with, which may share the rows of a tile; innermost first.
+  SmallVector<Value> rowGroup;
+  SmallVector<Step> steps;
+  SmallVector<Staged> staged;
+  SmallVector<Write> writes;
+  DenseMap<Value, double> lengths;
+  DenseMap<Value, int> wholeWidths;
+  /// A `where` cuts a reduction short, and by how much depends on the row.
+  bool isBounded = false, isUneven = false;
+  /// Scalar operations on each element of a step's tile, and of the output's.
+  int stepOperations = 0, finalOperations = 0;
+  /// Each step loads, or tests, something for each element of its tile.
+  bool loadsEachStep = false;
+  /// The vectors along the columns and along the mainloop that each step loads, such as scales.
+  int columnLoads = 0, mainloopLoads = 0;
+  /// What a tiled index is divided by in a subscript. A tile within one block needs one element.
+  DenseMap<Value, int64_t> blockSizes;
+  /// An operand is found through a table, by pages of this many, which no step may straddle.
+  DenseMap<Value, int> pageSizes;
+  /// Indices that take the axis of another, so that their loops can share a ring.
+  DenseMap<Value, Value> sharedAxes;
+  /// The points of the indices that are not tiled: outside the reductions, and of the innermost.
+  double batches = 1, serialSteps = 1;
+  /// Of the copies that a schedule can do without.
+  double repackedBytes = 0;
+};
+
+double predictProductSeconds(const ProductShape &shape, const Schedule &schedule,
+                             const Target &target, double bytes);
+} // namespace heddle::compiler

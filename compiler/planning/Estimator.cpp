@@ -1,0 +1,47 @@
+#include "compiler/planning/Estimator.h"
+
+#include "compiler/mapping/Gaps.h"
+#include "runtime/plan/Message.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+Estimate Estimator::estimate(Operation *work, PassFunction after, Change change, int number) {
+  std::tuple key(Footprint(work, context.facts).key, after, number);
+  if (auto found = known.find(key); found != known.end())
+    return found->second;
+
+  // What a trial assumes must not become a guard of the real thing.
+  Context trial{context.target, context.options, context.facts.afresh(), this};
+  mlir::OwningOpRef<KernelOp> kernel = isolate(work);
+  Estimate total;
+  try {
+    if (change)
+      change(&kernel->getBody()->back(), number, trial);
+    for (PassFunction pass : llvm::make_range(std::next(llvm::find(passes, after)), passes.end()))
+      pass(*kernel, trial);
+    for (auto launch : kernel->getOps<LaunchOp>()) {
+      MappedLaunch &mapped = mapper.map(launch, Footprint(launch, trial.facts), trial).mapped;
+      double least = leastSecondsOf(mapped);
+      total.seconds += std::max(mapped.ranked.front().seconds, launchSeconds + least);
+      total.leastSeconds += least;
+      total.isRefused |= mapped.form->report.form == "plain" ||
+                         (mapped.form->report.form != "product" && mapped.nest &&
+                          mapped.nest->refusal && !mapped.nest->refusal->costsNothing);
+    }
+  } catch (const Error &) {
+    total = {.seconds = std::numeric_limits<double>::infinity(), .isRefused = true};
+  }
+  return known[key] = total;
+}
+
+int Estimator::choose(Operation *work, PassFunction after, ArrayRef<int> numbers, Change change) {
+  if (numbers.size() == 1)
+    return numbers.front();
+  auto secondsOf = [&](int number) { return estimate(work, after, change, number).seconds; };
+  int best = std::ranges::min(numbers, {}, secondsOf);
+  return isClearlyFaster(secondsOf(best), secondsOf(numbers.front())) ? best : numbers.front();
+}
+
+} // namespace heddle::compiler

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "compiler/equations/Passes.h"
+
+/// The passes that cut a program into launches. `Pipeline.cpp` says what each does.
+namespace heddle::compiler {
+
+void findScatters(expr::KernelOp kernel, Context &context);
+void planRecurrences(expr::KernelOp kernel, Context &context);
+void typeOperands(expr::KernelOp kernel, Context &context);
+void fuseEquations(expr::KernelOp kernel, Context &context);
+void exposeSemirings(expr::KernelOp kernel, Context &context);
+void packOperands(expr::KernelOp kernel, Context &context);
+void repackOperands(expr::KernelOp kernel, Context &context);
+void splitReductions(expr::KernelOp kernel, Context &context);
+void continueSums(expr::KernelOp kernel, Context &context);
+void formLaunches(expr::KernelOp kernel, Context &context);
+void allocateWorkspace(expr::KernelOp kernel, Context &context);
+
+} // namespace heddle::compiler

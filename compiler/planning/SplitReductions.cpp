@@ -1,0 +1,218 @@
+// A long reduction with few results would leave most of the GPU idle. It becomes two launches: one
+// reduces each of several parts, and the next merges the parts in a fixed order. Every accumulator
+// can be merged, a rescaled one by its own rule, so this gives split-K, split-KV and whole-tensor
+// reductions alike.
+
+#include "compiler/analysis/Alignment.h"
+#include "compiler/mapping/LoopNest.h"
+#include "compiler/planning/Estimator.h"
+#include "compiler/planning/Passes.h"
+
+namespace heddle::compiler {
+
+using namespace expr;
+
+namespace {
+
+struct Split {
+  int parts = 1;
+  /// Parts start on multiples of this, which every step along the index must divide.
+  int granule = 1;
+  /// Which of the reduction's indices is cut.
+  Value index;
+};
+
+} // namespace
+
+static Split cutLongest(ReduceOp loop, double wanted, const Facts &facts,
+                        function_ref<int(Value)> granuleOf) {
+  Split best;
+  for (Value index : llvm::reverse(loop.getIndices()))
+    if (int parts = std::min(wanted, estimatePoints(index, facts) / granuleOf(index));
+        parts > best.parts)
+      best = {parts, granuleOf(index), index};
+  return best;
+}
+
+/// `eagerness` times as many parts as would fill the GPU, if the reduction is long enough for them.
+static Split proposeSplit(EquationOp equation, ReduceOp loop, Context &context,
+                          double eagerness = 1) {
+  LoopNest nest(equation, context);
+  const Facts &facts = context.facts;
+  double outputs = estimatePoints(equation.getIndices(), facts), sms = context.target.smCount;
+  Dependence &dependence = nest.dependence;
+  if (outputs == 0 || llvm::any_of(productsIn(loop), [](AccumulateOp op) {
+        return op.getCombiner() != Combiner::Sum;
+      }))
+    return {};
+  auto orientations = nest.orientations();
+  if (!orientations.empty()) {
+    const Orientation &orientation = orientations.front();
+
+    // The smallest tiles that are still efficient: a back-to-back product must keep its columns
+    // whole, and a mainloop that feeds no product needs two warpgroups to hide its scalar work.
+    double tiles = outputs, side = orientation.columns ? 64 : 128;
+    for (Value index : {orientation.rows, orientation.columns})
+      if (double extent = index ? estimatePoints(index, facts) : 0; index)
+        tiles *= orientation.isBackToBack() && index == orientation.columns
+                     ? 1 / extent
+                     : std::ceil(extent / side) / extent;
+    int shortestPart = orientation.mainloop ? 512 : 2048;
+    double terms = estimatePoints(loop.getIndices(), facts);
+    if (ReduceOp inner = orientation.products.back().loop(); inner != loop && !orientation.mainloop)
+      terms *= estimatePoints(inner.getIndices(), facts);
+    // Computing an operand, or fetching it by pages, takes several blocks on each SM to keep memory
+    // busy.
+    bool isSlowToFeed = llvm::any_of(orientation.products, [&](const Product &product) {
+      ReadOp other = nest.findPlainRead(product, product.b());
+      return (other && nest.findPage(other, product.depth)) ||
+             (!orientation.mainloop && (!other || !nest.findPlainRead(product, product.a())));
+    });
+    double wanted = std::min(sms * (isSlowToFeed ? 4 : 1) / tiles, terms / shortestPart);
+    return cutLongest(loop, wanted * eagerness, facts, [&](Value index) {
+      return orientation.tiledIndices().contains(index) ? widestStep : 1;
+    });
+  }
+
+  if (llvm::any_of(equation.getIndices(),
+                   [&](Value index) { return !dependence.of(loop.getResults()).contains(index); }))
+    return {};
+  // A block takes one result if the reduction is contiguous, and else a cache line of them.
+  Value contiguous;
+  for (ReadOp read : collect<ReadOp>(loop))
+    if (std::optional<int> d =
+            densestDimension(read.getTensor().getType(), facts, [](int) { return true; }))
+      for (Value index : loop.getIndices())
+        if (dependence.uses(read.getSubscripts()[*d], index))
+          contiguous = index;
+  double blocks = contiguous ? outputs : std::ceil(outputs / 128);
+  if (blocks >= 2 * sms)
+    return {};
+  double wanted = std::min(8 * sms / blocks,
+                           estimatePoints(loop.getIndices(), facts) / (contiguous ? 16384 : 512));
+  bool isSpreadElsewhere = contiguous && estimatePoints(contiguous, facts) >= longRun;
+  return cutLongest(loop, wanted * eagerness, facts, [&](Value index) {
+    return index == contiguous ? 8192 : isSpreadElsewhere ? 1 : 256;
+  });
+}
+
+static void split(EquationOp equation, ReduceOp loop, Split how) {
+  Dependence dependence;
+  SmallVector<Value> indices(loop.getIndices());
+  std::stable_partition(indices.begin(), indices.end(), [&](Value i) { return i != how.index; });
+  plan::Expr extent = extentOf(indices.back());
+  plan::Expr chunk = max(ceilDiv(extent, how.parts * how.granule), 1) * how.granule;
+  Builder::IndexSpec part{"part", extent.constant() ? ceilDiv(extent, chunk) : how.parts};
+
+  Builder b(equation);
+  SmallVector<Builder::IndexSpec> specs{part};
+  llvm::append_range(specs, llvm::map_range(equation.getIndices(), Builder::specOf));
+  EquationOp first = b.equation(specs);
+  first.setNote("reduces parts, since the results alone are too few to fill the GPU");
+  addCovered(first, coveredBy(equation));
+  IRMapping mapping;
+  mapping.map(equation.getIndices(), first.getIndices().drop_front());
+
+  // Every accumulator is stored, since a rescaled sum needs the maximum that it follows.
+  auto accumulators = llvm::to_vector(loop.getOps<AccumulateOp>());
+  auto nows =
+      llvm::map_to_vector(accumulators, [](AccumulateOp op) -> Value { return op.getNow(); });
+  for (Value input : inputsOf(loop))
+    rebuild(b, input, equation, mapping);
+  ReduceOp partial =
+      b.reduction(llvm::map_to_vector(indices, Builder::specOf), ValueRange(nows).getTypes());
+  partial.getPartMutable().assign(first.getIndices().front());
+  partial.setChunkAttr(SizeAttr::get(b.getContext(), chunk));
+  mapping.map(indices, partial.getIndices());
+  for (Operation &op : loop.getBody()->without_terminator())
+    b.clone(op, mapping);
+  // The indices may have changed places.
+  for (Operation &op : *partial.getBody())
+    TypeSwitch<Operation *>(&op).Case<MaskOp, AccumulateOp>(
+        [&](auto anchored) { anchored.getOverMutable().set(partial.getIndices().front()); });
+  YieldOp::create(b, llvm::map_to_vector(nows, [&](Value now) { return mapping.lookup(now); }));
+
+  b.setInsertionPoint(loop);
+  ReduceOp merge = b.reduction(part, loop.getResultTypes());
+  IRMapping merged;
+  for (auto [accumulator, result] : llvm::zip(accumulators, partial.getResults())) {
+    SmallVector<Value> here{merge.getIndices().front()}, there{first.getIndices().front()};
+    for (Value index : equation.getIndices())
+      if (dependence.uses(accumulator.getNow(), index)) {
+        here.push_back(index);
+        there.push_back(mapping.lookup(index));
+      }
+    Value tensor = b.temporary("parts", llvm::map_to_vector(there, extentOf), result.getType());
+    Builder end = Builder::atEnd(first.getBody());
+    WriteOp::create(end, result, tensor, there);
+
+    Value term = ReadOp::create(b, result.getType(), tensor, here), rescale;
+    merged.map(accumulator.getResult(1), term);
+    if (Value rule = accumulator.getRescale()) {
+      // The part's sum was relative to the part's maximum, as the sum so far is to the old one.
+      IRMapping fromPart = merged, fromBefore = merged;
+      for (AccumulateOp other : accumulators)
+        if (Value now = merged.lookupOrNull(other.getNow()))
+          fromBefore.map(other.getBefore(), now.getDefiningOp<AccumulateOp>().getBefore());
+      term = b.mul(term, rebuild(b, rule, loop, fromPart));
+      rescale = rebuild(b, rule, loop, fromBefore);
+    }
+    term = b.mask(term, neutralOf(accumulator.getCombiner(), dtypeOf(term)));
+    merged.map(accumulator.getNow(),
+               AccumulateOp::create(b, term.getType(), term.getType(), accumulator.getCombiner(),
+                                    term, here.front(), Value(), rescale, Value(), nullptr)
+                   .getNow());
+  }
+  b.clone(loop.getBody()->back(), merged);
+  loop.replaceAllUsesWith(merge.getResults());
+  simplify(first);
+  simplify(equation);
+}
+
+/// Only a launch's one reduction can be split. Where several follow each other, as a variance does
+/// its mean, and would leave even clusters far too few, all but the last get launches of their own.
+static void separateLoops(EquationOp equation, Context &context) {
+  constexpr int manyParts = 16;
+  auto loops = llvm::to_vector(equation.getOps<ReduceOp>());
+  if (loops.size() < 2 || !productsIn(equation).empty() || llvm::any_of(loops, [&](ReduceOp loop) {
+        return proposeSplit(equation, loop, context).parts < manyParts;
+      }))
+    return;
+  SmallVector<Value> indices(equation.getIndices());
+  for (ReduceOp loop : llvm::drop_end(loops))
+    for (Value result : loop.getResults()) {
+      result.replaceAllUsesWith(outline(result, indices, "reduced"));
+      addCovered(cast<EquationOp>(equation->getPrevNode()), coveredBy(equation));
+    }
+  simplify(equation);
+}
+
+/// The estimate that fills the GPU comes first, and then what the mapper may prefer to it.
+constexpr std::array eagernesses{1.0, 0.0, 0.25, 4.0};
+
+static void splitWith(Operation *work, int number, Context &context) {
+  auto equation = cast<EquationOp>(work);
+  ReduceOp loop = *equation.getOps<ReduceOp>().begin();
+  if (Split how = proposeSplit(equation, loop, context, eagernesses[number]); how.parts > 1)
+    split(equation, loop, how);
+}
+
+void splitReductions(KernelOp kernel, Context &context) {
+  for (auto equation : llvm::to_vector(kernel.getOps<EquationOp>()))
+    separateLoops(equation, context);
+  for (auto equation : llvm::to_vector(kernel.getOps<EquationOp>())) {
+    auto loops = equation.getOps<ReduceOp>();
+    if (!llvm::hasSingleElement(loops) ||
+        proposeSplit(equation, *loops.begin(), context).parts == 1)
+      continue;
+    SmallVector<int> numbers;
+    std::set<int> counts;
+    for (auto [number, eagerness] : llvm::enumerate(eagernesses))
+      if (counts.insert(proposeSplit(equation, *loops.begin(), context, eagerness).parts).second)
+        numbers.push_back(number);
+    splitWith(equation, context.estimator->choose(equation, splitReductions, numbers, splitWith),
+              context);
+  }
+}
+
+} // namespace heddle::compiler
