@@ -92,6 +92,12 @@ bool Cycle::isPrivate(int dimension) const {
   return llvm::all_of(reads, [&](ReadOp read) { return stepsBack(read, dimension) == 0; });
 }
 
+bool Cycle::staysInPart(ReadOp read) const {
+  Value reader = soleWriteOf(read->getParentOfType<EquationOp>()).getTensor();
+  return writers.lookup(reader) / membersPerPart ==
+         writers.lookup(read.getTensor()) / membersPerPart;
+}
+
 bool Cycle::isWavefront() const {
   constexpr int64_t longestStep = 4;
   constexpr size_t mostMembers = 8, mostOperations = 200;

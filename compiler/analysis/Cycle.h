@@ -27,6 +27,13 @@ public:
   /// Two sweeps, and short steps back along those alone.
   bool isWavefront() const;
 
+  /// A long cycle is compiled in parts of this many members, which share nothing but memory. Its
+  /// state would not fit the registers anyway, and one function of it all compiles very slowly.
+  static constexpr int membersPerPart = 32;
+  bool isLong() const { return members.size() > 128; }
+  /// Whether a read's member and its reader are in one part.
+  bool staysInPart(expr::ReadOp read) const;
+
   expr::RecurrenceOp op;
   /// The equations of the cycle itself, and the reductions that are fused with it.
   SmallVector<expr::EquationOp> members, readers;

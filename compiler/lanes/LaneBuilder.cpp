@@ -85,6 +85,16 @@ void LaneBuilder::when(Value condition, function_ref<void()> body) {
   update(condition, {}, [&] { return body(), Scalars(); });
 }
 
+void LaneBuilder::outline(function_ref<void()> body) {
+  auto op = lane::OutlineOp::create(*this);
+  createBlock(&op.getRegion());
+  body();
+  setInsertionPointAfter(op);
+  // As arguments, they let bodies that differ only in their constants share a function.
+  for (ConstantOp constant : collect<ConstantOp>(op))
+    constant->moveBefore(op);
+}
+
 void LaneBuilder::hoistFrom(Operation *loop) {
   for (Operation *op : collect<Operation *>(loop))
     if (op->getNumResults() && !op->getNumRegions() && mlir::isPure(op) &&

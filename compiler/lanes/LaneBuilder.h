@@ -36,6 +36,8 @@ public:
   /// What `body` gives where the condition holds, and else `otherwise`.
   Scalars update(Value condition, ValueRange otherwise, function_ref<Scalars()> body);
   void when(Value condition, function_ref<void()> body);
+  /// Makes a function of what `body` builds. None of its values may be used afterwards.
+  void outline(function_ref<void()> body);
   /// Moves the pure work that does not change within a loop in front of it.
   static void hoistFrom(Operation *loop);
 

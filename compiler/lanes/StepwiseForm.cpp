@@ -55,6 +55,8 @@ private:
   Scalars inRing(LaneBuilder &b, int member, Scalars subscripts) const;
   SmallVector<plan::Expr> shapeOf(int member) const;
   void store(LaneBuilder &b, const Place &place, int member, Value value) const;
+  void evaluate(LaneBuilder &b, const Place &place, History &history, llvm::iota_range<int> members,
+                bool stores) const;
   void compute(LaneBuilder &b, const Place &place, History &history, bool stores) const;
   void buildScan(LaneBuilder &b, Place place) const;
   void buildSweeps(LaneBuilder &b, Place &place, size_t depth, const Schedule &schedule) const;
@@ -120,7 +122,9 @@ double StepwiseForm::predictSeconds(const Schedule &schedule) const {
 
 /// How long ago its own thread made what a read wants, if that is a few steps.
 std::optional<int64_t> StepwiseForm::ageOf(ReadOp read) const {
-  constexpr int64_t oldest = 8;
+  if (cycle.isLong() && !cycle.staysInPart(read))
+    return std::nullopt;
+  int64_t oldest = cycle.isLong() ? 0 : 8;
   int innermost = cycle.sweeps.back();
   for (int d : llvm::seq(cycle.rank()))
     if (d != innermost && cycle.stepsBack(read, d) != 0)
@@ -151,11 +155,8 @@ void StepwiseForm::store(LaneBuilder &b, const Place &place, int member, Value v
           b.both(place.isValid, b.isInside(place.indices, shapeOf(member))));
 }
 
-/// Puts the value of each member in front of its history.
-void StepwiseForm::compute(LaneBuilder &b, const Place &place, History &history,
-                           bool stores) const {
-  for (Scalars &values : history)
-    values.insert(values.begin(), Value());
+void StepwiseForm::evaluate(LaneBuilder &b, const Place &place, History &history,
+                            llvm::iota_range<int> members, bool stores) const {
   PointEmitter point(b, [&](PointEmitter &at, Value value) -> Value {
     auto read = value.getDefiningOp<ReadOp>();
     std::optional<int> member = read ? cycle.memberOf(read.getTensor()) : std::nullopt;
@@ -167,7 +168,7 @@ void StepwiseForm::compute(LaneBuilder &b, const Place &place, History &history,
     return b.load(read.getTensor(), inRing(b, *member, subscripts),
                   b.isInside(subscripts, shapeOf(*member)))[0];
   });
-  for (int member : llvm::seq<int>(cycle.members.size())) {
+  for (int member : members) {
     EquationOp equation = cycle.members[member];
     for (auto [index, position] : llvm::zip(equation.getIndices(), place.indices))
       point.bind(index, position);
@@ -180,13 +181,31 @@ void StepwiseForm::compute(LaneBuilder &b, const Place &place, History &history,
   }
 }
 
+/// Puts the value of each member in front of its history.
+void StepwiseForm::compute(LaneBuilder &b, const Place &place, History &history,
+                           bool stores) const {
+  for (Scalars &values : history)
+    values.insert(values.begin(), Value());
+  int count = cycle.members.size();
+  if (!cycle.isLong())
+    return evaluate(b, place, history, llvm::seq(count), stores);
+  // A part stores last, so that its loads are in flight together.
+  for (int first = 0; first < count; first += Cycle::membersPerPart)
+    b.outline([&] {
+      auto part = llvm::seq(first, std::min(first + Cycle::membersPerPart, count));
+      evaluate(b, place, history, part, /*stores=*/false);
+      for (int member : part)
+        store(b, place, member, history[member].front());
+    });
+}
+
 /// The innermost sweep of a thread that needs no other. If it reads the members from registers
 /// alone, it takes several steps before it stores them, so that their loads are in flight together.
 void StepwiseForm::buildScan(LaneBuilder &b, Place place) const {
   constexpr double mostUnrolled = 64;
   int d = cycle.sweeps.back(), count = cycle.members.size();
   SmallVector<int64_t> kept(count);
-  bool isInRegisters = true;
+  bool isInRegisters = !cycle.isLong();
   for (ReadOp read : cycle.reads) {
     int64_t &length = kept[*cycle.memberOf(read.getTensor())];
     length = std::max(length, ageOf(read).value_or(0));

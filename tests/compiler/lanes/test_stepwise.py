@@ -60,3 +60,34 @@ def test_three_sweeps(root: Path) -> None:
       y[i, j] = s[L - 1, i, j]
     }"""
     Program(root, source, {"x": integers(-9, 9, 4, 5, 6)}).check("y", "", "tile=1x32 persistent=0")
+
+
+# Of member `k`, which may read the one before it, the one after it, and one far away.
+LONG_CYCLES = {
+    "same point": "(t{before}[b, i - ({k} == 0)] ?? 0) + x[b, i] * {k}",
+    "steps back": "(t{before}[b, i - 1] ?? {k}) ^ (t{far}[b, i - 3] ?? 1) + x[b, i] // 3",
+    "two sweeps": "max(t{before}[b - 1, i] ?? 0, t{after}[b, i - 1] ?? {k}) + x[b, i]",
+    "reductions": "max[j]((t{before}[b - 1, j] ?? {k}) - x[b, j] * i) + (t{far}[b - 1, i] ?? 0)",
+}
+
+
+def long_cycle(shape: str, length: int) -> str:
+    equations = [
+        f"t{k}[b, i] = "
+        + LONG_CYCLES[shape].format(k=k, before=(k - 1) % length, after=(k + 1) % length, far=(k + 50) % length)
+        for k in range(length)
+    ]
+    return "kernel f(x: i32[B, N]) -> (y: i32[B, N]) {\n" + "\n".join(equations) + "\ny[b, i] = t40[b, i] }"
+
+
+@pytest.mark.parametrize("shape", LONG_CYCLES)
+def test_a_long_cycle(root: Path, shape: str) -> None:
+    schedules = SCHEDULES if shape == "reductions" else [""]
+    Program(root, long_cycle(shape, 140), {"x": integers(-9, 9, 5, 7)}).check("y", *schedules)
+
+
+@pytest.mark.parametrize("shape", LONG_CYCLES)
+def test_the_parts_of_a_long_cycle_share_their_code(root: Path, shape: str) -> None:
+    ptx = Program(root, long_cycle(shape, 1000), {}).command("compile", "--arch", "sm_90a", "--emit", "ptx")
+    assert ptx.count("call.uni") == 32
+    assert ptx.count("\n.func") <= 6
