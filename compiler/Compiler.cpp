@@ -3,6 +3,7 @@
 #include "compiler/Threads.h"
 #include "compiler/Variant.h"
 #include "compiler/nvvm/Backend.h"
+#include "compiler/planning/StoredValues.h"
 
 #include "llvm/Config/llvm-config.h"
 

@@ -4,7 +4,7 @@
 #include "compiler/mapping/Fingerprint.h"
 #include "compiler/mapping/Report.h"
 #include "compiler/mapping/Schedule.h"
-#include "compiler/planning/StoredValues.h"
+#include "compiler/reference/StoredValue.h"
 #include "runtime/plan/Plan.h"
 
 /// The compiler's face. It shows no MLIR, throws `Error`, and may be called from many threads.

@@ -1,5 +1,6 @@
 #include "api/commands/Verification.h"
 
+#include "compiler/Launches.h"
 #include "runtime/launch/LoneLaunches.h"
 #include "runtime/plan/Message.h"
 

@@ -37,10 +37,9 @@ const ValueSet &Dependence::of(Value value) {
   return known[value.getAsOpaquePointer()] = std::move(indices);
 }
 
-void Dependence::separate(ApplyOp quotient) {
-  Value group = quotient.getResult(), index = quotient.getInputs().front();
-  known[group.getAsOpaquePointer()].insert(group);
-  known[index.getAsOpaquePointer()].insert_range(std::array{group, index});
+void Dependence::separate(Value quotient, Value index) {
+  known[quotient.getAsOpaquePointer()].insert(quotient);
+  known[index.getAsOpaquePointer()].insert_range(std::array{quotient, index});
 }
 
 std::optional<plan::Expr> Dependence::slope(Value value, Value index) {

@@ -16,7 +16,7 @@ public:
   bool uses(Value value, Value index) { return of(value).contains(index); }
   /// Takes the quotient of an index for an index of its own, as it is once the index is split. Call
   /// it before asking anything.
-  void separate(expr::ApplyOp quotient);
+  void separate(Value quotient, Value index);
 
   /// `c`, if `value` is exactly `c * index` plus something that does not vary with `index`.
   std::optional<plan::Expr> slope(Value value, Value index);

@@ -52,9 +52,8 @@ static void splitTerm(AccumulateOp sum, Facts &facts) {
   findFactors(term.value, loop, factors);
   Dependence dependence;
   // The outputs that share `K[a // 4]` are rows, though `split-indices` has yet to show them.
-  if (ApplyOp group = findGrouping(loop->getParentOfType<EquationOp>(), facts))
-    if (facts.holds(equal(mod(extentOf(group.getInputs()[0]), *sizeOf(group.getInputs()[1])), 0)))
-      dependence.separate(group);
+  if (std::optional<Grouping> group = findGrouping(loop->getParentOfType<EquationOp>(), facts))
+    dependence.separate(group->quotient, group->index);
   auto sides = findSides(factors.varying, loop, dependence);
   if (!sides)
     return;

@@ -107,9 +107,8 @@ static void splitIndex(EquationOp equation, BlockArgument index, const plan::Exp
 
 void splitIndices(KernelOp kernel, Context &context) {
   for (auto equation : kernel.getOps<EquationOp>()) {
-    if (ApplyOp quotient = findGrouping(equation, context.facts))
-      splitIndex(equation, cast<BlockArgument>(quotient.getInputs()[0]),
-                 *sizeOf(quotient.getInputs()[1]), context.facts);
+    if (std::optional<Grouping> group = findGrouping(equation, context.facts))
+      splitIndex(equation, group->index, group->size, context.facts);
     for (ReadOp read : collect<ReadOp>(equation))
       while (read->getParentOp() != equation && splitOneDimension(read, context.facts))
         ;

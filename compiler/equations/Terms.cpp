@@ -68,7 +68,7 @@ Value narrowest(Value value) {
   return value;
 }
 
-ApplyOp findGrouping(EquationOp equation, const Facts &facts) {
+std::optional<Grouping> findGrouping(EquationOp equation, Facts &facts) {
   auto reads = collect<ReadOp>(equation);
   auto bytesOf = [&](ReadOp read) { return estimateBytes(read.getTensor().getType(), facts); };
   double most = 0;
@@ -78,13 +78,18 @@ ApplyOp findGrouping(EquationOp equation, const Facts &facts) {
     if (read->getParentOp() == equation || bytesOf(read) < most)
       continue;
     for (Operation *op : coneOf(read.getSubscripts(), equation)) {
-      ApplyOp quotient = matchApply(op->getResult(0), Function::Quotient);
-      if (quotient && llvm::is_contained(equation.getIndices(), quotient.getInputs()[0]) &&
-          sizeOf(quotient.getInputs()[1]) && facts.estimate(*sizeOf(quotient.getInputs()[1])) > 1)
-        return quotient;
+      auto quotient = dyn_cast<ApplyOp>(op);
+      if (!quotient ||
+          !llvm::is_contained({Function::Quotient, Function::FloorDiv}, quotient.getFunction()))
+        continue;
+      Value index = narrowest(quotient.getInputs()[0]);
+      std::optional<plan::Expr> size = sizeOf(quotient.getInputs()[1]);
+      if (llvm::is_contained(equation.getIndices(), index) && size && facts.estimate(*size) > 1 &&
+          facts.holds(less(0, *size)) && facts.holds(equal(mod(extentOf(index), *size), 0)))
+        return Grouping{quotient, cast<BlockArgument>(index), *size};
     }
   }
-  return nullptr;
+  return std::nullopt;
 }
 
 std::optional<Sides> findSides(ArrayRef<Value> factors, ReduceOp loop, Dependence &dependence) {

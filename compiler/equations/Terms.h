@@ -24,8 +24,16 @@ bool isZeroUnless(Value value, Value condition);
 /// `value` before any casts that lose nothing.
 Value narrowest(Value value);
 
-/// The division of one of the equation's indices through which its largest input is read.
-expr::ApplyOp findGrouping(expr::EquationOp equation, const Facts &facts);
+/// `quotient` is `index // size`.
+struct Grouping {
+  Value quotient;
+  BlockArgument index;
+  plan::Expr size;
+};
+
+/// The division of one of the equation's indices through which its largest input is read, if that
+/// leaves whole groups.
+std::optional<Grouping> findGrouping(expr::EquationOp equation, Facts &facts);
 
 using Sides = std::array<SmallVector<Value>, 2>;
 /// Sorts a term's factors into the two sides of a matrix product, if they make one.

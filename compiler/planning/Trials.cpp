@@ -221,8 +221,9 @@ bool Trials::tryWith(Names Decisions::*kind, StringAttr name, const Launches &la
       then += estimate(launch).seconds;
     }
   }
-  // The model flatters an operand that is computed, since it counts no spills.
-  bool isBetter = kind == &Decisions::stored ? then < now : Estimator::isClearlyFaster(then, now);
+  // The model flatters an operand that is computed from memory, since it counts no spills.
+  bool isOperand = kind == &Decisions::stored && !traits.lookup(name).hasProduct;
+  bool isBetter = isOperand ? then < now : Estimator::isClearlyFaster(then, now);
   if (!isBetter || !splice(*region, launches))
     return false;
   llvm::for_each(scratch.facts.guards(), std::bind_front(&Facts::assume, &context.facts));

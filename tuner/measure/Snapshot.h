@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Launches.h"
+#include "compiler/reference/StoredValue.h"
 #include "runtime/driver/Driver.h"
 #include "tuner/worker/Protocol.h"
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-COMPILER = Path(__file__).parents[2] / "compiler"
+COMPILER = Path(__file__).parents[3] / "compiler"
 LAYERS = ["assembler", "frontend", "reference", "targets", "analysis", "equations", "mapping", "planning"]
 LAYERS += ["lanes", "tiles", "nvvm"]
 
