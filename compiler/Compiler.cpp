@@ -26,11 +26,16 @@ PlannedProgram::State::State(const Request &request) : request(request), example
   registerDialects(registry);
   mlir.appendDialectRegistry(registry);
   mlir.loadAllAvailableDialects();
-  onLargeStack([&] { main.emplace(this->request, example, /*isFallback=*/false, mlir); });
+  main.emplace(this->request, example, /*isFallback=*/false, mlir);
 }
 
-PlannedProgram::PlannedProgram(const Request &request) : state(std::make_unique<State>(request)) {}
-PlannedProgram::~PlannedProgram() = default;
+// MLIR is used only on our threads: a caller's may be exiting, with its thread-locals destroyed.
+PlannedProgram::PlannedProgram(const Request &request) {
+  onLargeStack([&] { state = std::make_unique<State>(request); });
+}
+PlannedProgram::~PlannedProgram() {
+  onLargeStack([&] { state.reset(); });
+}
 
 static Compiled package(const Request &request, const plan::Bindings &example, Variant::Code code) {
   Compiled compiled{.plan = {request.program.signature, request.target.arch, request.fixed},
@@ -86,7 +91,11 @@ std::vector<Fingerprint> PlannedProgram::fingerprints() const {
 }
 
 std::vector<StoredValue> PlannedProgram::storedValues() const {
-  return storedValuesOf(state->main->kernel(), state->request.program, state->request.fixed);
+  std::vector<StoredValue> values;
+  onLargeStack([&] {
+    values = storedValuesOf(state->main->kernel(), state->request.program, state->request.fixed);
+  });
+  return values;
 }
 
 /// Leaves out what the model puts far behind, but keeps the best of each kind, since the model is
