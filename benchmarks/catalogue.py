@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
+from .kernelbench.table import PROGRAMS
+
 
 @dataclass(frozen=True)
 class Row:
@@ -24,6 +26,8 @@ class Target:
     #: The least that any row, and that the rows' geometric mean, may reach. With neither, the rows only inform.
     floor: float | None = None
     geomean: float | None = None
+    #: If given, only a run with this `--budget` counts.
+    budget: float | None = None
 
 
 def _product(group: str, recipe: str, m: int, n: int, k: int, tag: str = "", **more: object) -> Row:
@@ -105,6 +109,35 @@ def _layers() -> Iterator[Target]:
         yield Target("fp8-gain", f"FP8 linear layer over bf16, {kind} scale", rows)
 
 
+def _conv_gradients() -> Iterator[Target]:
+    """ResNet-50's layers, as (taps, stride, the input's side, its channels, the output's channels)."""
+    layers = [(3, 1, 56, 64, 64), (3, 1, 14, 256, 256), (3, 2, 56, 128, 128), (3, 2, 14, 512, 512)]
+    layers += [(1, 1, 56, 64, 256), (1, 1, 14, 1024, 256), (1, 2, 56, 256, 512), (7, 2, 224, 3, 64)]
+    rows = []
+    for taps, stride, *shape in layers:
+        # Nothing needs the gradient of the image.
+        for of in ("filter",) if taps == 7 else ("input", "filter"):
+            name = f"conv-grad/{of}/{taps}x{taps}" + "-strided" * (stride > 1)
+            rows.append(_shaped(name, "conv_gradients.gradient", (64, *shape), of=of, taps=taps, stride=stride))
+    yield Target("conv-grad", "ResNet-50's gradients", rows, geomean=0.95)
+
+
+def _scans() -> Iterator[Target]:
+    rows = [_shaped("scan/cumsum", "scans.cumsum", shape) for shape in ((1, 2**26), (32768, 32768))]
+    yield Target("scan", "Running sums", rows, 1.0)
+    yield Target(
+        "scan", "Selective scan", [_shaped("scan/selective", "scans.selective_scan", (4, 2048, 4096, 16))], 1.3
+    )
+    yield Target("scan", "LSTM layer", [_shaped("scan/lstm", "scans.lstm", (256, 128, 1024))], 0.9)
+    yield Target("scan", "Bisection over logits", [_shaped("scan/bisection", "scans.bisection", (32, 128256))])
+
+
+def _kernelbench() -> Iterator[Target]:
+    rows = [Row(f"kernelbench/{key}", "kernelbench.recipe.problem", {"key": key}) for key in PROGRAMS]
+    yield Target("kernelbench", "Untuned", rows, 0.6, 1.15, budget=0)
+    yield Target("kernelbench", "A 3 s search", rows, 0.8, 1.30, budget=3)
+
+
 def _min_plus() -> Iterator[Target]:
     for kind, floor in (("i32", 0.85), ("u8", 0.75)):
         row = _shaped(f"dynamic/min-plus-{kind}", "dynamic.min_plus", (4096,) * 3, is_narrow=kind == "u8")
@@ -133,6 +166,9 @@ def _scatters() -> Iterator[Target]:
 def _all() -> Iterator[Target]:
     kernels = [*_products(), *_attention(), *_rows(), *_layers()]
     yield from kernels
+    yield from _conv_gradients()
+    yield from _scans()
+    yield from _kernelbench()
     yield from _min_plus()
     yield from _alignments()
     yield from _scatters()

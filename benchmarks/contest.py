@@ -17,6 +17,9 @@ from .catalogue import Row
 from .method import Replay, Step, Tensors, race, rotation
 from .results import Result, Settings, entry_of
 
+#: Elements. A result can take several GB, and the check makes several temporaries of what it compares.
+CHECKED_AT_ONCE = 2**26
+
 
 @dataclass(frozen=True)
 class Peer:
@@ -29,7 +32,8 @@ class Peer:
 
 @dataclass(frozen=True)
 class Problem:
-    sample: str
+    #: A sample's name, or the path of another file.
+    sample: str | Path
     #: The kernel's arguments by name, and any others that the peers need.
     tensors: Tensors
     #: The right result, in a wider type than ours.
@@ -45,11 +49,13 @@ class Problem:
     adapters: Mapping[str, Callable[[Tensors], Any]] = field(default_factory=dict)
     #: In place of peers: the source of a figure, and its operations a second.
     published: tuple[str, float] | None = None
+    #: False takes the root mean square of the whole result, for one whose rows may be short or nearly all 0.
+    by_row: bool = True
 
 
 def follow(row: Row) -> Any:
     """Calls the row's recipe."""
-    module, function = row.recipe.split(".")
+    module, function = row.recipe.rsplit(".", 1)
     return getattr(importlib.import_module(f"{__package__}.{module}"), function)(**row.arguments)
 
 
@@ -59,6 +65,11 @@ def normal(*shape: int, dtype: Any = torch.bfloat16, scale: float = 1) -> Any:
 
 def empty(*shape: int, dtype: Any = torch.bfloat16) -> Any:
     return torch.empty(shape, dtype=dtype, device="cuda")
+
+
+def in_full_precision() -> Any:
+    """A context for the right result: cuDNN would use TF32, and search for a kernel that runs only once."""
+    return torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False)
 
 
 def bytes_of(tensors: Tensors) -> int:
@@ -81,14 +92,22 @@ def describe_fault(fault: Exception) -> str:
     return text.strip()[:1000]
 
 
-def check(got: Any, want: Any, tolerance: float) -> None:
-    got, want = torch.atleast_1d(got.to(want.dtype)), torch.atleast_1d(want)
+def check(got: Any, want: Any, tolerance: float, by_row: bool = True) -> None:
+    got, want = torch.atleast_1d(got), torch.atleast_1d(want)
     if got.shape != want.shape:
         raise ValueError(f"wrong result: shape {tuple(got.shape)}, expected {tuple(want.shape)}")
-    allowed = tolerance * (want.abs() + want.square().mean(-1, keepdim=True).sqrt())
-    is_wrong = ~((got - want).abs() <= allowed)
-    if count := int(is_wrong.sum()):
-        first = int(is_wrong.flatten().to(torch.uint8).argmax())
+    width = want.shape[-1]
+    gots, wants = (each.reshape(-1, width).split(max(1, CHECKED_AT_ONCE // width)) for each in (got, want))
+    overall = 0 if by_row else math.sqrt(sum(float(each.square().sum()) for each in wants) / want.numel())
+    count, first, start = 0, 0, 0
+    for ours, right in zip(gots, wants, strict=True):
+        typical = right.square().mean(-1, keepdim=True).sqrt() if by_row else overall
+        is_wrong = ~((ours.to(right.dtype) - right).abs() <= tolerance * (right.abs() + typical))
+        if not count:
+            first = start + int(is_wrong.flatten().to(torch.uint8).argmax())
+        count += int(is_wrong.sum())
+        start += right.numel()
+    if count:
         at = tuple(int(each) for each in torch.unravel_index(torch.tensor(first), want.shape))
         raise ValueError(
             f"wrong result at {count} of {want.numel()} elements: {list(at)} is {got[at].item():g},"
@@ -102,7 +121,8 @@ class Ours:
     def __init__(self, problem: Problem, settings: Settings, config: str = "", cache: str = "") -> None:
         self.problem = problem
         options: Any = {**problem.options, "config": config, "cache": cache or ":none:"}
-        self.kernel = heddle.Kernel.from_file(Path(settings.samples) / f"{problem.sample}.hd", **options)
+        file = problem.sample if isinstance(problem.sample, Path) else Path(settings.samples) / f"{problem.sample}.hd"
+        self.kernel = heddle.Kernel.from_file(file, **options)
         self.names = [each.name for each in self.kernel.parameters if each.shape or each.is_output]
 
     def arguments(self, tensors: Tensors) -> dict[str, Any]:
@@ -146,7 +166,7 @@ class Contest:
         if tolerance is not None:
             output = self.problem.tensors[self.untuned.names[-1]]
             output.fill_(math.nan if output.is_floating_point() else 0x5A5A5A5A)
-            check(step(self.problem.tensors), self.want, tolerance)
+            check(step(self.problem.tensors), self.want, tolerance, self.problem.by_row)
         return Replay(step, self.sets)
 
     def enter_ours(self, ours: Ours) -> Replay:
@@ -195,7 +215,7 @@ def compete(name: str, problem: Problem, settings: Settings) -> Result:
             ours = tuned(problem, settings, config)
             entrants.append((ours.configuration(), contest.enter_ours(ours)))
         except Exception as fault:
-            notes.append(f"{config or problem.sample}: {describe_fault(fault)}")
+            notes.append(f"{config or contest.untuned.kernel.name}: {describe_fault(fault)}")
             try:
                 torch.cuda.synchronize()
             except Exception:

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from . import models
-from .contest import Peer, Problem, empty, normal
+from .contest import Peer, Problem, empty, in_full_precision, normal
 from .method import Tensors
 
 
@@ -18,7 +18,7 @@ def convolution(shape: tuple[int, int, int, int], groups: int = 1) -> Problem:
     torch.backends.cudnn.benchmark = True
 
     def expected() -> Any:
-        with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+        with in_full_precision():
             return models.convolution(t["X"].float(), filters.float())
 
     peers = [Peer("cuDNN", lambda t: models.convolution(t["X"], t["F"]))]

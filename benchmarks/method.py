@@ -52,6 +52,7 @@ class Replay:
         with torch.cuda.stream(stream):
             self.step(self.sets[0])  # Libraries set up for each stream, which they cannot do in a capture.
             stream.synchronize()
+            torch.cuda.empty_cache()  # A capture has a pool of its own, and cannot reclaim what the others hold.
             # A peer that allocates its results must rotate through them too.
             held: deque[object] = deque(maxlen=len(self.sets))
             self.graph.capture_begin(capture_error_mode="relaxed")

@@ -27,8 +27,26 @@ def ratio_text(ratio: float) -> str:
     return f"{math.floor(ratio * 100 + 1e-9) / 100:.2f}"
 
 
+def _with_budget(name: str, budget: float | None) -> str:
+    return name if budget is None else f"{name}, {budget:g} s" if budget else f"{name}, untuned"
+
+
+def collect(runs: Sequence[Run]) -> Results:
+    """Each row under its name, and again with its run's budget, unless configurations were chosen for it."""
+    results = {}
+    for run in runs:
+        settings = run["settings"]
+        for budget in (None,) if settings["configs"] or settings["top"] else (None, settings["budget"]):
+            for result in run["rows"]:
+                named = result.copy()
+                named["name"] = _with_budget(result["name"], budget)
+                results[named["name"]] = named
+    return results
+
+
 def measured(target: Target, results: Results) -> list[Result]:
-    return [results[row.name] for row in target.rows if row.name in results]
+    names = (_with_budget(row.name, target.budget) for row in target.rows)
+    return [results[name] for name in names if name in results]
 
 
 def verdict(target: Target, results: Results) -> tuple[str, str]:
@@ -153,7 +171,7 @@ def main() -> None:
         if not isinstance(run, dict) or run.get("version") != VERSION or "rows" not in run:
             parser.exit(1, f"error: {path} is not a result of this suite, version {VERSION}\n")
         runs.append(Run(**run))  # type: ignore[typeddict-item]
-    results = {result["name"]: result for run in runs for result in run["rows"]}
+    results = collect(runs)
     generated = "\n".join(tables(runs, results))
     if arguments.chart:
         arguments.chart.write_text("\n".join(chart(results, arguments.chart_groups)) + "\n")

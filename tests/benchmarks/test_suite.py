@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import catalogue, report
-from benchmarks.results import ROOT, VERSION, Result, entry_of
+from benchmarks.results import ROOT, VERSION, Result, Run, entry_of
 from benchmarks.supervisor import supervise
 
 CHILD = """
@@ -41,8 +41,8 @@ def test_rows_are_chosen_by_group_name_or_pattern() -> None:
 
 def test_every_row_has_its_recipe() -> None:
     for row in catalogue.ROWS.values():
-        module, function = row.recipe.split(".")
-        assert f"\ndef {function}(" in (ROOT / "benchmarks" / f"{module}.py").read_text()
+        module, function = row.recipe.rsplit(".", 1)
+        assert f"\ndef {function}(" in (ROOT / "benchmarks" / f"{module.replace('.', '/')}.py").read_text()
 
 
 def test_ratios_are_taken_within_rounds() -> None:
@@ -79,6 +79,22 @@ def test_a_target_is_met_only_by_all_its_rows(ratios: list[float], outcome: str)
     target = catalogue.TARGETS[0]
     results = {row.name: result(row.name, ratio) for row, ratio in zip(target.rows, ratios, strict=False)}
     assert report.verdict(target, results)[1] == outcome
+
+
+def test_a_target_with_a_budget_counts_only_runs_with_that_budget() -> None:
+    untuned, tuned = (each for each in catalogue.TARGETS if each.group == "kernelbench")
+
+    def outcomes(*runs: tuple[float, int, float]) -> list[str]:
+        made = []
+        for budget, top, ratio in runs:
+            rows = [result(row.name, ratio) for row in tuned.rows]
+            settings = {"budget": budget, "configs": [], "top": top}
+            made.append(Run(version=VERSION, command="", machine={}, settings=settings, rows=rows))
+        return [report.verdict(target, report.collect(made))[1] for target in (untuned, tuned)]
+
+    assert outcomes((0, 0, 1.2), (3, 0, 1.2)) == ["met", "**missed**"]
+    assert outcomes((0, 0, 1.1), (3, 0, 1.4)) == ["**missed**", "met"]
+    assert outcomes((10, 0, 2), (0, 5, 2)) == ["not run", "not run"]
 
 
 def test_the_page_shows_losses_and_keeps_its_own_text(tmp_path: Path) -> None:

@@ -1,0 +1,1 @@
+"""Our own programs for a sample of KernelBench (github.com/ScalingIntelligence/KernelBench), at its shapes."""
