@@ -4,7 +4,7 @@ add_library(Heddle SHARED
   CInterface.cpp Exit.cpp Explanation.cpp Json.cpp Kernel.cpp Occupancy.cpp Tensors.cpp
   commands/Case.cpp commands/Compile.cpp commands/Housekeeping.cpp commands/InputUses.cpp
   commands/Measure.cpp commands/Probe.cpp commands/RandomInput.cpp commands/Run.cpp commands/Verification.cpp
-  jit/Aliasing.cpp jit/Binding.cpp jit/Builder.cpp jit/Dispatcher.cpp jit/Enqueue.cpp
+  jit/Aliasing.cpp jit/Binding.cpp jit/KernelBuilder.cpp jit/Dispatcher.cpp jit/Enqueue.cpp
   jit/Platform.cpp jit/Search.cpp)
 add_library(Heddle::heddle ALIAS Heddle)
 

@@ -85,7 +85,7 @@ plan::Bindings sizesAmong(const plan::Bindings &values, const plan::Signature &s
   return sizes;
 }
 
-Explanation::Explanation(Builder &builder, const plan::Bindings &example,
+Explanation::Explanation(KernelBuilder &builder, const plan::Bindings &example,
                          const Aliasing *aliasing) {
   const plan::Signature &signature = builder.program.signature;
   Platform platform = Platform::assumed(builder.options);

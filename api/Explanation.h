@@ -3,7 +3,7 @@
 #include "api/Json.h"
 #include "api/Occupancy.h"
 #include "api/jit/Aliasing.h"
-#include "api/jit/Builder.h"
+#include "api/jit/KernelBuilder.h"
 
 namespace heddle::api {
 
@@ -18,7 +18,8 @@ plan::Bindings sizesAmong(const plan::Bindings &values, const plan::Signature &s
 class Explanation {
 public:
   /// If the builder requires fast code, this throws `Error` for whatever makes it slow.
-  Explanation(Builder &builder, const plan::Bindings &example, const Aliasing *aliasing = nullptr);
+  Explanation(KernelBuilder &builder, const plan::Bindings &example,
+              const Aliasing *aliasing = nullptr);
 
   Json json() const;
   std::string text() const;

@@ -142,7 +142,7 @@ std::string Kernel::explain(Arguments arguments) const {
 }
 
 std::vector<std::string> Kernel::configurations(Arguments arguments) const {
-  const api::Builder &builder = state->builder;
+  const api::KernelBuilder &builder = state->builder;
   return builder.configurations(api::Platform::assumed(builder.options),
                                 exampleOf(*state, arguments));
 }

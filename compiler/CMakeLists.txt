@@ -1,5 +1,6 @@
 add_subdirectory(assembler)
 heddle_library(HeddleTarget targets/Target.cpp USES HeddlePlan)
+heddle_library(HeddleConfiguration mapping/Configuration.cpp USES HeddlePlan)
 add_subdirectory(frontend)
 add_subdirectory(reference)
 
@@ -22,27 +23,30 @@ heddle_library(HeddlePasses
   equations/Rewriting.cpp
   equations/SplitIndices.cpp
   equations/Terms.cpp
+  lanes/GenerateScatter.cpp
+  lanes/GenerateSteps.cpp
   lanes/GenerateWavefront.cpp
   lanes/LaneBuilder.cpp
-  lanes/ScatterForm.cpp
-  lanes/StepwiseForm.cpp
   lanes/Strip.cpp
-  lanes/Wavefront.cpp
-  lanes/WavefrontForm.cpp
   mapping/Accesses.cpp
   mapping/Fingerprint.cpp
   mapping/Gaps.cpp
   mapping/LoopNest.cpp
   mapping/Mapper.cpp
+  mapping/Mapping.cpp
   mapping/Orientation.cpp
   mapping/Report.cpp
   mapping/Schedule.cpp
   mapping/Tiling.cpp
+  mapping/Wavefront.cpp
   mapping/forms/MemoryForm.cpp
   mapping/forms/PairForm.cpp
   mapping/forms/ProductCost.cpp
   mapping/forms/ProductForm.cpp
   mapping/forms/ProductShape.cpp
+  mapping/forms/ScatterForm.cpp
+  mapping/forms/StepwiseForm.cpp
+  mapping/forms/WavefrontForm.cpp
   mapping/forms/WindowForm.cpp
   planning/AllocateWorkspace.cpp
   planning/ContinueSums.cpp
@@ -73,7 +77,7 @@ heddle_library(HeddlePasses
   tiles/LoadAhead.cpp
   tiles/OverlapProducts.cpp
   tiles/PeelEdges.cpp
-  USES HeddleDialects HeddleTarget)
+  USES HeddleConfiguration HeddleDialects HeddleTarget)
 heddle_precompile(HeddlePasses Precompiled.h)
 # The stable algorithms of libstdc++ 12 call a function that it marks as deprecated.
 target_compile_options(HeddlePasses PRIVATE -Wno-deprecated-declarations)

@@ -4,6 +4,7 @@
 #include "compiler/Variant.h"
 #include "compiler/nvvm/Backend.h"
 #include "compiler/planning/StoredValues.h"
+#include "runtime/plan/Message.h"
 
 #include "llvm/Config/llvm-config.h"
 
@@ -80,6 +81,15 @@ std::string PlannedProgram::print(Level level, const Configuration &configuratio
   return text;
 }
 
+bool PlannedProgram::accepts(size_t launch, const Configuration &fields) const {
+  try {
+    onLargeStack([&] { state->main->choose(launch, fields); });
+    return true;
+  } catch (const Error &) {
+    return false;
+  }
+}
+
 std::vector<Fingerprint> PlannedProgram::fingerprints() const {
   std::vector<Fingerprint> fingerprints;
   onLargeStack([&] {
@@ -111,10 +121,9 @@ static std::vector<Candidate> shortlist(ArrayRef<Ranked> all, const Form &form, 
   for (const Ranked &ranked : all) {
     const Schedule &schedule = ranked.schedule;
     double slowdown = ranked.seconds / all.front().seconds;
-    bool isRare = seen[Configuration::print(schedule, kindKeys, 0)]++ <
-                  (slowdown < hopeless ? leastOfKind : 1);
+    bool isRare = seen[schedule.print(kindKeys)]++ < (slowdown < hopeless ? leastOfKind : 1);
     if (isRare || (candidates.size() < mostCandidates && (isConstrained || slowdown < hopeless)))
-      candidates.push_back({Configuration::print(schedule, form.keys(), number), ranked.seconds});
+      candidates.push_back({schedule.print(form.keys(), number), ranked.seconds});
   }
   return candidates;
 }

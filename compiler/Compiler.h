@@ -63,6 +63,8 @@ public:
 
   /// For each launch, the legal schedules that agree with the configuration, best guess first.
   std::vector<std::vector<Candidate>> candidates(const Configuration &configuration) const;
+  /// Whether the launch has a legal schedule with these fields, which have no numbers.
+  bool accepts(std::size_t launch, const Configuration &fields) const;
   std::vector<Fingerprint> fingerprints() const;
   /// In the order in which they are complete.
   std::vector<StoredValue> storedValues() const;

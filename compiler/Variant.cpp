@@ -138,7 +138,7 @@ void Variant::link(size_t launch, const Entry &entry, int number, Facts &facts, 
   const Form &form = formOf(launch);
   LaunchReport &report = code.reports.emplace_back(form.report);
   report.entry = made.entry;
-  report.configuration = Configuration::print(entry.choice.schedule, form.keys(), number);
+  report.configuration = entry.choice.schedule.print(form.keys(), number);
   report.predictedSeconds = entry.choice.seconds;
   report.instructions = std::ranges::count(entry.text, ';');
   LaunchOp op = launches[launch].op;
@@ -219,11 +219,14 @@ Variant::Code Variant::compile(const Configuration &configuration) {
   return code;
 }
 
-Variant::Code Variant::compileLaunch(size_t launch, const Configuration &fields) {
+Ranked Variant::choose(size_t launch, const Configuration &fields) {
+  std::lock_guard lock(formsMutex);
   const MappedLaunch &mapped = launches.at(launch).model.mapped;
-  std::unique_lock lock(formsMutex);
-  Entry entry{launch, mapped.rank(dealFields(fields, &mapped).front()).front()};
-  lock.unlock();
+  return mapped.rank(dealFields(fields, &mapped).front()).front();
+}
+
+Variant::Code Variant::compileLaunch(size_t launch, const Configuration &fields) {
+  Entry entry{launch, choose(launch, fields)};
   lower(entry, Level::Llvm, /*wantsPtx=*/true);
   Code code{context.variant, {entry.text}};
   Facts facts = context.facts;
@@ -255,9 +258,8 @@ std::string Variant::print(Level level, const Configuration &configuration) {
       continue;
     }
     out << nameOf(entry) << ": " << mapped.form->report.form << ", "
-        << Configuration::print(entry.choice.schedule, mapped.form->keys(), 0) << '\n';
-    if (mapped.nest)
-      mapped.form->tile(entry.choice.schedule).print(mapped.nest->equation, out);
+        << entry.choice.schedule.print(mapped.form->keys()) << '\n';
+    compiler::print(mapped.form->map(entry.choice.schedule), out);
   }
   return text;
 }

@@ -27,6 +27,8 @@ public:
 
   /// For each launch, the legal schedules that agree with the configuration, best first.
   std::vector<std::vector<Ranked>> rank(const Configuration &configuration);
+  /// The best such schedule for one launch. Throws `Error` if there is none.
+  Ranked choose(size_t launch, const Configuration &fields);
   const Form &formOf(size_t launch) const { return *launches[launch].model.mapped.form; }
   /// Its number in configurations: 0 if it is the only launch.
   int numberOf(size_t launch) const { return launches.size() == 1 ? 0 : launch + 1; }

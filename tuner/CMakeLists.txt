@@ -13,7 +13,8 @@ heddle_library(HeddleCache
   cache/Keys.cpp
   cache/Schema.cpp
   cache/Tables.cpp
-  USES HeddleFrontend HeddleManifest ${HEDDLE_SQLITE} Threads::Threads ${CMAKE_DL_LIBS})
+  cache/Tuned.cpp
+  USES HeddleConfiguration HeddleFrontend HeddleManifest ${HEDDLE_SQLITE} Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(HeddleCache SYSTEM PRIVATE ${HEDDLE_SQLITE_INCLUDE_DIR})
 
 heddle_library(HeddleSearch
@@ -21,7 +22,7 @@ heddle_library(HeddleSearch
   report/Page.cpp
   report/Plot.cpp
   report/Report.cpp
-  search/Builder.cpp
+  search/CompileQueue.cpp
   search/Joiner.cpp
   search/Recording.cpp
   search/Search.cpp
@@ -41,7 +42,8 @@ heddle_library(HeddleMeasure
   measure/WorkerProcess.cpp
   USES HeddleDriver HeddleIo HeddleManifest HeddleReference HeddleWorkerProtocol Threads::Threads)
 
-heddle_library(HeddleTuner Tuner.cpp USES HeddleAssembler HeddleCompiler HeddleMeasure HeddleSearch)
+heddle_library(HeddleTuner Recall.cpp Tuner.cpp
+  USES HeddleAssembler HeddleCompiler HeddleMeasure HeddleSearch)
 
 heddle_library(HeddleProbeKernels
   probe/kernels/ArithmeticKernels.cpp probe/kernels/MemoryKernels.cpp USES HeddleCompiler)

@@ -1,7 +1,5 @@
 #include "tuner/Fields.h"
 
-#include "runtime/plan/Message.h"
-
 #include <charconv>
 #include <cstdint>
 #include <sstream>
@@ -24,31 +22,6 @@ std::string joinWords(const std::vector<std::string> &words) {
     if (!word.empty())
       text += text.empty() ? word : " " + word;
   return text;
-}
-
-std::vector<std::string> splitByLaunch(std::string_view configuration, std::size_t launches) {
-  if (launches == 1)
-    return {std::string(configuration)};
-  std::vector<std::string> fields(launches);
-  std::istringstream words{std::string(configuration)};
-  for (std::string word; words >> word;) {
-    std::size_t number = 0;
-    const char *dot = std::from_chars(word.data(), word.data() + word.size(), number).ptr;
-    if (number < 1 || number > launches || *dot != '.')
-      fail("'", word, "' is for none of the ", launches, " launches");
-    fields[number - 1] = joinWords({fields[number - 1], dot + 1});
-  }
-  return fields;
-}
-
-std::string joinByLaunch(const std::vector<std::string> &fields) {
-  std::vector<std::string> numbered;
-  for (std::size_t launch = 0; launch < fields.size(); ++launch) {
-    std::istringstream words(fields[launch]);
-    for (std::string word; words >> word;)
-      numbered.push_back(fields.size() == 1 ? word : concat(launch + 1, '.', word));
-  }
-  return joinWords(numbered);
 }
 
 std::vector<double> numbersOf(std::string_view value) {

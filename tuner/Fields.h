@@ -15,12 +15,6 @@ Fields parseFields(std::string_view text);
 /// The words that are not empty, between spaces.
 std::string joinWords(const std::vector<std::string> &words);
 
-/// Each launch's fields, without the number before them. Throws `Error` if a field is for no
-/// launch.
-std::vector<std::string> splitByLaunch(std::string_view configuration, std::size_t launches);
-/// The reverse.
-std::string joinByLaunch(const std::vector<std::string> &fields);
-
 /// The numbers of a value such as "4" or "128x256x64", or none if it is of another kind.
 std::vector<double> numbersOf(std::string_view value);
 

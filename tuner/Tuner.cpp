@@ -15,7 +15,7 @@ namespace {
 /// Long after the search has given up on it, this ends an assembler that is still at work.
 constexpr std::chrono::seconds assemblerTimeout(120);
 
-/// A request that owns its program, and notes the work that it does.
+/// A planned request that owns its program, and notes the work that it does.
 struct Compilation {
   explicit Compilation(const Call &call)
       : program(call.request.program), assembler(call.assembler), cubinArch(call.cubinArch),
@@ -24,14 +24,13 @@ struct Compilation {
                 call.request.options,
                 call.request.fixed,
                 call.request.example,
-                call.request.withFallback} {}
+                call.request.withFallback},
+        planned(request) {}
 
   /// One launch, or the whole program.
-  Binary build(std::optional<std::size_t> launch, const std::string &fields) {
-    compiler::Request configured = request;
-    configured.configuration = fields;
+  Binary build(std::optional<std::size_t> launch, const compiler::Configuration &fields) {
     compiler::Compiled compiled =
-        launch ? compiler::compileLaunch(configured, *launch) : compiler::compile(configured);
+        launch ? planned.compileLaunch(*launch, fields) : planned.compile(fields);
     std::unique_lock lock(mutex);
     for (std::size_t i = 0; i < compiled.launches.size(); ++i)
       launches.try_emplace(launch.value_or(i), compiled.launches[i]);
@@ -46,6 +45,7 @@ struct Compilation {
   std::optional<compiler::Assembler> assembler;
   std::string cubinArch;
   compiler::Request request;
+  compiler::PlannedProgram planned;
   std::mutex mutex;
   std::map<std::size_t, compiler::LaunchReport> launches;
 };
@@ -54,16 +54,10 @@ Compile compilerFor(const std::shared_ptr<Compilation> &compilation,
                     const std::vector<compiler::Fingerprint> &launches) {
   auto build = std::bind_front(&Compilation::build, compilation);
   if (launches.size() == 1 || std::ranges::any_of(launches, &compiler::Fingerprint::isEntangled))
-    return std::bind_front(build, std::nullopt);
+    return [build](const std::string &text) {
+      return build(std::nullopt, compiler::Configuration(text));
+    };
   return joinLaunches(launches.size(), build);
-}
-
-/// None where the caller has pinned fields, since others could not use that result.
-std::vector<CaseKey> launchKeysOf(const compiler::Request &request, std::string_view card,
-                                  const std::vector<compiler::Fingerprint> &launches) {
-  if (!request.configuration.empty())
-    return {};
-  return launchCasesOf(caseOf(request, card), launches);
 }
 
 void noteWork(TuneResult &result, const std::vector<compiler::LaunchReport> &launches) {
@@ -106,27 +100,29 @@ TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
   requireClock(call);
   double start = steadySeconds();
   auto compilation = std::make_shared<Compilation>(call);
-  Space space = compiler::PlannedProgram(call.request)
-                    .candidates(compiler::Configuration(call.request.configuration));
-  std::vector<compiler::Fingerprint> fingerprints = compiler::fingerprintLaunches(call.request);
-  std::unique_ptr<Builder> builder =
-      makeThreadedBuilder(compilerFor(compilation, fingerprints), options.jobs);
+  const compiler::PlannedProgram &planned = compilation->planned;
+  compiler::Configuration pinned(call.request.configuration);
+  Space space = planned.candidates(pinned);
+  std::vector<compiler::Fingerprint> fingerprints = planned.fingerprints();
+  CaseKey key = caseOf(call.request, call.card);
+  std::unique_ptr<CompileQueue> queue =
+      makeThreadedQueue(compilerFor(compilation, fingerprints), options.jobs);
 
   // The reference works while the first kernels compile.
   double referenceSeconds =
       options.isExhaustive ? 3 : std::clamp(0.07 * options.budgetSeconds, 0.3, 10.0);
   std::unique_ptr<WorkerMeasurer> measurer;
   TuneResult result =
-      search({.key = caseOf(call.request, call.card),
+      search({.key = key,
               .compilerBuild = std::string(compiler::buildId()),
               .space = space,
-              .builder = *builder,
+              .queue = *queue,
               .startMeasurer = [&]() -> Measurer & {
-                return *(measurer = startMeasurer(call, referenceSeconds,
-                                                  compiler::listStoredValues(call.request)));
+                return *(measurer = startMeasurer(call, referenceSeconds, planned.storedValues()));
               },
               .start = start,
-              .launchKeys = launchKeysOf(call.request, call.card, fingerprints)},
+              .launchKeys = launchCasesOf(key, fingerprints),
+              .isShared = pinned.empty()},
              cache, options);
 
   if (measurer)
@@ -141,22 +137,12 @@ TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
     for (const auto &[number, launch] : compilation->launches)
       launches.push_back(launch);
     noteWork(result, launches);
-  } else if (result.key.sizes == caseOf(call.request, call.card).sizes) {
+  } else if (result.key.sizes == key.sizes) {
     // The work is that of this call, so it says nothing of a time taken at other sizes.
-    noteWork(result, compiler::compile(call.request).launches);
+    noteWork(result, planned.compile(pinned).launches);
   }
   result.peakBytes = call.request.target.memoryBytesPerSecond;
   return result;
-}
-
-std::vector<std::string> findSharedFields(const compiler::Request &request, std::string_view card,
-                                          Cache &cache) {
-  if (!request.configuration.empty() || !cache.hasTunedLaunches())
-    return {};
-  std::vector<std::string> fields;
-  for (const CaseKey &key : launchKeysOf(request, card, compiler::fingerprintLaunches(request)))
-    fields.push_back(cache.findTuned(key).value_or(Tuned()).configuration);
-  return fields;
 }
 
 Timing bench(const Call &call, const Binary &binary, double seconds, Objective objective) {

@@ -30,11 +30,6 @@ struct Call {
 /// Finds the fastest configuration for the call and stores it in `cache`.
 TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options);
 
-/// For each launch, the fields that a search found for an equal launch of any program, or "". They
-/// may not be legal for this one.
-std::vector<std::string> findSharedFields(const compiler::Request &request, std::string_view card,
-                                          Cache &cache);
-
 /// Times a kernel as the search times its finalists: on a heated card, in graph replays, with
 /// buffers that rotate through twice the L2. Takes about `seconds`.
 Timing bench(const Call &call, const Binary &binary, double seconds = 1,

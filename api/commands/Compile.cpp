@@ -71,7 +71,7 @@ std::vector<std::string> claimOutputs(runtime::OutputFiles &files,
   return {path, manifestPathFor(path)};
 }
 
-Emitted emitCode(const Job &job, const api::Builder &builder, api::Build build,
+Emitted emitCode(const Job &job, const api::KernelBuilder &builder, api::Build build,
                  const CompileSettings &settings) {
   const std::string &emit = settings.emit;
   compiler::Compiled &compiled = build.compiled;
@@ -120,7 +120,7 @@ Report compile(const Job &job, const CompileSettings &settings) {
   runtime::OutputFiles files = outputsSparing(job.options.cache, job.file);
   std::vector<std::string> paths = claimOutputs(files, settings);
   Case bound(job);
-  api::Builder builder(bound.program, bound.options());
+  api::KernelBuilder builder(bound.program, bound.options());
   for (const auto &[name, value] : job.defines)
     if (!builder.fixed.contains(name))
       job.note(concat("'", name, "' is a floating-point scalar, so it stays an argument"));
@@ -134,10 +134,10 @@ Report compile(const Job &job, const CompileSettings &settings) {
                                                       {"llvm", compiler::Level::Llvm}};
   Emitted emitted;
   if (auto level = levels.find(emit); level != levels.end())
-    builder.withBestConfiguration(platform, request, [&](const compiler::Request &best) {
-      emitted.code = compiler::PlannedProgram(best).print(
-          level->second, compiler::Configuration(best.configuration));
-    });
+    builder.withBestConfiguration(
+        platform, request, [&](const compiler::PlannedProgram &planned, const std::string &best) {
+          emitted.code = planned.print(level->second, compiler::Configuration(best));
+        });
   else
     emitted = emitCode(job, builder, builder.compile(platform, request), settings);
 
@@ -160,14 +160,14 @@ Report compile(const Job &job, const CompileSettings &settings) {
 
 Report explain(const Job &job) {
   Case bound(job);
-  api::Builder builder(bound.program, bound.options());
+  api::KernelBuilder builder(bound.program, bound.options());
   api::Explanation explanation(builder, {});
   return {explanation.text(), explanation.json().str()};
 }
 
 Report configs(const Job &job) {
   Case bound(job);
-  api::Builder builder(bound.program, bound.options());
+  api::KernelBuilder builder(bound.program, bound.options());
   std::vector<std::string> lines =
       builder.configurations(api::Platform::assumed(builder.options), {});
   Report report{.json = Json::arrayOf(lines).str()};

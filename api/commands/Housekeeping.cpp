@@ -4,7 +4,7 @@
 
 #include "api/Json.h"
 #include "api/commands/Outputs.h"
-#include "api/jit/Builder.h"
+#include "api/jit/KernelBuilder.h"
 #include "runtime/plan/Message.h"
 #include "runtime/tensor/Sparse.h"
 #include "runtime/tensor/TensorFile.h"

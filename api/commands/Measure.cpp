@@ -202,7 +202,7 @@ Report bench(const Job &job, double seconds, Objective objective) {
   binding.call.finish();
   gpu.synchronize();
 
-  api::Builder &builder = onGpu.kernel->builder;
+  api::KernelBuilder &builder = onGpu.kernel->builder;
   api::Platform platform = api::Platform::on(gpu, job.options);
   compiler::Request request = builder.requestFor(platform, binding.call.bindings());
   auto [compiled, origin] = builder.compile(platform, request);

@@ -1,6 +1,6 @@
 #include "api/commands/Verification.h"
 
-#include "compiler/Launches.h"
+#include "compiler/Compiler.h"
 #include "runtime/launch/LoneLaunches.h"
 #include "runtime/plan/Message.h"
 
@@ -56,8 +56,10 @@ Verification::Verification(const Case &bound, DeviceCase *onDevice) : bound(boun
     api::Binding binding(onDevice->kernel->layout, onDevice->arguments, {});
     binding.call.finish();
     api::Platform platform = api::Platform::on(onDevice->device, bound.job.options);
-    std::vector<StoredValue> stored = compiler::listStoredValues(
-        onDevice->kernel->builder.requestFor(platform, binding.call.bindings()));
+    std::vector<StoredValue> stored =
+        compiler::PlannedProgram(
+            onDevice->kernel->builder.requestFor(platform, binding.call.bindings()))
+            .storedValues();
     if (reference::hasSources(stored))
       runLaunchByLaunch(*onDevice, platform, binding.call, stored);
     else

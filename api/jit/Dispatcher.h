@@ -1,8 +1,8 @@
 #pragma once
 
 #include "api/jit/Aliasing.h"
-#include "api/jit/Builder.h"
 #include "api/jit/GrowingList.h"
+#include "api/jit/KernelBuilder.h"
 #include "runtime/driver/MemoryPool.h"
 #include "runtime/launch/LoadedKernel.h"
 
@@ -11,8 +11,8 @@
 /// A kernel keeps a `ContextState` for each context that it has met, and there a `Variant` for each
 /// class of calls. A warm call walks the two lists and takes the first variant of its size bucket
 /// whose guards and preferences hold: no lock, no allocation, no cache. Only if there is none does
-/// it take the lock and ask the `Builder`. Nothing is unloaded while the kernel lives, because
-/// another thread may be about to launch it.
+/// it take the lock and ask the `KernelBuilder`. Nothing is unloaded while the kernel lives,
+/// because another thread may be about to launch it.
 namespace heddle::api {
 
 struct Variant {
@@ -50,7 +50,7 @@ class Dispatcher {
 public:
   Dispatcher(frontend::Program program, Options options);
 
-  Builder builder;
+  KernelBuilder builder;
   const runtime::CallLayout layout;
   const std::vector<bool> inPlaceInputs;
   std::atomic<std::int64_t> variantCount = 0;

@@ -56,12 +56,12 @@ tuner::TuneResult search(Dispatcher &kernel, Binding &binding, const TuneOptions
   };
   settings.isCancelled = [&] { return isCancelled; };
 
-  Builder &builder = kernel.builder;
+  KernelBuilder &builder = kernel.builder;
   compiler::Request request = builder.requestFor(context.platform, binding.call.bindings());
   tuner::TuneResult result = tuner::tune(
       tunerCallFor(request, binding.call, device, context.platform), builder.cache, settings);
   if (result.best.seconds > 0) {
-    builder.remember(result.key, result.best.configuration);
+    builder.remember(result.key, result.best);
     kernel.retireAllBut(context, binding.call, result.best.configuration);
   }
   return result;

@@ -119,4 +119,8 @@ bool Cycle::isWavefront() const {
          llvm::all_of(parallel, [&](int d) { return isPrivate(d); });
 }
 
+plan::Expr productOf(ArrayRef<plan::Expr> factors) {
+  return std::accumulate(factors.begin(), factors.end(), plan::Expr(1), std::multiplies());
+}
+
 } // namespace heddle::compiler

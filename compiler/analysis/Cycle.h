@@ -49,4 +49,6 @@ private:
   DenseMap<Value, int> writers;
 };
 
+plan::Expr productOf(ArrayRef<plan::Expr> factors);
+
 } // namespace heddle::compiler

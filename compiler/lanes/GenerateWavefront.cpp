@@ -3,6 +3,7 @@
 // columns; and steps. A warp whose pairs fail the check of their range solves them again in 32
 // bits.
 
+#include "compiler/lanes/Generators.h"
 #include "compiler/lanes/Strip.h"
 
 namespace heddle::compiler {
@@ -409,9 +410,9 @@ void WavefrontGenerator::run() {
   b.finish();
 }
 
-void generateWavefront(Wavefront &wavefront, const Schedule &schedule, Context &context,
-                       StringRef name) {
-  WavefrontGenerator(wavefront, schedule, context, name).run();
+void generate(const WavefrontMapping &mapping, const Schedule &schedule, Context &context,
+              StringRef name) {
+  WavefrontGenerator(mapping.wavefront, schedule, context, name).run();
 }
 
 } // namespace heddle::compiler

@@ -10,10 +10,6 @@ namespace scf = mlir::scf;
 /// Leaves room for the step of any loop.
 constexpr int64_t largestCount = std::numeric_limits<int32_t>::max() - (1 << 24);
 
-plan::Expr productOf(ArrayRef<plan::Expr> factors) {
-  return std::accumulate(factors.begin(), factors.end(), plan::Expr(1), std::multiplies());
-}
-
 LaneBuilder::LaneBuilder(Operation *work, Context &context, StringRef name,
                          const plan::Expr &clusters, int threads, int blocks, bool isDependent)
     : Builder(work->getParentOp()), context(context) {

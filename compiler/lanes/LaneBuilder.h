@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/mapping/Form.h"
+#include "compiler/mapping/Mapping.h"
 #include "dialects/lane/Lane.h"
 
 namespace heddle::compiler {
@@ -61,8 +61,6 @@ private:
 
   tile::LaunchOp launch;
 };
-
-plan::Expr productOf(ArrayRef<plan::Expr> factors);
 
 /// Computes the values of equations at one point, each as it is first asked for.
 class PointEmitter {

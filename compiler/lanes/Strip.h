@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/lanes/Wavefront.h"
+#include "compiler/lanes/LaneBuilder.h"
 
 namespace heddle::compiler {
 

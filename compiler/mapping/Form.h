@@ -1,10 +1,10 @@
 #pragma once
 
 #include "compiler/mapping/LoopNest.h"
+#include "compiler/mapping/Mapping.h"
 #include "compiler/mapping/Report.h"
 #include "compiler/mapping/Resources.h"
 #include "compiler/mapping/Schedule.h"
-#include "compiler/mapping/Tiling.h"
 
 /// A form is a way to lay a launch out on the GPU. It proposes schedules, knows which are legal and
 /// how fast each may be, and turns one into the mapping that a generator follows.
@@ -23,9 +23,7 @@ public:
   virtual double predictSeconds(const Schedule &schedule) const = 0;
   /// What takes the time that the useful operations and bytes do not account for.
   virtual std::string bottleneck(const Schedule &schedule) const = 0;
-  virtual Tiling tile(const Schedule &) const { return Tiling(); }
-  /// Writes a launch of this name, if the form has a generator of its own.
-  virtual bool build(const Schedule &, StringRef) const { return false; }
+  virtual Mapping map(const Schedule &schedule) const = 0;
 
   /// A form gives its name, its operations and their ceiling, and perhaps notes.
   LaunchReport report;

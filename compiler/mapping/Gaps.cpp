@@ -242,7 +242,7 @@ std::vector<Gap> findGaps(MappedLaunch &launch, const Schedule &schedule, double
                         whyOffTensorCores(launch, sums.back()),
                     work - floor});
   if (launch.nest)
-    findMaskedTerms(launch, launch.form->tile(schedule), work, floor, gaps);
+    findMaskedTerms(launch, std::get<Tiling>(launch.form->map(schedule)), work, floor, gaps);
 
   double busy = blocks * std::min(threads / busyThreadsPerSm, 1.0) / target.smCount;
   if (blocks > 0 && busy < 0.5)

@@ -104,7 +104,7 @@ std::vector<Ranked> MappedLaunch::rank(const Fields &fields) const {
       found.push_back({schedule, form->predictSeconds(schedule)});
   }
   if (found.empty())
-    fail("the configuration '", Configuration::print(nearest.begin()->second, form->keys(), 0),
+    fail("the configuration '", nearest.begin()->second.print(form->keys()),
          "' cannot be built: ", *reject(nearest.begin()->second));
   sortBySeconds(found);
   return found;
@@ -141,7 +141,10 @@ std::vector<Fields> dealFields(const Configuration &configuration,
   };
   bool hasMain = llvm::any_of(launches, isMain);
   std::vector<Fields> fields(launches.size());
-  for (const Configuration::Field &field : configuration.fields()) {
+  for (Configuration::Field field : configuration.fields()) {
+    Schedule parsed;
+    parsed.set(field.key, field.value);
+    field.value = parsed.get(field.key);
     bool isUsed = false;
     for (auto [index, launch] : llvm::enumerate(launches)) {
       bool isMeant =
@@ -152,7 +155,7 @@ std::vector<Fields> dealFields(const Configuration &configuration,
       }
     }
     if (!isUsed)
-      fail("the configuration sets '", field.launch ? concat(field.launch, ".") : "", field.key,
+      fail("the configuration sets '", field.name(),
            "', which no launch of this program has; `heddle configs` shows the fields");
   }
   return fields;

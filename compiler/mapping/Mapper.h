@@ -46,7 +46,8 @@ std::string entryName(expr::KernelOp kernel, int number);
 Schedule scheduleOf(expr::LaunchOp launch);
 
 /// Each launch's fields. One without a number is for the launches that do the real work, and not
-/// for their helpers. Throws `Error` if a field is for no launch.
+/// for their helpers. Throws `Error` if a field is unknown, has a value that it
+/// cannot have, or is for no launch.
 std::vector<Fields> dealFields(const Configuration &configuration,
                                ArrayRef<const MappedLaunch *> launches);
 

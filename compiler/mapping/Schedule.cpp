@@ -92,28 +92,10 @@ void Schedule::set(std::string_view key, std::string_view value) {
       });
 }
 
-Configuration::Configuration(std::string_view text) {
-  llvm::SmallVector<llvm::StringRef> words;
-  llvm::SplitString(text, words, " \t\r\n,");
-  for (llvm::StringRef word : words) {
-    auto [key, value] = word.split('=');
-    Field field;
-    bool hasLaunch = !key.consumeInteger(10, field.launch);
-    if (value.empty() || (hasLaunch && (field.launch < 1 || !key.consume_front("."))))
-      fail("the configuration has '", word.str(), "' where key=value or 2.key=value belongs");
-    Schedule parsed;
-    parsed.set(key, value);
-    field.key = key;
-    field.value = parsed.get(key);
-    list.push_back(field);
-  }
-}
-
-std::string Configuration::print(const Schedule &schedule, std::span<const std::string_view> keys,
-                                 int launch) {
+std::string Schedule::print(std::span<const std::string_view> keys, int launch) const {
   std::string text, prefix = launch ? std::to_string(launch) + "." : "";
   for (std::string_view key : keys)
-    text.append(text.empty() ? "" : " ").append(prefix).append(key) += "=" + schedule.get(key);
+    text.append(text.empty() ? "" : " ").append(prefix).append(key) += "=" + get(key);
   return text;
 }
 

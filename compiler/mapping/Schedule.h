@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/mapping/Configuration.h"
 #include "compiler/targets/Target.h"
 
 #include <array>
@@ -59,29 +60,8 @@ struct Schedule {
   std::string get(std::string_view key) const;
   /// Throws `Error` on a value that the field cannot have.
   void set(std::string_view key, std::string_view value);
-};
-
-/// Fields of schedules as a user gives them: `tile=128x256x64 2.warps=8`.
-class Configuration {
-public:
-  struct Field {
-    /// Counted from 1; 0 if it was not said.
-    int launch = 0;
-    std::string key, value;
-  };
-
-  Configuration() = default;
-  /// Throws `Error` on an unknown key or a malformed field.
-  explicit Configuration(std::string_view text);
-
-  const std::vector<Field> &fields() const { return list; }
-
-  /// These fields of a schedule as text, each after `launch.` unless that is 0.
-  static std::string print(const Schedule &schedule, std::span<const std::string_view> keys,
-                           int launch);
-
-private:
-  std::vector<Field> list;
+  /// These fields as text, each after `launch.` unless that is 0.
+  std::string print(std::span<const std::string_view> keys, int launch = 0) const;
 };
 
 } // namespace heddle::compiler

@@ -42,6 +42,7 @@ struct ProductTiling {
 };
 
 struct Tiling {
+  expr::EquationOp equation;
   /// An index that is not here takes one value at a time.
   DenseMap<Value, IndexTiling> indices;
   /// The equation's indices that blocks divide among them, the fastest first.
@@ -70,9 +71,6 @@ struct Tiling {
   /// The writes that go through shared memory and TMA, and each warp's buffers for them.
   DenseSet<Operation *> buffered;
   int buffers = 0;
-
-  /// For people, a line for each decision.
-  void print(expr::EquationOp equation, llvm::raw_ostream &out) const;
 };
 
 /// Gives each tiled index of an equation an axis with a name of its own.

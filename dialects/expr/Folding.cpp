@@ -76,6 +76,23 @@ static bool isSmall(const plan::Expr &size) {
   return size.constant() && std::abs(*size.constant()) < (1 << 15);
 }
 
+static std::optional<plan::Expr> compare(Function function, int64_t a, int64_t b) {
+  switch (function) {
+  case Function::Less:
+    return a < b;
+  case Function::LessEqual:
+    return a <= b;
+  case Function::Equal:
+    return a == b;
+  case Function::NotEqual:
+    return a != b;
+  case Function::Below:
+    return 0 <= a && a < b;
+  default:
+    return std::nullopt;
+  }
+}
+
 static std::optional<plan::Expr> foldInteger(ApplyOp op, const plan::Expr &a, const plan::Expr &b) {
   bool isExact = op.getExact() || (isSmall(a) && isSmall(b));
   bool areConstant = a.constant() && b.constant();
@@ -94,12 +111,18 @@ static std::optional<plan::Expr> foldInteger(ApplyOp op, const plan::Expr &a, co
     return min(a, b);
   case Function::Max:
     return max(a, b);
-  case Function::Less:
-    return areConstant ? std::optional<plan::Expr>(*a.constant() < *b.constant()) : std::nullopt;
-  case Function::LessEqual:
-    return areConstant ? std::optional<plan::Expr>(*a.constant() <= *b.constant()) : std::nullopt;
+  case Function::Neg:
+    return isExact ? std::optional(0 - a) : std::nullopt;
+  case Function::Abs:
+    return isExact ? std::optional(max(a, 0 - a)) : std::nullopt;
+  case Function::FloorDiv:
+    return areConstant && *b.constant() > 0 ? std::optional(floorDiv(a, b)) : std::nullopt;
+  case Function::Mod:
+    return areConstant && *b.constant() > 0 ? std::optional(mod(a, b)) : std::nullopt;
+  case Function::Not:
+    return areConstant && op.getType().isInteger(1) ? std::optional(1 - a) : std::nullopt;
   default:
-    return std::nullopt;
+    return areConstant ? compare(op.getFunction(), *a.constant(), *b.constant()) : std::nullopt;
   }
 }
 

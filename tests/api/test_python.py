@@ -172,3 +172,24 @@ def test_the_library_exports_only_its_own_names(root: Path) -> None:
 def test_the_cpp_sample(root: Path, samples: Path) -> None:
     done = subprocess.run([root / "bin/heddle-sample-linear", samples / "linear.hd"], capture_output=True, text=True)
     assert done.returncode == 0 and ": 0 of " in done.stdout, done.stdout + done.stderr
+
+
+def test_the_copy_of_an_overwritten_input_is_explained() -> None:
+    source = "kernel shift(x: f32[N]) -> (y: f32[N]) { y[i] = x[i - 1] ?? 0 }"
+    x = np.zeros(1 << 24, np.float32)
+    shift = heddle.Kernel.from_source(source)
+    assert shift.explain(x, np.empty_like(x))["workspace_bytes"] == 0
+    plan = shift.explain(x, x)
+    assert plan["workspace_bytes"] >= x.nbytes
+    assert [cause["kind"] for cause in plan["launches"][0]["causes"]] == ["copy"]
+
+
+def test_a_slow_copy_is_refused_if_speed_is_required() -> None:
+    source = "kernel first(x: f32[N]) -> (y: f32[N]) { y[i] = x[0] }"
+    first = heddle.Kernel.from_source(source, require_fast=True)
+    small = np.arange(1, 9, dtype=np.float32)
+    first(small, small)
+    assert (small == 1).all()
+    large = np.zeros(1 << 24, np.float32)
+    with pytest.raises(heddle.Error, match=r"copies 67.1 MB of 'x'"):
+        first(large, large)

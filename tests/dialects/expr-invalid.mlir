@@ -132,3 +132,34 @@ expr.kernel "f" {
     }
   }
 }
+
+// -----
+
+%x = expr.constant 1.0 : f32
+%0 = expr.reduce (%k < "K") -> (f32) {
+  // expected-error @+1 {{can leak only as a product with a condition}}
+  %now, %before = expr.accumulate sum %x, %x : f32, f32 over %k leaks -> f32
+  expr.yield %now : f32
+}
+
+// -----
+
+expr.kernel "f" {
+  // expected-error @+1 {{must hold one equation, recurrence or scatter}}
+  expr.launch {
+    %x = expr.constant 1.0 : f32
+  }
+}
+
+// -----
+
+expr.kernel "f" {
+  %y = expr.tensor output "y" : <[], [], f32>
+  // expected-error @+1 {{needs both a form and a schedule, or neither}}
+  expr.launch attributes {form = "rows"} {
+    expr.equation () {
+      %x = expr.constant 1.0 : f32
+      expr.write %x to %y[] : <[], [], f32>
+    }
+  }
+}

@@ -247,3 +247,20 @@ expr.kernel "f" {
     %1 = tile.await allow 0 : () -> !tile.regs<m:64, n:64, f32>
   }
 }
+
+// -----
+
+expr.kernel "f" {
+  %X = expr.tensor input "X" : <["64", "64"], ["64", "1"], f16>
+  tile.launch "f" clusters "1" attributes {warps = 4 : i32} {
+    %0 = expr.constant 0 : i32
+    %m = tile.iota %0 : <m:64, i32>
+    %k = tile.iota %0 : <k:64, i32>
+    %sum = expr.apply add %m, %k : (!tile.regs<m:64, i32>, !tile.regs<k:64, i32>) -> !tile.regs<m:64, k:64, i32>
+    %a = expr.cast %sum : !tile.regs<m:64, k:64, i32> to !tile.regs<m:64, k:64, f16>
+    %kept = expr.cast %k : !tile.regs<k:64, i32> to !tile.regs<k:64, i1>
+    %b = tile.stage tma %X[%0 : i32 + n, %0 : i32 + k] {depth = 1 : i32} : <["64", "64"], ["64", "1"], f16> -> <n:64, k:64, f16>
+    // expected-error @+1 {{can clear only a shared tile}}
+    %1 = tile.dot mma sum %a, %b kept_a %kept : !tile.regs<k:64, i1> {rows = ["m"]} : !tile.regs<m:64, k:64, f16>, <n:64, k:64, f16> -> !tile.regs<m:64, n:64, f32>
+  }
+}

@@ -82,13 +82,14 @@ void readConfiguration(std::string_view text) {
     tuner::numbersOf(value);
   compiler::Configuration configuration(text);
   for (const compiler::Configuration::Field &field : configuration.fields()) {
-    compiler::Schedule schedule;
+    compiler::Schedule schedule, again;
     schedule.set(field.key, field.value);
-    if (schedule.get(field.key) != field.value)
+    again.set(field.key, schedule.get(field.key));
+    if (again != schedule)
       throw std::logic_error("a field does not come back as it was");
   }
-  if (!configuration.fields().empty() && configuration.fields()[0].launch > 0)
-    tuner::splitByLaunch(text, 2);
+  if (compiler::Configuration(configuration.str()) != configuration)
+    throw std::logic_error("a configuration does not come back as it was");
 }
 
 Seeds cacheExports() {

@@ -74,6 +74,15 @@ def test_a_result_still_serves_its_program(heddle: Heddle, kernel: str) -> None:
 
 
 @pytest.mark.usefixtures("filled_cache")
+def test_a_write_migrates_and_loses_nothing(heddle: Heddle, folder: Path) -> None:
+    heddle("cache prune")
+    with closing(sqlite3.connect(folder / "cache.sqlite")) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+    test_no_result_or_measurement_is_lost(heddle)
+    assert_is_served(heddle, VERSION_1 / "kernels.hd", "histogram", PROGRAMS["histogram"], "tuned")
+
+
+@pytest.mark.usefixtures("filled_cache")
 def test_a_launch_still_serves_other_programs(heddle: Heddle) -> None:
     other = Path("other.hd")
     other.write_text((VERSION_1 / "kernels.hd").read_text().replace("kernel product", "kernel renamed"))

@@ -384,8 +384,8 @@ TEST_F(CacheTest, OtherFilesAreLeftUntouched) {
   std::filesystem::resize_file(path, 1000);
   expectRefusal("malformed");
   cache.storeTuned(keyAt(7), tunedAs("c"));
-  alter("PRAGMA user_version = 2");
-  expectRefusal("newer Heddle (schema 2");
+  alter("PRAGMA user_version = 3");
+  expectRefusal("newer Heddle (schema 3");
 }
 
 TEST_F(CacheTest, ClearingMendsADamagedCache) {
@@ -455,7 +455,7 @@ TEST_F(CacheTest, ABadImportNamesItsFaultAndChangesNothing) {
         {"[1]", "\"format\" is missing"},
         {std::string(100'000, '['), "nested too deeply"},
         {"Some notes, which are no database", "not a database"},
-        {edited("\"version\": 1", "\"version\": 2"), "newer Heddle"},
+        {edited("\"version\": 2", "\"version\": 3"), "newer Heddle"},
         {edited("\"seconds\": 1.0", "\"seconds\": -1"), "\"seconds\" has an impossible value"},
         {edited("\"seconds\": 1.0", "\"seconds\": 0"), "a time or an energy of 0"},
         {edited("\"sm_count\": ", "\"sm_count\": 99999999"), "\"sm_count\" has an impossible"},

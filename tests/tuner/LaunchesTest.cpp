@@ -5,9 +5,9 @@
 #include "heddle/heddle.h"
 #include "runtime/driver/Device.h"
 #include "runtime/emulator/Emulator.h"
+#include "runtime/plan/Message.h"
 #include "tests/tuner/Scratch.h"
-#include "tuner/Fields.h"
-#include "tuner/cache/Cache.h"
+#include "tuner/Recall.h"
 #include "tuner/measure/WorkerMeasurer.h"
 #include "tuner/search/Joiner.h"
 
@@ -15,6 +15,8 @@
 
 namespace heddle::tuner {
 namespace {
+
+using compiler::Configuration;
 
 constexpr std::string_view product =
     "kernel product(A: bf16[I, L], B: bf16[J, L]) -> (C: bf16[I, J]) {"
@@ -30,7 +32,8 @@ struct Subject {
         request{program, compiler::Target::forArch("sm_90a"), {}, fixed, example} {}
 
   std::vector<CaseKey> launchKeys() const {
-    return launchCasesOf(caseOf(request, "Some GPU"), compiler::fingerprintLaunches(request));
+    return launchCasesOf(caseOf(request, "Some GPU"),
+                         compiler::PlannedProgram(request).fingerprints());
   }
   std::string lastLaunch() const {
     return launchKeys().back().program + launchKeys().back().bucket;
@@ -69,7 +72,8 @@ TEST(Launches, AResultServesEqualLaunchesOfOtherPrograms) {
   Subject tuned(product, productSizes), own(layer, {{"M", 2048}, {"N", 4096}, {"K", 1024}});
   std::string fields =
       compiler::PlannedProgram(tuned.request).candidates({}).at(0).at(5).configuration;
-  std::string asSecond = joinByLaunch({"", fields});
+  std::string asSecond =
+      Configuration::join(std::array{Configuration(), Configuration(fields)}).str();
   EXPECT_FALSE(has(explain(), asSecond));
   cache.storeTuned(tuned.launchKeys().at(0), {.configuration = fields});
   EXPECT_TRUE(has(explain(), asSecond) && has(explain(), "\"shared\""));
@@ -80,6 +84,32 @@ TEST(Launches, AResultServesEqualLaunchesOfOtherPrograms) {
   cache.storeTuned(caseOf(own.request, "Some GPU"), {.configuration = "3.stages=2"});
   cache.storeTuned(own.launchKeys().at(0), {.configuration = "forgotten=7"});
   EXPECT_TRUE(has(explain(), asSecond));
+}
+
+TEST(Launches, AResultServesOnlyTheLaunchesThatItWasMeasuredFor) {
+  Scratch scratch;
+  Cache cache(scratch / "cache.sqlite");
+  Subject own(layer, {{"M", 2048}, {"N", 4096}, {"K", 1024}});
+  std::vector<CaseKey> now = own.launchKeys();
+  CaseKey gone = now[0];
+  gone.program += "; exp i0";
+  auto recalled = [&](const std::string &configuration, const std::vector<CaseKey> &then) {
+    cache.storeTuned(caseOf(own.request, "Some GPU"),
+                     {.configuration = configuration, .launches = describeLaunches(then)});
+    Recalled best = recall(compiler::PlannedProgram(own.request), own.request, "Some GPU",
+                           cache.findTuned(caseOf(own.request, "Some GPU")), cache)
+                        .value_or(Recalled{"", "default"});
+    return concat(best.origin, ": ", best.configuration);
+  };
+  EXPECT_EQ(recalled("1.chain=0 2.stages=2", now), "tuned: 1.chain=0 2.stages=2");
+  EXPECT_EQ(recalled("1.chain=0 2.stages=2", {gone, now[1]}), "tuned: 2.stages=2");
+  EXPECT_EQ(recalled("1.chain=1 2.chain=0 3.stages=2", {gone, now[0], now[1]}),
+            "tuned: 1.chain=0 2.stages=2");
+  EXPECT_EQ(recalled("1.chain=0 2.stages=99", now), "tuned: 1.chain=0");
+  // As version 1 stored it: only the launches' own cases say what was measured.
+  EXPECT_EQ(recalled("1.chain=0 2.stages=2", {}), "default: ");
+  cache.storeTuned(now[1], {.configuration = "stages=2"});
+  EXPECT_EQ(recalled("1.chain=0 2.stages=2", {}), "shared: 2.stages=2");
 }
 
 TEST(Launches, PiecesAreCompiledOnceAndTogetherGiveTheRightResult) {
@@ -95,11 +125,10 @@ TEST(Launches, PiecesAreCompiledOnceAndTogetherGiveTheRightResult) {
   call = compiler::compile(subject.request).example;
 
   std::atomic<int> compiles = 0;
-  Compile build = joinLaunches(2, [&](std::size_t launch, const std::string &fields) {
+  compiler::PlannedProgram planned(subject.request);
+  Compile build = joinLaunches(2, [&](std::size_t launch, const Configuration &fields) {
     ++compiles;
-    compiler::Request request = subject.request;
-    request.configuration = fields;
-    compiler::Compiled compiled = compiler::compileLaunch(request, launch);
+    compiler::Compiled compiled = planned.compileLaunch(launch, fields);
     return Binary{compiled.plan, compiled.ptx, compiled.configuration};
   });
   WorkerMeasurer measurer(subject.program, call, {}, device.driver(),
@@ -120,7 +149,6 @@ TEST(Launches, PiecesAreCompiledOnceAndTogetherGiveTheRightResult) {
   EXPECT_EQ(verdictOn(joined), "ok");
   joined.pieces.erase(joined.pieces.begin());
   EXPECT_NE(verdictOn(joined), "ok");
-  EXPECT_TRUE(has(errorOf([&] { build("3.stages=2"); }), "none of the 2 launches"));
   EXPECT_TRUE(has(errorOf([&] { build("2.warps=5"); }), "warps"));
 }
 

@@ -29,7 +29,7 @@ protected:
     call[plan::addressOf("h0").str()] = static_cast<std::int64_t>(x.address());
     call[plan::addressOf("W").str()] = static_cast<std::int64_t>(w.address());
     call = compiler::compile(requestFor(program)).example;
-    stored = compiler::listStoredValues(requestFor(program));
+    stored = compiler::PlannedProgram(requestFor(program)).storedValues();
     for (std::size_t launch = 0; launch < layers; ++launch)
       pieces.push_back(pieceOf(program, launch));
   }
@@ -38,7 +38,8 @@ protected:
     return {source, compiler::Target::forArch("sm_90a"), {}, {}, call};
   }
   Contender pieceOf(const frontend::Program &source, std::size_t launch) const {
-    compiler::Compiled compiled = compiler::compileLaunch(requestFor(source), launch);
+    compiler::Compiled compiled =
+        compiler::PlannedProgram(requestFor(source)).compileLaunch(launch, {});
     return std::make_shared<Binary>(Binary{compiled.plan, compiled.ptx});
   }
   Binary withFlaw(std::size_t launch, std::string_view flaw) const {

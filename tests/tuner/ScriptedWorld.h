@@ -15,7 +15,7 @@ namespace heddle::tuner {
 ///
 /// The card is noisy, and slows by 15% as it heats. The model that ranks the 360 schedules is blind
 /// to `cluster` and `group`, and likes the wrong tile.
-class ScriptedWorld : public Builder, public Measurer {
+class ScriptedWorld : public CompileQueue, public Measurer {
 public:
   explicit ScriptedWorld(int launches = 1, unsigned seed = 1) : random(seed) {
     for (int launch = 0; launch < launches; ++launch) {
@@ -57,7 +57,7 @@ public:
     return {.key = {"program", sizes, "dense", "", "sm_90a", "Scripted card", 132, "f", sizes},
             .compilerBuild = "build",
             .space = space,
-            .builder = *this,
+            .queue = *this,
             .startMeasurer = [this]() -> Measurer & { return *this; },
             .now = [this] { return clock; }};
   }
@@ -80,10 +80,11 @@ public:
       return Built{done.mapped(), Outcome::CompileError, "it does not fit"};
     auto binary = std::make_shared<Binary>(Binary{.configuration = done.mapped()});
     for (std::size_t launch = 0; space.size() > 1 && launch < space.size(); ++launch) {
-      std::vector<std::string> alone(space.size());
-      alone[launch] = splitByLaunch(done.mapped(), space.size())[launch];
+      std::vector<compiler::Configuration> alone(space.size());
+      alone[launch] = compiler::Configuration(done.mapped()).ofLaunch(launch);
       binary->pieces.push_back(std::make_shared<Binary>(
-          Binary{.configuration = joinByLaunch(alone), .launch = static_cast<int>(launch)}));
+          Binary{.configuration = compiler::Configuration::join(alone).str(),
+                 .launch = static_cast<int>(launch)}));
     }
     return Built{done.mapped(), Outcome::Ok, "", binary, compileSeconds};
   }

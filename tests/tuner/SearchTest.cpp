@@ -200,8 +200,9 @@ TEST_F(SearchTest, ALaunchsWinnerIsTriedFirstInOtherPrograms) {
   second.key.program = "another program";
   second.launchKeys = {other, shared};
   std::string best = search(second, cache, {.budgetSeconds = 2}).best.configuration;
-  EXPECT_EQ(splitByLaunch(two.submitted.at(1), 2)[1], ScriptedWorld::fastest);
-  EXPECT_EQ(cache.findTuned(other).value().configuration, splitByLaunch(best, 2)[0]);
+  EXPECT_EQ(compiler::Configuration(two.submitted.at(1)).ofLaunch(1).str(), ScriptedWorld::fastest);
+  EXPECT_EQ(cache.findTuned(other).value().configuration,
+            compiler::Configuration(best).ofLaunch(0).str());
 }
 
 TEST_F(SearchTest, ARaceForEnergyEndsThoughItsReadingsAreSlow) {
@@ -298,9 +299,9 @@ TEST(Recordings, TheStrategyBeatsRandomSearch) {
   EXPECT_GE(std::exp(ours / count), 0.97);
 }
 
-TEST(Builder, ACompileThatFailsOrNeverEndsCostsOneCandidate) {
+TEST(CompileQueue, ACompileThatFailsOrNeverEndsCostsOneCandidate) {
   auto isReleased = std::make_shared<std::atomic<bool>>(false);
-  std::unique_ptr<Builder> builder = makeThreadedBuilder(
+  std::unique_ptr<CompileQueue> queue = makeThreadedQueue(
       [isReleased](const std::string &configuration) {
         if (configuration == "endless")
           isReleased->wait(false);
@@ -315,12 +316,12 @@ TEST(Builder, ACompileThatFailsOrNeverEndsCostsOneCandidate) {
                                           {"later", Outcome::Ok}};
   std::map<std::string, Outcome> outcomes;
   for (const auto &[configuration, outcome] : expected)
-    builder->submit(configuration);
+    queue->submit(configuration);
   for (int wait = 0; wait < 3000 && outcomes.size() < expected.size(); ++wait)
-    if (std::optional<Built> built = builder->next(0.02))
+    if (std::optional<Built> built = queue->next(0.02))
       outcomes[built->configuration] = built->outcome;
   EXPECT_EQ(outcomes, expected);
-  builder.reset();
+  queue.reset();
   *isReleased = true;
   isReleased->notify_all();
 }

@@ -232,14 +232,13 @@ TEST_P(WorkerTest, ASearchCachesOnlyWhatIsRight) {
   Space space(1);
   for (const char *flaw : {"all-wrong", "none", "half", "trap", "rounding", "one-wrong"})
     space[0].push_back({flaw, 1e-6});
-  std::unique_ptr<Builder> builder =
-      makeThreadedBuilder([this](const std::string &flaw) { return binaryWith(flaw); }, 2);
+  std::unique_ptr<CompileQueue> queue =
+      makeThreadedQueue([this](const std::string &flaw) { return binaryWith(flaw); }, 2);
   Scratch scratch;
   Cache cache(scratch / "cache.sqlite");
   CaseKey key{.program = "scale"};
-  TuneResult result =
-      search({key, "build", space, *builder, [&]() -> Measurer & { return biased; }}, cache,
-             {.isExhaustive = true});
+  TuneResult result = search({key, "build", space, *queue, [&]() -> Measurer & { return biased; }},
+                             cache, {.isExhaustive = true});
   EXPECT_EQ(result.failed, 4);
   EXPECT_EQ(cache.findTuned(key).value().configuration, "rounding");
 }

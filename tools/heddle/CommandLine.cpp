@@ -130,7 +130,7 @@ private:
                      "Let FP8 products accumulate in reduced precision");
     command.add_flag("--deterministic", options.deterministic, "Use no floating-point atomics");
     command.add_flag("--require-fast", options.requireFast,
-                     "Fail rather than fall back on one thread an output");
+                     "Fail if a cause that `explain` names makes a launch much slower");
   }
 
   void addSeedFlag(CLI::App &command) {

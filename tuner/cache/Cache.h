@@ -3,29 +3,11 @@
 #include "tuner/Binary.h"
 #include "tuner/Measurement.h"
 #include "tuner/cache/CardRates.h"
-#include "tuner/cache/Keys.h"
+#include "tuner/cache/Tuned.h"
 
 #include <functional>
 
 namespace heddle::tuner {
-
-/// The best configuration known for a case.
-struct Tuned {
-  std::string configuration;
-  Objective objective = Objective::Time;
-  /// The exact sizes at which it was measured, as in "M=1000 N=4096".
-  std::string sizes;
-  /// For one call, of the winner and of the default. Joules are 0 unless energy was measured.
-  double seconds = 0, defaultSeconds = 0, joules = 0, defaultJoules = 0;
-  int candidatesTried = 0, candidatesLegal = 0;
-  /// The largest budget that a search has used up, so 0 if all were interrupted.
-  double budgetSeconds = 0;
-
-  /// The winner's time or energy over the default's.
-  double relative() const {
-    return objective == Objective::Energy ? joules / defaultJoules : seconds / defaultSeconds;
-  }
-};
 
 struct CacheEntry {
   CaseKey key;
@@ -73,8 +55,7 @@ public:
 
   // A launch must outlive any fault of the cache, so these never throw: they warn, and then miss.
 
-  /// The result for time or, failing that, energy. Its configuration may have become illegal
-  /// since: if the compiler refuses it, compile without it.
+  /// The result for time or, failing that, energy. `recall` says which part of it still serves.
   std::optional<Tuned> findTuned(const CaseKey &key);
   std::optional<Tuned> findTuned(const CaseKey &key, Objective objective);
   /// Results for the same program at other sizes, layouts or cards, the nearest first.

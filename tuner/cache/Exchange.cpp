@@ -10,7 +10,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr std::string_view formatName = "heddle-cache";
-constexpr int formatVersion = 1;
+constexpr int formatVersion = 2;
 
 // Each record's fields are listed once, and walked by a `Writer` or a `Reader`.
 
@@ -26,6 +26,8 @@ void walk(auto &field, ResultRow &row) {
   field("legal", row.tuned.candidatesLegal);
   field("budget_seconds", row.tuned.budgetSeconds);
   field("created", row.created);
+  if (field.version > 1)
+    field("launches", row.tuned.launches);
 }
 
 void walk(auto &field, MeasurementRow &row) {
@@ -58,6 +60,7 @@ void walk(auto &field, CaseRecord &record) {
 }
 
 struct Writer {
+  int version = formatVersion;
   Json object = Json::object();
 
   void operator()(const char *name, const auto &value) { object[name] = value; }
@@ -76,6 +79,7 @@ struct Writer {
 
 struct Reader {
   const Json &object;
+  int version = 0;
 
   const Json &get(const char *name, bool (Json::*isRightKind)() const noexcept) const {
     if (!object.is_object() || !object.contains(name) || !(object[name].*isRightKind)())
@@ -112,7 +116,7 @@ struct Reader {
   template <typename Record>
   void operator()(const char *name, std::vector<Record> &records) const {
     for (const Json &element : get(name, &Json::is_array)) {
-      Reader reader{element};
+      Reader reader{element, version};
       walk(reader, records.emplace_back());
     }
   }
@@ -143,11 +147,10 @@ std::vector<CaseRecord> readRecords(std::string_view text) {
   std::string format;
   reader("format", format);
   Reader::require(format == formatName, "format");
-  int version = 0;
-  reader("version", version);
-  if (version > formatVersion)
-    fail("it was written by a newer Heddle (version ", version, ", this one reads ", formatVersion,
-         ")");
+  reader("version", reader.version);
+  if (reader.version > formatVersion)
+    fail("it was written by a newer Heddle (version ", reader.version, ", this one reads ",
+         formatVersion, ")");
   std::vector<CaseRecord> records;
   reader("cases", records);
   for (const CaseRecord &record : records)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Launches.h"
+#include "compiler/Compiler.h"
 
 /// What the cache files things under.
 ///

@@ -35,7 +35,7 @@ CREATE TABLE results (
   seconds REAL NOT NULL, default_seconds REAL NOT NULL,
   joules REAL NOT NULL, default_joules REAL NOT NULL,
   tried INTEGER NOT NULL, legal INTEGER NOT NULL, budget_seconds REAL NOT NULL,
-  created INTEGER NOT NULL,
+  created INTEGER NOT NULL, launches TEXT NOT NULL DEFAULT '',
   PRIMARY KEY (case_id, objective));
 
 CREATE TABLE measurements (
@@ -79,17 +79,18 @@ bool fileExists(const std::string &path) {
   return true;
 }
 
-bool hasTables(Database &database, const std::string &path) {
+/// 0 if the file has no tables yet.
+std::int64_t versionOf(Database &database, const std::string &path) {
   std::int64_t id = database.integer("PRAGMA application_id");
   std::int64_t version = database.integer("PRAGMA user_version");
   if (id == 0 && version == 0 && database.integer("SELECT count(*) FROM sqlite_master") == 0)
-    return false;
+    return 0;
   if (id != applicationId || version < 1)
     refuseStranger(path);
   if (version > schemaVersion)
     fail(path, " was written by a newer Heddle (schema ", version, ", this one reads ",
          schemaVersion, "), and was left untouched");
-  return true;
+  return version;
 }
 
 } // namespace
@@ -99,8 +100,13 @@ std::optional<Database> openToRead(const std::string &path, int busyMilliseconds
     return std::nullopt;
   Database database(path, false, busyMilliseconds);
   database.run("BEGIN");
-  if (!hasTables(database, path))
+  std::int64_t version = versionOf(database, path);
+  if (version == 0)
     return std::nullopt;
+  // The file may be read-only, so a view in memory stands in for the migration.
+  if (version == 1)
+    database.run("PRAGMA temp_store = MEMORY;"
+                 "CREATE TEMP VIEW results AS SELECT *, '' AS launches FROM main.results");
   return database;
 }
 
@@ -114,9 +120,13 @@ Database openToWrite(const std::string &path, int busyMilliseconds) {
   Database database(path, true, busyMilliseconds);
   // Two readers that both went on to write would deadlock, so writers queue up from the start.
   database.run("BEGIN IMMEDIATE");
-  if (!hasTables(database, path))
-    database.run(concat(tables, "PRAGMA application_id = ", std::to_string(applicationId),
-                        "; PRAGMA user_version = ", schemaVersion));
+  std::int64_t version = versionOf(database, path);
+  if (version == 0)
+    database.run(concat(tables, "PRAGMA application_id = ", std::to_string(applicationId)));
+  if (version == 1)
+    database.run("ALTER TABLE results ADD COLUMN launches TEXT NOT NULL DEFAULT ''");
+  if (version != schemaVersion)
+    database.run(concat("PRAGMA user_version = ", schemaVersion));
   return database;
 }
 

@@ -8,12 +8,12 @@
 /// Opening returns a connection inside a transaction.
 namespace heddle::tuner {
 
-constexpr int schemaVersion = 1;
+constexpr int schemaVersion = 2;
 
-/// Creates nothing, and returns nothing if there is no cache yet.
+/// Writes nothing, and returns nothing if there is no cache yet.
 std::optional<Database> openToRead(const std::string &path, int busyMilliseconds);
 
-/// Creates the folder, the file and the tables as needed. The caller commits.
+/// Creates the folder, the file and the tables, or migrates them, as needed. The caller commits.
 Database openToWrite(const std::string &path, int busyMilliseconds);
 
 /// Whether the file's header, read without SQLite, is that of a cache that this release knows.

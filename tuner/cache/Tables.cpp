@@ -33,14 +33,14 @@ std::vector<CaseRow> selectCasesOf(Database &database, const std::string &progra
 std::vector<ResultRow> selectResults(Database &database, std::int64_t caseId) {
   Rows rows = database.query(
       "SELECT configuration, objective, sizes, seconds, default_seconds, joules, default_joules,"
-      " tried, legal, budget_seconds, created FROM results WHERE case_id = ?"
+      " tried, legal, budget_seconds, created, launches FROM results WHERE case_id = ?"
       " ORDER BY objective DESC",
       caseId);
   std::vector<ResultRow> results;
   while (rows.next())
     results.push_back({{rows.text(0), objectiveNamed(rows.text(1)), rows.text(2), rows.real(3),
                         rows.real(4), rows.real(5), rows.real(6), static_cast<int>(rows.integer(7)),
-                        static_cast<int>(rows.integer(8)), rows.real(9)},
+                        static_cast<int>(rows.integer(8)), rows.real(9), rows.text(11)},
                        rows.integer(10)});
   return results;
 }
@@ -76,10 +76,10 @@ std::int64_t insertCase(Database &database, const CaseKey &key) {
 
 void replaceResult(Database &database, std::int64_t caseId, const ResultRow &row) {
   const Tuned &tuned = row.tuned;
-  database.change("REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", caseId,
+  database.change("REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", caseId,
                   nameOf(tuned.objective), tuned.configuration, tuned.sizes, tuned.seconds,
                   tuned.defaultSeconds, tuned.joules, tuned.defaultJoules, tuned.candidatesTried,
-                  tuned.candidatesLegal, tuned.budgetSeconds, row.created);
+                  tuned.candidatesLegal, tuned.budgetSeconds, row.created, tuned.launches);
 }
 
 bool insertMeasurement(Database &database, std::int64_t caseId, const MeasurementRow &row) {

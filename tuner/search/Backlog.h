@@ -1,26 +1,26 @@
 #pragma once
 
-#include "tuner/search/Builder.h"
+#include "tuner/search/CompileQueue.h"
 
 #include <map>
 #include <set>
 
 namespace heddle::tuner {
 
-/// The configurations that a builder has been asked for, from then until they are taken.
+/// The configurations that a queue has been asked for, from then until they are taken.
 class Backlog {
 public:
-  explicit Backlog(Builder &builder) : builder(builder) {}
+  explicit Backlog(CompileQueue &queue) : queue(queue) {}
 
   /// Does nothing if it is on its way or ready.
   void submit(const std::string &configuration) {
     if (!isReady(configuration) && compiling.insert(configuration).second)
-      builder.submit(configuration);
+      queue.submit(configuration);
   }
 
   /// Waits up to that long for one more, and says whether it came.
   bool collect(double seconds) {
-    std::optional<Built> built = builder.next(seconds);
+    std::optional<Built> built = queue.next(seconds);
     if (built) {
       compiling.erase(built->configuration);
       ready[built->configuration] = *built;
@@ -30,7 +30,7 @@ public:
 
   /// Forgets those that no thread has begun.
   void dropWaiting() {
-    for (const std::string &dropped : builder.dropWaiting())
+    for (const std::string &dropped : queue.dropWaiting())
       compiling.erase(dropped);
   }
 
@@ -41,7 +41,7 @@ public:
   }
 
 private:
-  Builder &builder;
+  CompileQueue &queue;
   std::set<std::string> compiling;
   std::map<std::string, Built> ready;
 };

@@ -1,8 +1,7 @@
 #include "tuner/search/Joiner.h"
 
-#include "tuner/Fields.h"
-
 #include <future>
+#include <map>
 #include <mutex>
 
 namespace heddle::tuner {
@@ -13,7 +12,7 @@ using Piece = std::shared_future<std::shared_ptr<const Binary>>;
 struct Pieces {
   /// Compiles it, unless another thread has begun to. Threads that wait for the same pieces thus
   /// divide them between them.
-  Piece obtain(std::size_t launch, const std::string &fields) {
+  Piece obtain(std::size_t launch, const compiler::Configuration &fields) {
     std::packaged_task<std::shared_ptr<const Binary>()> task([&] {
       Binary binary = compileLaunch(launch, fields);
       binary.launch = static_cast<int>(launch);
@@ -29,7 +28,7 @@ struct Pieces {
 
   CompileLaunch compileLaunch;
   std::mutex mutex;
-  std::map<std::pair<std::size_t, std::string>, Piece> known;
+  std::map<std::pair<std::size_t, compiler::Configuration>, Piece> known;
 };
 
 } // namespace
@@ -39,8 +38,9 @@ Compile joinLaunches(std::size_t launches, CompileLaunch compileLaunch) {
   pieces->compileLaunch = std::move(compileLaunch);
   return [pieces, launches](const std::string &configuration) {
     std::vector<Piece> wanted;
-    for (const std::string &fields : splitByLaunch(configuration, launches))
-      wanted.push_back(pieces->obtain(wanted.size(), fields));
+    compiler::Configuration fields(configuration);
+    for (std::size_t launch = 0; launch < launches; ++launch)
+      wanted.push_back(pieces->obtain(launch, fields.ofLaunch(launch)));
     Binary joined{.configuration = configuration};
     for (const Piece &piece : wanted)
       joined.pieces.push_back(piece.get());

@@ -11,6 +11,7 @@
 namespace heddle::tuner {
 namespace {
 
+using compiler::Configuration;
 using Ending = TuneResult::Ending;
 using Phase = Progress::Phase;
 
@@ -33,6 +34,7 @@ public:
     result.key = setup.key;
     result.defaultConfiguration = configurationOf(space, Choice(space.size()));
     result.best = {result.defaultConfiguration, options.objective, setup.key.sizes};
+    result.best.launches = describeLaunches(setup.launchKeys);
 
     for (std::size_t launch = 0; launch < space.size(); ++launch) {
       result.best.candidatesLegal += static_cast<int>(space[launch].size());
@@ -66,7 +68,8 @@ private:
   /// Takes up what earlier runs left, and says whether that is answer enough.
   bool recall() {
     previous = cache.findTuned(setup.key, options.objective);
-    if (previous && !isLegal(previous->configuration))
+    if (previous &&
+        !(previous->isMeasuredFor(setup.launchKeys) && isLegal(previous->configuration)))
       previous.reset();
     bool isHit = previous && previous->budgetSeconds > 0 &&
                  (previous->candidatesTried >= previous->candidatesLegal ||
@@ -126,7 +129,7 @@ private:
         space.size() == 1 ? blank({0, baselineChoice[0]}) : Measurement{-1, configuration};
     startStrategy();
     backlog.submit(configuration);
-    feedBuilder();
+    feedQueue();
     if (!measurer) {
       measurer = &setup.startMeasurer();
       measurer->whileWaiting = [this] { poll(); };
@@ -174,17 +177,17 @@ private:
       strategy->suggest(nearestChoice(space, neighbour.configuration));
     for (std::size_t launch = 0; launch < setup.launchKeys.size(); ++launch)
       for (const Tuned &neighbour : cache.findNearest(setup.launchKeys[launch], neighbourLimit)) {
-        std::vector<std::string> fields(space.size());
-        fields[launch] = neighbour.configuration;
-        strategy->suggest(
-            strategy->choiceOf({launch, nearestChoice(space, joinByLaunch(fields))[launch]}));
+        std::vector<Configuration> fields(space.size());
+        fields[launch] = Configuration::parseOrEmpty(neighbour.configuration);
+        strategy->suggest(strategy->choiceOf(
+            {launch, nearestChoice(space, Configuration::join(fields).str())[launch]}));
       }
   }
 
   void explore() {
     phase = Phase::Searching;
     try {
-      for (feedBuilder(); !trials.empty(); feedBuilder()) {
+      for (feedQueue(); !trials.empty(); feedQueue()) {
         deadline = end - finalsSeconds() - finalsCompileSeconds();
         poll();
         auto ready = std::ranges::find_if(
@@ -206,10 +209,10 @@ private:
   }
 
   /// Keeps every core busy, and no more than that: a later proposal is a better informed one.
-  void feedBuilder() {
+  void feedQueue() {
     while (backlog.collect(0)) {
     }
-    std::size_t width = setup.builder.width();
+    std::size_t width = setup.queue.width();
     while (backlog.underWay() <= width && trials.size() <= width + width / 2 + 1) {
       std::optional<Trial> trial = strategy->propose();
       if (!trial)
@@ -287,7 +290,7 @@ private:
   double finalsCompileSeconds() const {
     double missing = std::ranges::count_if(
         finalists(), [&](const std::string &finalist) { return !checked.contains(finalist); });
-    return std::min(1.3 * compileSeconds * std::ceil(missing / setup.builder.width()),
+    return std::min(1.3 * compileSeconds * std::ceil(missing / setup.queue.width()),
                     (end - setup.start) / 3);
   }
 
@@ -360,16 +363,18 @@ private:
     best.defaultJoules = timings.back().joules;
     best.budgetSeconds = std::max(options.isExhaustive ? elapsed() : options.budgetSeconds,
                                   previous ? previous->budgetSeconds : 0);
-    shareWinners();
+    if (setup.isShared)
+      shareWinners();
   }
 
   /// Files each launch's schedule where equal launches of other programs, and of other sizes that
   /// are cut into other launches, will find it. The times are the whole program's.
   void shareWinners() {
-    std::vector<std::string> fields = splitByLaunch(result.best.configuration, space.size());
+    Configuration winner(result.best.configuration);
     for (std::size_t launch = 0; launch < setup.launchKeys.size(); ++launch) {
       Tuned tuned = result.best;
-      tuned.configuration = fields[launch];
+      tuned.configuration = winner.ofLaunch(launch).str();
+      tuned.launches.clear();
       tuned.sizes = setup.launchKeys[launch].sizes;
       cache.storeTuned(setup.launchKeys[launch], tuned);
     }
@@ -435,7 +440,8 @@ private:
       std::optional<Tuned> stored =
           options.ignoresCache ? cache.findTuned(setup.key, best.objective) : previous;
       if (isForEnergy() ||
-          (stored && stored->budgetSeconds > 0 && best.relative() > stored->relative() * clearGain))
+          (stored && stored->isMeasuredFor(setup.launchKeys) && stored->budgetSeconds > 0 &&
+           best.relative() > stored->relative() * clearGain))
         return;
     }
     result.isStored = cache.storeTuned(setup.key, best);
@@ -501,7 +507,7 @@ private:
 
   /// A trial's configuration goes through the backlog, and if it does well, into `checked`.
   std::vector<std::pair<std::string, Trial>> trials;
-  Backlog backlog{setup.builder};
+  Backlog backlog{setup.queue};
   std::map<std::string, Contender> checked;
 };
 

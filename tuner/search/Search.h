@@ -3,7 +3,7 @@
 #include "tuner/Clock.h"
 #include "tuner/Tuning.h"
 #include "tuner/measure/Measurer.h"
-#include "tuner/search/Builder.h"
+#include "tuner/search/CompileQueue.h"
 #include "tuner/search/Strategy.h"
 
 namespace heddle::tuner {
@@ -13,14 +13,16 @@ struct SearchSetup {
   CaseKey key;
   std::string compilerBuild;
   Space space;
-  Builder &builder;
+  CompileQueue &queue;
   /// Called at most once, when the first compiles are under way, and never for a cache hit.
   std::function<Measurer &()> startMeasurer;
   std::function<double()> now = steadySeconds;
   /// When the budget began to run.
   double start = now();
-  /// One for each launch, or none if its results are not to be shared with other programs.
   std::vector<CaseKey> launchKeys;
+  /// Whether the launches' results are for other programs too, which they are not if the caller
+  /// has pinned fields.
+  bool isShared = true;
 };
 
 /// A search has three steps:

@@ -29,7 +29,7 @@ public:
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
   std::string bottleneck(const Schedule &schedule) const override;
-  Tiling tile(const Schedule &schedule) const override;
+  Mapping map(const Schedule &schedule) const override;
 
 private:
   template <typename Access>
@@ -449,8 +449,9 @@ std::string MemoryForm::bottleneck(const Schedule &schedule) const {
   return "it takes more instructions, or shorter runs of memory, than its bytes can hide";
 }
 
-Tiling MemoryForm::tile(const Schedule &schedule) const {
+Mapping MemoryForm::map(const Schedule &schedule) const {
   Tiling tiling;
+  tiling.equation = equation;
   tiling.swept = swept;
   tiling.transposed = transposed;
   AxisNames names;

@@ -33,7 +33,7 @@ public:
   std::string bottleneck(const Schedule &) const override {
     return "each term takes several scalar instructions, beside the loads that feed them";
   }
-  Tiling tile(const Schedule &schedule) const override;
+  Mapping map(const Schedule &schedule) const override;
 
 private:
   /// What one thread does in one step.
@@ -217,8 +217,9 @@ double PairForm::predictSeconds(const Schedule &schedule) const {
          (steps + 1) * std::hypot(issuing, 0.7 * waiting) / target.scalarClockHertz;
 }
 
-Tiling PairForm::tile(const Schedule &schedule) const {
+Mapping PairForm::map(const Schedule &schedule) const {
   Tiling tiling;
+  tiling.equation = equation;
   tiling.grid = order;
   tiling.unrolled = unrolled;
   AxisNames names;

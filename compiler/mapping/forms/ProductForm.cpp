@@ -24,7 +24,7 @@ public:
     return visited * predictProductSeconds(*shapeFor(schedule), schedule, target, report.bytes);
   }
   std::string bottleneck(const Schedule &schedule) const override;
-  Tiling tile(const Schedule &schedule) const override;
+  Mapping map(const Schedule &schedule) const override;
 
 private:
   const ProductShape *shapeFor(const Schedule &schedule) const {
@@ -360,11 +360,12 @@ std::string ProductForm::bottleneck(const Schedule &schedule) const {
   return "its sums are too short, or its tiles too few, to hide their loads and stores";
 }
 
-Tiling ProductForm::tile(const Schedule &schedule) const {
+Mapping ProductForm::map(const Schedule &schedule) const {
   const ProductShape &shape = *shapeFor(schedule);
   const Orientation &orientation = shape.orientation;
   ProductShape::SharedUse use = shape.sharedUse(schedule, target);
   Tiling tiling;
+  tiling.equation = equation;
   tiling.consumers = shape.consumers(schedule);
   tiling.buffers = use.buffers;
   AxisNames names;

@@ -31,7 +31,7 @@ public:
   std::string bottleneck(const Schedule &) const override {
     return "loading and widening its windows takes more instructions than their arithmetic";
   }
-  Tiling tile(const Schedule &schedule) const override;
+  Mapping map(const Schedule &schedule) const override;
 
 private:
   /// A read in a reduction, and the indices that it varies with.
@@ -207,8 +207,9 @@ double WindowForm::predictSeconds(const Schedule &schedule) const {
                                     waves * latency * (1.8 + 0.2 * pieces));
 }
 
-Tiling WindowForm::tile(const Schedule &schedule) const {
+Mapping WindowForm::map(const Schedule &schedule) const {
   Tiling tiling;
+  tiling.equation = equation;
   tiling.grid = order;
   AxisNames names;
   auto layouts = layOut(schedule);

@@ -1,42 +1,16 @@
-#include "api/jit/Builder.h"
+#include "api/jit/KernelBuilder.h"
 
 #include "compiler/frontend/Frontend.h"
 #include "runtime/io/Files.h"
 #include "runtime/plan/Message.h"
 #include "tuner/Fields.h"
-#include "tuner/Tuner.h"
+#include "tuner/Recall.h"
 
 namespace heddle::api {
 namespace {
 
 std::string textOf(const tuner::CaseKey &key) {
   return concat(key.bucket, "|", key.layout, "|", key.arch, "|", key.card, "|", key.smCount);
-}
-
-/// A stored configuration is only advice. A fault that is not its own comes again without it.
-bool succeeds(compiler::Request request, const std::string &configuration,
-              const std::function<void(const compiler::Request &)> &use) {
-  request.configuration = configuration;
-  try {
-    use(request);
-    return true;
-  } catch (const Error &) {
-    return false;
-  }
-}
-
-/// Leaves out the launches whose fields the compiler refuses.
-std::string legalPartOf(std::vector<std::string> fields, const compiler::Request &request) {
-  for (std::size_t launch = 0; launch < fields.size(); ++launch) {
-    std::vector<std::string> alone(fields.size());
-    alone[launch] = fields[launch];
-    if (!fields[launch].empty() &&
-        !succeeds(request, tuner::joinByLaunch(alone), [](const compiler::Request &part) {
-          compiler::PlannedProgram(part).candidates(compiler::Configuration(part.configuration));
-        }))
-      fields[launch].clear();
-  }
-  return tuner::joinByLaunch(fields);
 }
 
 } // namespace
@@ -49,7 +23,7 @@ tuner::Toolchain toolchainOf(const std::optional<compiler::Assembler> &assembler
   return {std::string(compiler::buildId()), assembler ? "ptxas " + assembler->version() : "ptx"};
 }
 
-Builder::Builder(frontend::Program checked, Options chosen)
+KernelBuilder::KernelBuilder(frontend::Program checked, Options chosen)
     : program(std::move(checked)), options(std::move(chosen)),
       fixed(options.fixed.begin(), options.fixed.end()), cache(options.cache) {
   if (!options.arch.empty())
@@ -58,7 +32,8 @@ Builder::Builder(frontend::Program checked, Options chosen)
     fail("the most SMs to use must be positive, or 0 for all, but it is ", options.maxSms);
 }
 
-compiler::Request Builder::requestFor(const Platform &platform, plan::Bindings example) const {
+compiler::Request KernelBuilder::requestFor(const Platform &platform,
+                                            plan::Bindings example) const {
   return {.program = program,
           .target = platform.target,
           .options = {options.fastAccum, options.deterministic, options.requireFast},
@@ -67,51 +42,53 @@ compiler::Request Builder::requestFor(const Platform &platform, plan::Bindings e
           .configuration = options.configuration};
 }
 
-void Builder::remember(const tuner::CaseKey &key, const std::string &configuration) {
+void KernelBuilder::remember(const tuner::CaseKey &key, const tuner::Tuned &tuned) {
   std::lock_guard lock(mutex);
-  remembered[textOf(key)] = configuration;
+  remembered[textOf(key)] = tuned;
 }
 
-std::optional<std::string> Builder::findTuned(const tuner::CaseKey &key) {
+std::optional<tuner::Tuned> KernelBuilder::findTuned(const tuner::CaseKey &key) {
   std::lock_guard lock(mutex);
-  if (auto found = remembered.find(textOf(key)); found != remembered.end())
-    return found->second;
-  std::optional<tuner::Tuned> tuned = cache.findTuned(key);
-  return tuned ? std::optional(tuned->configuration) : std::nullopt;
+  auto found = remembered.find(textOf(key));
+  return found != remembered.end() ? found->second : cache.findTuned(key);
 }
 
-std::string_view
-Builder::withBestConfiguration(const Platform &platform, const compiler::Request &request,
-                               const std::function<void(const compiler::Request &)> &use) {
-  auto serves = [&](const std::string &configuration) {
-    return !configuration.empty() && succeeds(request, configuration, use);
-  };
-  if (serves(findTuned(tuner::caseOf(request, platform.card)).value_or("")))
-    return "tuned";
-  std::vector<std::string> shared = tuner::findSharedFields(request, platform.card, cache);
-  if (serves(tuner::joinByLaunch(shared)) || serves(legalPartOf(shared, request)))
-    return "shared";
-  use(request);
-  return options.configuration.empty() ? "default" : "pinned";
+std::string_view KernelBuilder::withBestConfiguration(const Platform &platform,
+                                                      const compiler::Request &request,
+                                                      const Use &use) {
+  compiler::PlannedProgram planned(request);
+  std::optional<tuner::Recalled> best = tuner::recall(
+      planned, request, platform.card, findTuned(tuner::caseOf(request, platform.card)), cache);
+  try {
+    if (best) {
+      use(planned, best->configuration);
+      return best->origin;
+    }
+  } catch (const Error &) { // NOLINT(bugprone-empty-catch): stored advice must not fail a call.
+  }
+  use(planned, request.configuration);
+  return request.configuration.empty() ? "default" : "pinned";
 }
 
-Build Builder::compile(const Platform &platform, const compiler::Request &request) {
+Build KernelBuilder::compile(const Platform &platform, const compiler::Request &request) {
   Build build;
-  build.origin = withBestConfiguration(platform, request, [&](const compiler::Request &best) {
-    build.compiled = compiler::compile(best);
-  });
+  build.origin = withBestConfiguration(
+      platform, request, [&](const compiler::PlannedProgram &planned, const std::string &best) {
+        build.compiled = planned.compile(compiler::Configuration(best));
+      });
   return build;
 }
 
-tuner::Binary Builder::assemble(const Platform &platform, compiler::Compiled compiled) const {
+tuner::Binary KernelBuilder::assemble(const Platform &platform, compiler::Compiled compiled) const {
   std::optional<compiler::Assembler> assembler = platform.findAssembler();
   std::string image =
       assembler ? assemble(*assembler, platform.cubinArch, compiled).cubin : compiled.ptx;
   return {std::move(compiled.plan), std::move(image), compiled.configuration};
 }
 
-compiler::Assembly Builder::assemble(const compiler::Assembler &assembler, std::string_view arch,
-                                     compiler::Compiled &compiled) const {
+compiler::Assembly KernelBuilder::assemble(const compiler::Assembler &assembler,
+                                           std::string_view arch,
+                                           compiler::Compiled &compiled) const {
   compiler::Assembly assembly = assembler.assemble(compiled.ptx, arch);
   for (compiler::LaunchReport &launch : compiled.launches)
     if (const compiler::EntryResources *resources = assembly.find(launch.entry))
@@ -121,29 +98,39 @@ compiler::Assembly Builder::assemble(const compiler::Assembler &assembler, std::
   return assembly;
 }
 
-tuner::Binary Builder::obtain(const Platform &platform, plan::Bindings example) {
+tuner::Binary KernelBuilder::obtain(const Platform &platform, plan::Bindings example) {
   std::optional<compiler::Assembler> assembler = platform.findAssembler();
   tuner::Toolchain toolchain = toolchainOf(assembler);
   if (assembler && platform.cubinArch != platform.target.arch)
     toolchain.assembler += " for " + platform.cubinArch;
 
+  const compiler::Request request = requestFor(platform, std::move(example));
+  compiler::Request configured = request;
   std::optional<tuner::Binary> binary;
-  auto findOrCompile = [&](const compiler::Request &request) {
-    binary = cache.findKernel(request, toolchain);
-    if (binary) {
-      ++cacheHits;
-      return;
-    }
-    binary = assemble(platform, compiler::compile(request));
-    ++compiles;
-    cache.storeKernel(request, toolchain, *binary);
+  auto isCached = [&](const std::string &configuration) {
+    configured.configuration = configuration;
+    binary = cache.findKernel(configured, toolchain);
+    cacheHits += binary.has_value();
+    return binary.has_value();
   };
-  withBestConfiguration(platform, requestFor(platform, std::move(example)), findOrCompile);
+  // Code under a result's whole configuration shows that the result serves, with no planning.
+  std::optional<tuner::Tuned> tuned = findTuned(tuner::caseOf(request, platform.card));
+  if (tuned ? isCached(tuned->configuration)
+            : !cache.hasTunedLaunches() && isCached(request.configuration))
+    return std::move(*binary);
+  withBestConfiguration(
+      platform, request, [&](const compiler::PlannedProgram &planned, const std::string &best) {
+        if (isCached(best))
+          return;
+        binary = assemble(platform, planned.compile(compiler::Configuration(best)));
+        ++compiles;
+        cache.storeKernel(configured, toolchain, *binary);
+      });
   return std::move(*binary);
 }
 
-std::vector<std::string> Builder::configurations(const Platform &platform,
-                                                 plan::Bindings example) const {
+std::vector<std::string> KernelBuilder::configurations(const Platform &platform,
+                                                       plan::Bindings example) const {
   auto launches = compiler::PlannedProgram(requestFor(platform, std::move(example)))
                       .candidates(compiler::Configuration(options.configuration));
   std::erase_if(launches, [](const auto &candidates) { return candidates.empty(); });

@@ -18,9 +18,9 @@ struct Built {
 };
 
 /// Compiles configurations in the background, starting them in order.
-class Builder {
+class CompileQueue {
 public:
-  virtual ~Builder() = default;
+  virtual ~CompileQueue() = default;
   /// How many it compiles at once.
   virtual std::size_t width() const = 0;
   virtual void submit(const std::string &configuration) = 0;
@@ -36,6 +36,7 @@ using Compile = std::function<Binary(const std::string &configuration)>;
 
 /// Compiles on `jobs` threads, or on all cores for 0. It gives up on a compile that has taken both
 /// `patienceSeconds` and ten times as long as the first to succeed.
-std::unique_ptr<Builder> makeThreadedBuilder(Compile compile, int jobs, double patienceSeconds = 5);
+std::unique_ptr<CompileQueue> makeThreadedQueue(Compile compile, int jobs,
+                                                double patienceSeconds = 5);
 
 } // namespace heddle::tuner

@@ -1,17 +1,8 @@
-// The form of a scatter. The indices that the result lacks are walked, `rows` points to a thread at
-// a time. Of those that it has, one may be spread over `columns` neighbouring threads, and the
-// others over blocks.
-//
-// With `bins=shared`, a block combines in shared memory and adds its bins to the result at the end.
-// A few bins get a copy for each lane. Too many for one block are divided among the blocks of a
-// cluster; too many for that are cut into slices, each of whose clusters reads all the data, mostly
-// from L2, and keeps its own keys.
-//
 // Atomics on one address run one at a time, so each thread combines the terms of one key in a
 // register. It keeps that key for as long as it recurs, and so comes to hold a frequent one.
 
 #include "compiler/analysis/Alignment.h"
-#include "compiler/analysis/Cycle.h"
+#include "compiler/lanes/Generators.h"
 #include "compiler/lanes/LaneBuilder.h"
 
 namespace heddle::compiler {
@@ -20,63 +11,9 @@ using namespace expr;
 
 namespace {
 
-/// What a scatter is, whatever its schedule.
-struct Scatter {
-  Scatter(ScatterOp op, Facts &facts);
-
-  /// Whether shared memory has an atomic for it. Anything else is a loop of compare and swap.
-  bool isNative() const {
-    return storageBits(type) == 32 && (!isFloat(type) || combiner != Combiner::Sum);
-  }
-
-  ScatterOp op;
-  EquationOp equation;
-  WriteOp write;
-  Combiner combiner;
-  DType type;
-  /// The dimensions of the result that keys select.
-  SmallVector<int> keyed;
-  SmallVector<plan::Expr> keyExtents, walkedExtents, batchExtents;
-  SmallVector<Value> walked, batch;
-  Value column;
-};
-
-/// What follows from a schedule.
-struct Partition {
-  Partition(const Scatter &scatter, const Schedule &schedule, const Context &context);
-
-  int threads, pointsPerTurn;
-  /// The bins of a block, and the entries of each: its columns times its copies.
-  int64_t capacity = 0, width = 0, bytes = 0;
-  plan::Expr slices = 1, columnTiles, workers, clusters;
-};
-
-class ScatterForm final : public Form {
-public:
-  ScatterForm(ScatterOp op, Context &context);
-
-  std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile", "warps", "cluster", "bins"};
-    return all;
-  }
-  std::vector<Schedule> propose() const override;
-  std::optional<std::string> reject(const Schedule &schedule) const override;
-  double predictSeconds(const Schedule &schedule) const override;
-  std::string bottleneck(const Schedule &) const override {
-    return "each term takes an atomic operation";
-  }
-  bool build(const Schedule &schedule, StringRef name) const override;
-
-private:
-  int largestCluster() const { return std::min(context.target.largestCluster, 8); }
-
-  Context &context;
-  Scatter scatter;
-};
-
 class ScatterGenerator {
 public:
-  ScatterGenerator(const Scatter &scatter, const Schedule &schedule, Context &context,
+  ScatterGenerator(const ScatterMapping &mapping, const Schedule &schedule, Context &context,
                    StringRef name);
   void run();
 
@@ -107,134 +44,9 @@ private:
 
 } // namespace
 
-Scatter::Scatter(ScatterOp op, Facts &facts)
-    : op(op), equation(*op.getOps<EquationOp>().begin()), write(soleWriteOf(equation)),
-      combiner(op.getCombiner()), type(dtypeOf(write.getValue())) {
-  for (auto [d, subscript] : llvm::enumerate(write.getSubscripts()))
-    if (!isa<BlockArgument>(subscript)) {
-      keyed.push_back(d);
-      keyExtents.push_back(write.getTensor().getType().getSize(d));
-    }
-  // Neighbouring threads take the index along which the largest input is contiguous.
-  double largest = 0;
-  for (ReadOp read : collect<ReadOp>(equation)) {
-    TensorType input = read.getTensor().getType();
-    std::optional<int> d = densestDimension(input, facts, [](int) { return true; });
-    if (!d || estimateElements(input, facts) <= largest ||
-        !isa<BlockArgument>(read.getSubscripts()[*d]))
-      continue;
-    largest = estimateElements(input, facts);
-    Value index = read.getSubscripts()[*d];
-    column = llvm::is_contained(write.getSubscripts(), index) ? index : nullptr;
-  }
-  for (Value index : equation.getIndices()) {
-    bool isKept = llvm::is_contained(write.getSubscripts(), index);
-    if (index != column) {
-      (isKept ? batch : walked).push_back(index);
-      (isKept ? batchExtents : walkedExtents).push_back(extentOf(index));
-    }
-  }
-}
-
-Partition::Partition(const Scatter &scatter, const Schedule &schedule, const Context &context)
-    : threads(schedule.warps * tile::lanesPerWarp),
-      pointsPerTurn(threads / schedule.columns() * schedule.rows()) {
-  constexpr int64_t bytesForCopies = 32 << 10;
-  int64_t blocksPerSm = 1024 / threads, available = context.target.sharedBytesPerBlock;
-  if (schedule.bins == Schedule::Bins::Shared) {
-    plan::Expr bins = productOf(scatter.keyExtents);
-    int64_t entry = storageBits(scatter.type) / 8, most = available / (entry * schedule.columns());
-    auto wanted = static_cast<int64_t>(std::clamp(context.facts.estimate(bins), 1.0, 1e15));
-    int64_t parts = llvm::divideCeil(wanted, most * schedule.blocks()) * schedule.blocks();
-    capacity = std::min<int64_t>(llvm::alignTo(llvm::divideCeil(wanted, parts), 32), most);
-    width = std::max<int64_t>(
-        schedule.columns(),
-        std::min<int64_t>(llvm::bit_floor<uint64_t>(bytesForCopies / (capacity * entry)), 32));
-    bytes = capacity * width * entry;
-    slices = ceilDiv(bins, capacity * schedule.blocks());
-    blocksPerSm = std::clamp<int64_t>(available / (bytes + 1024), 1, blocksPerSm);
-  }
-  columnTiles = scatter.column ? ceilDiv(extentOf(scatter.column), schedule.columns()) : 1;
-  plan::Expr parts = productOf(scatter.batchExtents) * columnTiles * slices;
-  // Large clusters cannot use every SM.
-  int64_t resident = context.target.smCount * blocksPerSm / schedule.blocks();
-  resident -= schedule.blocks() > 2 ? resident / 10 : 0;
-  workers = min(ceilDiv(productOf(scatter.walkedExtents), pointsPerTurn * schedule.blocks()),
-                max(floorDiv(resident, parts), 1));
-  clusters = parts * workers;
-}
-
-ScatterForm::ScatterForm(ScatterOp op, Context &context)
-    : context(context), scatter(op, context.facts) {
-  report.form = "scatter";
-  report.operations = estimatePoints(scatter.equation.getIndices(), context.facts);
-  report.peakOperations = 32.0 * context.target.smCount * context.target.clockHertz;
-}
-
-std::vector<Schedule> ScatterForm::propose() const {
-  double length = scatter.column ? estimatePoints(scatter.column, context.facts) : 1;
-  int widest = llvm::PowerOf2Ceil(static_cast<int>(std::clamp(length, 1.0, 128.0)));
-  std::vector<Schedule> proposed;
-  for (int rows : {16, 8, 32})
-    for (int warps : {32, 16, 8})
-      for (int columns = widest; columns >= std::min(widest, 32); columns /= 2) {
-        Schedule schedule{.tile = {rows, columns, 0}, .warps = warps};
-        bool isCut = context.facts.estimate(Partition(scatter, schedule, context).slices) > 1;
-        for (int blocks = 1; blocks <= (isCut ? largestCluster() : 1); blocks *= 2) {
-          proposed.push_back(schedule);
-          proposed.back().cluster = {1, blocks};
-        }
-        schedule.bins = Schedule::Bins::Global;
-        proposed.push_back(schedule);
-      }
-  return proposed;
-}
-
-std::optional<std::string> ScatterForm::reject(const Schedule &schedule) const {
-  int threads = schedule.warps * tile::lanesPerWarp;
-  bool isShared = schedule.bins == Schedule::Bins::Shared;
-  if (!llvm::isPowerOf2_32(schedule.warps) || schedule.warps > 32)
-    return "warps must be 1, 2, 4, 8, 16 or 32";
-  if (schedule.depth() || !llvm::isPowerOf2_32(schedule.rows()) || schedule.rows() > 32 ||
-      !llvm::isPowerOf2_32(schedule.columns()) ||
-      schedule.columns() > (scatter.column ? threads : 1))
-    return scatter.column ? "the tile must be powers of two, at most 32 by the block's threads"
-                          : "the tile must be 1, 2, 4, 8, 16 or 32 by 1";
-  if (schedule.cluster[0] != 1 || schedule.cluster[1] > (isShared ? largestCluster() : 1))
-    return "only bins=shared on sm_90a can have a cluster, of at most 1x8";
-  // On an H100, a block's own loop loses 64-bit minima and maxima that race with a remote atomic.
-  if (schedule.blocks() > 1 && !scatter.isNative())
-    return "a cluster can share only 32-bit integer sums, and 32-bit minima and maxima";
-  return std::nullopt;
-}
-
-/// The rates of atomics are rough. They only have to put the kinds of schedule in order.
-double ScatterForm::predictSeconds(const Schedule &schedule) const {
-  constexpr double sectorsPerSecond = 6e10, instructionsPerTerm = 10;
-  Partition partition(scatter, schedule, context);
-  const Target &target = context.target;
-  double blocks = context.facts.estimate(partition.clusters) * schedule.blocks();
-  double slices = context.facts.estimate(partition.slices), terms = report.operations;
-  double clocks = std::clamp<double>(blocks, 1, target.smCount) * target.clockHertz;
-  double reading = report.bytes * std::max(slices / 2, 1.0) / target.memoryBytesPerSecond *
-                   (schedule.rows() == 16 ? 1 : 1.05);
-  double issuing = terms * slices * instructionsPerTerm / 64 / clocks;
-  if (schedule.bins == Schedule::Bins::Global)
-    return launchSeconds + std::max(reading, issuing) +
-           terms / std::min(schedule.columns(), 8) / sectorsPerSecond;
-  double termsPerClock = (schedule.blocks() > 1 ? 0.5 : 8) / (scatter.isNative() ? 1 : 4);
-  return launchSeconds + std::max({reading, issuing, terms / termsPerClock / clocks}) +
-         blocks * partition.capacity * schedule.columns() / 8 / sectorsPerSecond;
-}
-
-bool ScatterForm::build(const Schedule &schedule, StringRef name) const {
-  ScatterGenerator(scatter, schedule, context, name).run();
-  return true;
-}
-
-ScatterGenerator::ScatterGenerator(const Scatter &scatter, const Schedule &schedule,
+ScatterGenerator::ScatterGenerator(const ScatterMapping &mapping, const Schedule &schedule,
                                    Context &context, StringRef name)
-    : scatter(scatter), schedule(schedule), partition(scatter, schedule, context),
+    : scatter(mapping.scatter), schedule(schedule), partition(mapping.partition),
       b(scatter.op, context, name, partition.clusters, partition.threads, schedule.blocks()),
       isShared(schedule.bins == Schedule::Bins::Shared),
       counter(b.counterFor(productOf(scatter.walkedExtents))),
@@ -423,8 +235,9 @@ void ScatterGenerator::run() {
   b.finish();
 }
 
-std::unique_ptr<Form> findScatterForm(ScatterOp scatter, Context &context) {
-  return std::make_unique<ScatterForm>(scatter, context);
+void generate(const ScatterMapping &mapping, const Schedule &schedule, Context &context,
+              StringRef name) {
+  ScatterGenerator(mapping, schedule, context, name).run();
 }
 
 } // namespace heddle::compiler

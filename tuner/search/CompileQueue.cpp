@@ -1,4 +1,4 @@
-#include "tuner/search/Builder.h"
+#include "tuner/search/CompileQueue.h"
 
 #include "runtime/plan/Message.h"
 #include "tuner/Clock.h"
@@ -21,7 +21,7 @@ std::size_t usableCores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-/// Counts the threads that compile, of all builders. A search does not wait for its last ones.
+/// Counts the threads that compile, of all queues. A search does not wait for its last ones.
 class ThreadCount {
 public:
   static ThreadCount &instance() {
@@ -52,8 +52,8 @@ private:
   ThreadCount::instance().awaitNone(std::chrono::seconds(3));
 }
 
-/// What the threads share with their builder, and may outlive it with.
-struct Queue : std::enable_shared_from_this<Queue> {
+/// What the threads share with their queue, and may outlive it with.
+struct Jobs : std::enable_shared_from_this<Jobs> {
   struct Job {
     std::string configuration;
     double start;
@@ -73,11 +73,11 @@ struct Queue : std::enable_shared_from_this<Queue> {
   void startThread() {
     ThreadCount::instance().add(1);
     try {
-      std::thread([queue = shared_from_this()]() mutable {
+      std::thread([shared = shared_from_this()]() mutable {
         // The worker that measures must not wait for a core.
         setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, 0) + 5);
-        queue->work();
-        queue.reset();
+        shared->work();
+        shared.reset();
         ThreadCount::instance().add(-1);
       }).detach();
       ++threads;
@@ -116,67 +116,67 @@ struct Queue : std::enable_shared_from_this<Queue> {
   }
 };
 
-class ThreadedBuilder : public Builder {
+class ThreadedQueue : public CompileQueue {
 public:
-  ThreadedBuilder(Compile compile, int jobs, double patienceSeconds)
+  ThreadedQueue(Compile compile, int jobs, double patienceSeconds)
       : jobs(jobs > 0 ? jobs : usableCores()), patienceSeconds(patienceSeconds) {
-    queue->compile = std::move(compile);
+    shared->compile = std::move(compile);
   }
-  ~ThreadedBuilder() override { ThreadedBuilder::dropWaiting(); }
+  ~ThreadedQueue() override { ThreadedQueue::dropWaiting(); }
 
   std::size_t width() const override { return jobs; }
 
   void submit(const std::string &configuration) override {
-    std::lock_guard lock(queue->mutex);
-    queue->waiting.push_back(configuration);
-    if (queue->threads < jobs)
-      queue->startThread();
+    std::lock_guard lock(shared->mutex);
+    shared->waiting.push_back(configuration);
+    if (shared->threads < jobs)
+      shared->startThread();
   }
 
   std::optional<Built> next(double seconds) override {
-    std::unique_lock lock(queue->mutex);
+    std::unique_lock lock(shared->mutex);
     abandonOverdue();
-    if (!queue->hasFinished.wait_for(lock, std::chrono::duration<double>(seconds),
-                                     [&] { return !queue->finished.empty(); }))
+    if (!shared->hasFinished.wait_for(lock, std::chrono::duration<double>(seconds),
+                                      [&] { return !shared->finished.empty(); }))
       return std::nullopt;
-    Built built = std::move(queue->finished.front());
-    queue->finished.pop_front();
+    Built built = std::move(shared->finished.front());
+    shared->finished.pop_front();
     return built;
   }
 
   std::vector<std::string> dropWaiting() override {
-    std::lock_guard lock(queue->mutex);
-    std::vector<std::string> dropped(queue->waiting.begin(), queue->waiting.end());
-    queue->waiting.clear();
+    std::lock_guard lock(shared->mutex);
+    std::vector<std::string> dropped(shared->waiting.begin(), shared->waiting.end());
+    shared->waiting.clear();
     return dropped;
   }
 
 private:
   void abandonOverdue() {
     // With nothing to go by, a program may simply be large.
-    double limit = std::max(patienceSeconds, 10 * queue->typicalSeconds.value_or(30));
-    for (Queue::Job &job : queue->running) {
+    double limit = std::max(patienceSeconds, 10 * shared->typicalSeconds.value_or(30));
+    for (Jobs::Job &job : shared->running) {
       double seconds = steadySeconds() - job.start;
       if (job.isAbandoned || seconds < limit)
         continue;
       job.isAbandoned = true;
-      queue->finished.push_back({job.configuration, Outcome::CompileTimeout,
-                                 concat("still compiling after ", std::ceil(seconds), " s"),
-                                 nullptr, seconds});
-      --queue->threads;
-      queue->startThread();
+      shared->finished.push_back({job.configuration, Outcome::CompileTimeout,
+                                  concat("still compiling after ", std::ceil(seconds), " s"),
+                                  nullptr, seconds});
+      --shared->threads;
+      shared->startThread();
     }
   }
 
-  std::shared_ptr<Queue> queue = std::make_shared<Queue>();
+  std::shared_ptr<Jobs> shared = std::make_shared<Jobs>();
   std::size_t jobs;
   double patienceSeconds;
 };
 
 } // namespace
 
-std::unique_ptr<Builder> makeThreadedBuilder(Compile compile, int jobs, double patienceSeconds) {
-  return std::make_unique<ThreadedBuilder>(std::move(compile), jobs, patienceSeconds);
+std::unique_ptr<CompileQueue> makeThreadedQueue(Compile compile, int jobs, double patienceSeconds) {
+  return std::make_unique<ThreadedQueue>(std::move(compile), jobs, patienceSeconds);
 }
 
 } // namespace heddle::tuner

@@ -1,6 +1,6 @@
 // The schedules of a wavefront, and their cost.
 
-#include "compiler/lanes/Wavefront.h"
+#include "compiler/mapping/Form.h"
 #include "runtime/plan/Message.h"
 
 namespace heddle::compiler {
@@ -23,9 +23,8 @@ public:
   std::string bottleneck(const Schedule &) const override {
     return "its problems are too few or too short to keep the lanes of a wavefront busy";
   }
-  bool build(const Schedule &schedule, StringRef name) const override {
-    generateWavefront(*wavefront, schedule, context, name);
-    return true;
+  Mapping map(const Schedule &schedule) const override {
+    return WavefrontMapping{*wavefront, WavefrontShape(schedule)};
   }
 
 private:
@@ -46,7 +45,8 @@ WavefrontForm::WavefrontForm(RecurrenceOp recurrence, Context &context)
     : context(context), wavefront(std::make_unique<Wavefront>(recurrence, context)),
       hasLengths(wavefront->hasLengths(wavefront->rowDimension)) {
   Wavefront &w = *wavefront;
-  Scalars results = llvm::map_to_vector(w.readers, [](auto &reader) { return reader.term; });
+  SmallVector<Value> results =
+      llvm::map_to_vector(w.readers, [](auto &reader) { return reader.term; });
   for (int member : llvm::seq<int>(w.cycle.members.size()))
     results.push_back(w.valueOf(member));
   auto isGiven = [&](Value value) {

@@ -1,15 +1,7 @@
-// The form that takes any recurrence. Its steps run in order, and the points of one step in
-// parallel. A parallel dimension is private if no read leaves its place in it, and else shared.
-//
-//                 a block holds                                  between steps
-//   persistent    `rows` private points, and `columns` threads   a barrier; or nothing, with the
-//                 that divide the shared points of each          latest values in registers
-//   otherwise     `rows * columns` points of one step            a new launch
+// Writes a recurrence that runs step by step.
 
-#include "compiler/analysis/Alignment.h"
-#include "compiler/analysis/Cycle.h"
+#include "compiler/lanes/Generators.h"
 #include "compiler/lanes/LaneBuilder.h"
-#include "runtime/plan/Message.h"
 
 namespace heddle::compiler {
 
@@ -20,21 +12,10 @@ namespace {
 /// The latest values of each member along the innermost sweep, the current one first.
 using History = SmallVector<Scalars>;
 
-class StepwiseForm final : public Form {
+class StepGenerator : StepwiseMapping {
 public:
-  StepwiseForm(RecurrenceOp recurrence, Context &context);
-
-  std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile", "persistent", "chain"};
-    return all;
-  }
-  std::vector<Schedule> propose() const override;
-  std::optional<std::string> reject(const Schedule &schedule) const override;
-  double predictSeconds(const Schedule &schedule) const override;
-  std::string bottleneck(const Schedule &) const override {
-    return concat("its ", std::llround(estimate(cycle.sweeps)), " steps run one after another");
-  }
-  bool build(const Schedule &schedule, StringRef name) const override;
+  explicit StepGenerator(const StepwiseMapping &mapping) : StepwiseMapping(mapping) {}
+  void run(const Schedule &schedule, Context &context, StringRef name) const;
 
 private:
   /// A point of the recurrence while its code is built.
@@ -43,13 +24,6 @@ private:
     Value isValid;
   };
 
-  SmallVector<plan::Expr> extentsOf(ArrayRef<int> dimensions) const {
-    return llvm::map_to_vector(dimensions, [&](int d) { return cycle.extents[d]; });
-  }
-  plan::Expr pointsOf(ArrayRef<int> dimensions) const { return productOf(extentsOf(dimensions)); }
-  double estimate(ArrayRef<int> dimensions) const {
-    return context.facts.estimate(pointsOf(dimensions));
-  }
   std::optional<int64_t> ageOf(ReadOp read) const;
   void locate(LaneBuilder &b, Place &place, Value number, ArrayRef<int> dimensions) const;
   Scalars inRing(LaneBuilder &b, int member, Scalars subscripts) const;
@@ -60,68 +34,12 @@ private:
   void compute(LaneBuilder &b, const Place &place, History &history, bool stores) const;
   void buildScan(LaneBuilder &b, Place place) const;
   void buildSweeps(LaneBuilder &b, Place &place, size_t depth, const Schedule &schedule) const;
-
-  Context &context;
-  Cycle cycle;
-  SmallVector<int> privates, shared;
-  double operationsPerPoint = 0;
 };
 
 } // namespace
 
-StepwiseForm::StepwiseForm(RecurrenceOp recurrence, Context &context)
-    : context(context), cycle(recurrence) {
-  for (int d : cycle.parallel)
-    (cycle.isPrivate(d) ? privates : shared).push_back(d);
-  recurrence.walk([&](Operation *op) {
-    double times = isa<ApplyOp, ReadOp, AccumulateOp>(op);
-    for (auto loop = op->getParentOfType<ReduceOp>(); loop;
-         loop = loop->getParentOfType<ReduceOp>())
-      times *= estimatePoints(loop.getIndices(), context.facts);
-    operationsPerPoint += times;
-  });
-  report.form = "stepwise";
-  report.operations = operationsPerPoint * estimate(cycle.parallel) * estimate(cycle.sweeps);
-  report.peakOperations = 128.0 * context.target.smCount * context.target.clockHertz;
-}
-
-std::vector<Schedule> StepwiseForm::propose() const {
-  std::vector<Schedule> proposed;
-  for (int threads : {32, 64, 128, 256, 512, 1024})
-    for (int columns = 1; columns <= (shared.empty() ? 1 : threads); columns *= 2)
-      if (columns < 2 * std::max(estimate(shared), 1.0))
-        proposed.push_back({.tile = {threads / columns, columns, 0}, .persistent = true});
-  if (!shared.empty())
-    for (int threads : {256, 128, 512})
-      proposed.push_back({.tile = {1, threads, 0}, .dependent = context.target.hasDependentLaunch});
-  return proposed;
-}
-
-std::optional<std::string> StepwiseForm::reject(const Schedule &schedule) const {
-  int64_t threads = int64_t(schedule.rows()) * schedule.columns();
-  if (schedule.depth() || !llvm::isPowerOf2_64(threads) || threads < 32 || threads > 1024)
-    return "the tile must have 32, 64, 128, 256, 512 or 1024 points";
-  if (schedule.persistent && shared.empty() && schedule.columns() > 1)
-    return "no step reads across a parallel dimension, so the tile has 1 column";
-  return std::nullopt;
-}
-
-/// A step takes the longer of one thread's chain of instructions and its SM's share of them all.
-double StepwiseForm::predictSeconds(const Schedule &schedule) const {
-  constexpr double launch = 2.5e-6, loadClocks = 400, clocksPerOperation = 10;
-  const Target &target = context.target;
-  double threads = schedule.rows() * schedule.columns(), work = 3 * operationsPerPoint + 20;
-  double blocks = std::ceil(schedule.persistent ? estimate(privates) / schedule.rows()
-                                                : estimate(cycle.parallel) / threads);
-  double turns = schedule.persistent ? std::ceil(estimate(shared) / schedule.columns()) : 1;
-  double clocks = turns * (loadClocks + clocksPerOperation * operationsPerPoint +
-                           std::ceil(blocks / target.smCount) * threads * work / 64);
-  return launch +
-         estimate(cycle.sweeps) * (clocks / target.clockHertz + (schedule.persistent ? 0 : launch));
-}
-
 /// How long ago its own thread made what a read wants, if that is a few steps.
-std::optional<int64_t> StepwiseForm::ageOf(ReadOp read) const {
+std::optional<int64_t> StepGenerator::ageOf(ReadOp read) const {
   if (cycle.isLong() && !cycle.staysInPart(read))
     return std::nullopt;
   int64_t oldest = cycle.isLong() ? 0 : 8;
@@ -133,30 +51,30 @@ std::optional<int64_t> StepwiseForm::ageOf(ReadOp read) const {
   return age && 0 <= *age && *age <= oldest ? age : std::nullopt;
 }
 
-void StepwiseForm::locate(LaneBuilder &b, Place &place, Value number,
-                          ArrayRef<int> dimensions) const {
+void StepGenerator::locate(LaneBuilder &b, Place &place, Value number,
+                           ArrayRef<int> dimensions) const {
   for (auto [d, digit] : llvm::zip(dimensions, b.digitsOf(number, extentsOf(dimensions))))
     place.indices[d] = cycle.isDescending(d) ? b.sub(b.size(cycle.extents[d] - 1), digit) : digit;
 }
 
-SmallVector<plan::Expr> StepwiseForm::shapeOf(int member) const {
+SmallVector<plan::Expr> StepGenerator::shapeOf(int member) const {
   return llvm::map_to_vector(EquationOp(cycle.members[member]).getIndices(), extentOf);
 }
 
-Scalars StepwiseForm::inRing(LaneBuilder &b, int member, Scalars subscripts) const {
+Scalars StepGenerator::inRing(LaneBuilder &b, int member, Scalars subscripts) const {
   int d = cycle.sweeps.front();
   if (plan::Expr ring = tensorTypeOf(cycle.tensorOf(member)).getSize(d); ring != shapeOf(member)[d])
     subscripts[d] = b.remainder(subscripts[d], b.size(ring, dtypeOf(subscripts[d])));
   return subscripts;
 }
 
-void StepwiseForm::store(LaneBuilder &b, const Place &place, int member, Value value) const {
+void StepGenerator::store(LaneBuilder &b, const Place &place, int member, Value value) const {
   b.store(value, cycle.tensorOf(member), inRing(b, member, place.indices),
           b.both(place.isValid, b.isInside(place.indices, shapeOf(member))));
 }
 
-void StepwiseForm::evaluate(LaneBuilder &b, const Place &place, History &history,
-                            llvm::iota_range<int> members, bool stores) const {
+void StepGenerator::evaluate(LaneBuilder &b, const Place &place, History &history,
+                             llvm::iota_range<int> members, bool stores) const {
   PointEmitter point(b, [&](PointEmitter &at, Value value) -> Value {
     auto read = value.getDefiningOp<ReadOp>();
     std::optional<int> member = read ? cycle.memberOf(read.getTensor()) : std::nullopt;
@@ -182,8 +100,8 @@ void StepwiseForm::evaluate(LaneBuilder &b, const Place &place, History &history
 }
 
 /// Puts the value of each member in front of its history.
-void StepwiseForm::compute(LaneBuilder &b, const Place &place, History &history,
-                           bool stores) const {
+void StepGenerator::compute(LaneBuilder &b, const Place &place, History &history,
+                            bool stores) const {
   for (Scalars &values : history)
     values.insert(values.begin(), Value());
   int count = cycle.members.size();
@@ -201,7 +119,7 @@ void StepwiseForm::compute(LaneBuilder &b, const Place &place, History &history,
 
 /// The innermost sweep of a thread that needs no other. If it reads the members from registers
 /// alone, it takes several steps before it stores them, so that their loads are in flight together.
-void StepwiseForm::buildScan(LaneBuilder &b, Place place) const {
+void StepGenerator::buildScan(LaneBuilder &b, Place place) const {
   constexpr double mostUnrolled = 64;
   int d = cycle.sweeps.back(), count = cycle.members.size();
   SmallVector<int64_t> kept(count);
@@ -239,8 +157,8 @@ void StepwiseForm::buildScan(LaneBuilder &b, Place place) const {
   b.loop(b.size(0), b.size(ceilDiv(cycle.extents[d], steps)), b.size(1), initial, body);
 }
 
-void StepwiseForm::buildSweeps(LaneBuilder &b, Place &place, size_t depth,
-                               const Schedule &schedule) const {
+void StepGenerator::buildSweeps(LaneBuilder &b, Place &place, size_t depth,
+                                const Schedule &schedule) const {
   if (shared.empty() && depth + 1 == cycle.sweeps.size())
     return buildScan(b, place);
   if (depth < cycle.sweeps.size()) {
@@ -261,7 +179,7 @@ void StepwiseForm::buildSweeps(LaneBuilder &b, Place &place, size_t depth,
   b.barrier(schedule.columns() > tile::lanesPerWarp ? lane::Scope::Block : lane::Scope::Warp);
 }
 
-bool StepwiseForm::build(const Schedule &schedule, StringRef name) const {
+void StepGenerator::run(const Schedule &schedule, Context &context, StringRef name) const {
   int threads = schedule.rows() * schedule.columns();
   int perBlock = schedule.persistent ? schedule.rows() : threads;
   ArrayRef<int> spread = schedule.persistent ? privates : cycle.parallel;
@@ -281,11 +199,11 @@ bool StepwiseForm::build(const Schedule &schedule, StringRef name) const {
     compute(b, place, history, /*stores=*/true);
   }
   b.finish();
-  return true;
 }
 
-std::unique_ptr<Form> findStepwiseForm(RecurrenceOp recurrence, Context &context) {
-  return std::make_unique<StepwiseForm>(recurrence, context);
+void generate(const StepwiseMapping &mapping, const Schedule &schedule, Context &context,
+              StringRef name) {
+  StepGenerator(mapping).run(schedule, context, name);
 }
 
 } // namespace heddle::compiler

@@ -1,4 +1,4 @@
-#include "compiler/lanes/Wavefront.h"
+#include "compiler/mapping/Wavefront.h"
 
 namespace heddle::compiler {
 
@@ -212,8 +212,8 @@ bool Wavefront::isLate(Value value) {
   return late[value];
 }
 
-Scalars Wavefront::operandsOf(ApplyOp extreme) {
-  Scalars operands;
+SmallVector<Value> Wavefront::operandsOf(ApplyOp extreme) {
+  SmallVector<Value> operands;
   for (Value input : extreme.getInputs())
     if (ApplyOp inner = matchApply(input, extreme.getFunction());
         inner && input.hasOneUse() && varies(input, Members))

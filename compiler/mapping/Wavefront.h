@@ -1,7 +1,8 @@
 #pragma once
 
+#include "compiler/analysis/Context.h"
 #include "compiler/analysis/Cycle.h"
-#include "compiler/lanes/LaneBuilder.h"
+#include "compiler/mapping/Schedule.h"
 
 /// A recurrence over two sweeps with constant steps, run in registers.
 ///
@@ -63,7 +64,7 @@ public:
   /// Whether a value waits for a cell to its left in the same row.
   bool isLate(Value value);
   /// The operands of nested maxima or minima, with those last that wait for the cell to the left.
-  Scalars operandsOf(expr::ApplyOp extreme);
+  SmallVector<Value> operandsOf(expr::ApplyOp extreme);
   /// If a value checks that a subscript is in range: its dimension, and how far it steps back.
   std::optional<std::pair<int, int64_t>> matchRangeCheck(Value value) const;
   /// One for each reader; empty unless they all bound this dimension and nothing else is needed.
@@ -122,7 +123,10 @@ struct WavefrontShape {
   int lanes, strip, span, threads, perGroup, perRound, perBlock, entryBytes;
 };
 
-void generateWavefront(Wavefront &wavefront, const Schedule &schedule, Context &context,
-                       StringRef name);
+struct WavefrontMapping {
+  /// It belongs to the form, and remembers what it is asked.
+  Wavefront &wavefront;
+  WavefrontShape shape;
+};
 
 } // namespace heddle::compiler

@@ -25,9 +25,9 @@ struct Build {
 
 /// Makes code for a program, with whatever the cache knows: the best configuration for the case
 /// and, better still, the finished cubin. Any number of threads may use one.
-class Builder {
+class KernelBuilder {
 public:
-  Builder(frontend::Program program, Options options);
+  KernelBuilder(frontend::Program program, Options options);
 
   const frontend::Program program;
   const Options options;
@@ -38,11 +38,11 @@ public:
   /// With the pinned configuration, and not the tuned one.
   compiler::Request requestFor(const Platform &platform, plan::Bindings example) const;
 
-  /// Calls `use` on the request with the case's tuned configuration. If there is none, or it is not
-  /// legal, takes what equal launches of any program were tuned to, and failing that the request as
-  /// it is. Returns the configuration's origin.
+  using Use = std::function<void(const compiler::PlannedProgram &, const std::string &)>;
+  /// Plans the request, and calls `use` with the best configuration that is known for its launches.
+  /// Returns that configuration's origin.
   std::string_view withBestConfiguration(const Platform &platform, const compiler::Request &request,
-                                         const std::function<void(const compiler::Request &)> &use);
+                                         const Use &use);
 
   Build compile(const Platform &platform, const compiler::Request &request);
 
@@ -58,13 +58,13 @@ public:
   std::vector<std::string> configurations(const Platform &platform, plan::Bindings example) const;
 
   /// Keeps a search's result, so that it serves even if the cache could not store it.
-  void remember(const tuner::CaseKey &key, const std::string &configuration);
+  void remember(const tuner::CaseKey &key, const tuner::Tuned &tuned);
 
 private:
-  std::optional<std::string> findTuned(const tuner::CaseKey &key);
+  std::optional<tuner::Tuned> findTuned(const tuner::CaseKey &key);
 
   std::mutex mutex;
-  std::map<std::string, std::string> remembered;
+  std::map<std::string, tuner::Tuned> remembered;
 };
 
 } // namespace heddle::api
