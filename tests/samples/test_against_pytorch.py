@@ -10,6 +10,7 @@ import heddle
 
 torch = pytest.importorskip("torch")
 models = pytest.importorskip("benchmarks.models")
+recurrent = pytest.importorskip("benchmarks.recurrent")
 functional = torch.nn.functional
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -76,6 +77,28 @@ def test_convolutions(case: Case, sample: str) -> None:
         case.compare(sample, t, gradients(models.convolution, t, "X", "F"), 4e-4)
     else:
         case.compare(sample, t, {"Y": models.convolution(t["X"].float(), t["F"].float())}, 4e-4)
+
+
+def test_transposed_convolution(case: Case) -> None:
+    n, c, h, w, k = case.sized((2, 24, 5, 9, 40), (16, 128, 48, 48, 128))
+    t = {"X": case.normal(n, c, h, w), "F": case.weights(c, k, 4, 4, terms=4 * c)}
+    expected = functional.conv_transpose2d(t["X"].float(), t["F"].float(), stride=2, padding=1)
+    case.compare("conv_transposed", t, {"Y": expected}, 3e-3)
+
+
+def test_running_sum(case: Case) -> None:
+    x = case.normal(*case.sized((3, 5001), (300, 100003)), type="f32")
+    case.compare("cumsum", {"x": x}, {"y": x.double().cumsum(1)}, 2e-5)
+
+
+def test_selective_scan(case: Case) -> None:
+    t = recurrent.selective_scan_tensors(*case.sized((2, 70, 40, 16), (4, 2048, 1024, 16)), case.device)
+    case.compare("selective_scan", t, {"y": recurrent.selective_scan(models.widened(t))}, 4e-3)
+
+
+def test_lstm(case: Case) -> None:
+    t = recurrent.lstm_tensors(*case.sized((5, 20, 40, 72), (256, 128, 512, 1024)), case.device)
+    case.compare("lstm", t, {"h": recurrent.lstm_layer(t, torch.float32)(t["X"].float())[0]}, 4e-3)
 
 
 def test_gradients_of_the_linear_layer(case: Case) -> None:
