@@ -22,6 +22,7 @@ heddle_library(HeddlePasses
   equations/NarrowIntegers.cpp
   equations/Rewriting.cpp
   equations/SplitIndices.cpp
+  equations/SplitResidues.cpp
   equations/Terms.cpp
   lanes/GenerateScatter.cpp
   lanes/GenerateSteps.cpp
@@ -44,27 +45,36 @@ heddle_library(HeddlePasses
   mapping/forms/ProductCost.cpp
   mapping/forms/ProductForm.cpp
   mapping/forms/ProductShape.cpp
+  mapping/forms/ScanForm.cpp
   mapping/forms/ScatterForm.cpp
   mapping/forms/StepwiseForm.cpp
   mapping/forms/WavefrontForm.cpp
   mapping/forms/WindowForm.cpp
   planning/AllocateWorkspace.cpp
   planning/ContinueSums.cpp
+  planning/Copies.cpp
   planning/Estimator.cpp
   planning/ExposeSemirings.cpp
+  planning/FindScans.cpp
   planning/FindScatters.cpp
+  planning/FlattenWindows.cpp
   planning/FormLaunches.cpp
   planning/FuseEquations.cpp
   planning/Fuser.cpp
+  planning/JoinIndices.cpp
+  planning/LayOutTemporaries.cpp
   planning/MergeLaunches.cpp
   planning/PackOperands.cpp
   planning/PlanRecurrences.cpp
   planning/RepackOperands.cpp
   planning/SplitReductions.cpp
+  planning/SplitScans.cpp
   planning/StoredValues.cpp
   planning/Traffic.cpp
   planning/Trials.cpp
   planning/TypeOperands.cpp
+  planning/UnfoldSteps.cpp
+  planning/UnrollPhases.cpp
   tiles/AllocateShared.cpp
   tiles/AssignLayouts.cpp
   tiles/BuildTiles.cpp
@@ -72,6 +82,7 @@ heddle_library(HeddlePasses
   tiles/GenerateAccesses.cpp
   tiles/GenerateExclusions.cpp
   tiles/GenerateReductions.cpp
+  tiles/GenerateScans.cpp
   tiles/Generator.cpp
   tiles/Grid.cpp
   tiles/LoadAhead.cpp
@@ -96,6 +107,7 @@ heddle_library(HeddleNvvm
   nvvm/Reductions.cpp
   nvvm/Roles.cpp
   nvvm/ScalarProducts.cpp
+  nvvm/Scans.cpp
   nvvm/SharedMemory.cpp
   nvvm/SharedTile.cpp
   nvvm/TensorCores.cpp

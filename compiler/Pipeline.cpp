@@ -16,15 +16,22 @@ ArrayRef<Pass> pipeline() {
   using enum Level;
   // clang-format off
   static constexpr Pass passes[] = {
-    // These two settle their launches, which fusion then leaves alone.
+    // These three settle their launches, which fusion then leaves alone.
     {"find-scatters",      findScatters,      Expr, "Turn reductions that data keys into one pass over the data"},
+    {"find-scans",         findScans,         Expr, "Turn linear recurrences and prefix sums into scans, with their readers"},
     {"plan-recurrences",   planRecurrences,   Expr, "Fuse a recurrence's readers, or keep only the steps still read"},
     // What may be fused depends on which sums are products, and on their operands' widths.
     {"expose-products",    exposeProducts,    Expr, "Find the sums that are matrix products"},
     {"type-operands",      typeOperands,      Expr, "Give each product the narrowest types that the target multiplies"},
     {"fuse-equations",     fuseEquations,     Expr, "Inline or store each equation, leaving one for each launch"},
+    // After the fusion around them, which must not mix what runs once with what runs at each step.
+    {"unfold-steps",       unfoldSteps,       Expr, "Make ordinary launches of a recurrence's step"},
     // Inlining composes subscripts, so their ranges are known only now. Splitting needs them exact.
     {"narrow-integers",    narrowIntegers,    Expr, "Move index arithmetic to 32 bits where it fits"},
+    // Before any view of a temporary relies on its strides.
+    {"lay-out-temporaries", layOutTemporaries, Expr, "Make dense the dimensions that readers walk together"},
+    // It needs the divisions that splitting would replace.
+    {"split-residues",     splitResidues,     Expr, "Sum only the terms that a test for divisibility lets through"},
     {"split-indices",      splitIndices,      Expr, "Show the dimensions that subscripts spell out"},
     {"merge-reductions",   mergeReductions,   Expr, "Put reductions, also dependent ones, into one pass"},
     // Again, since inlined factors, split indices and moved normalisers show new products.
@@ -35,8 +42,16 @@ ArrayRef<Pass> pipeline() {
     // These two make new operands, which may need repacking in their turn.
     {"expose-semirings",   exposeSemirings,   Expr, "Find the minima and maxima that are matrix products"},
     {"pack-operands",      packOperands,      Expr, "Multiply values narrower than a byte by the byte"},
+    // It makes the copies of its own operands.
+    {"flatten-windows",    flattenWindows,    Expr, "Join the indices that a product's window slides along"},
+    // What flattening has left; the operands that it makes unreadable are copied next.
+    {"join-indices",       joinIndices,       Expr, "Make one index of a product's short ones"},
     // Before splitting, or a copy would be made for each part.
     {"repack-operands",    repackOperands,    Expr, "Copy operands that a product cannot read as they are"},
+    // After the copies, which all phases then share.
+    {"unroll-phases",      unrollPhases,      Expr, "Give one tile the phases that interleave in the output"},
+    // It leaves a reduction for each part's total.
+    {"split-scans",        splitScans,        Expr, "Cut long scans with few rows into parts"},
     {"split-reductions",   splitReductions,   Expr, "Cut long reductions with few results into parts"},
     // After splitting, or each part would start from the other sum.
     {"continue-sums",      continueSums,      Expr, "Start a product's sum from the product that is added to it"},

@@ -142,6 +142,13 @@ void Variant::link(size_t launch, const Entry &entry, int number, Facts &facts, 
   report.predictedSeconds = entry.choice.seconds;
   report.instructions = std::ranges::count(entry.text, ';');
   LaunchOp op = launches[launch].op;
+  if (op.getRepeats()) {
+    made.repeats = *op.getRepeats();
+    made.isInterleaved = op.getInterleaved();
+    report.notes.push_back(concat("is made for each of ", made.repeats, " steps"));
+  }
+  report.operations *= timesOf(op);
+  report.bytes *= timesOf(op);
   report.source = causeAt(op.getLoc(), "", "", 0);
   llvm::SetVector<StringRef> names;
   for (EquationOp equation : collect<EquationOp>(op)) {
@@ -176,15 +183,17 @@ void Variant::explain(Entries &entries, Code &code) {
     const Entry &entry = entries.list[number];
     const MappedLaunch &mapped = launch.model.mapped;
     bool runs = made.clusters != 0;
-    report.predictedSeconds = runs ? entry.choice.seconds : 0;
-    report.leastSeconds = runs ? entry.leastSeconds : 0;
+    double times = runs ? timesOf(launch.op) : 0;
+    report.predictedSeconds = times * entry.choice.seconds;
+    report.leastSeconds = times * entry.leastSeconds;
     if (mapped.nest && mapped.nest->refusal && report.form != "product")
       report.notes.push_back("not the product form, since " + mapped.nest->refusal->reason);
     for (const Gap &gap : runs ? entry.gaps : std::vector<Gap>()) {
       // A like launch has the same operations, at its own place in the source.
       SmallVector<Operation *> model = operationsOf(mapped.op);
       Operation *at = operationsOf(launch.op)[llvm::find(model, gap.at) - model.begin()];
-      report.add(causeAt(at->getLoc(), gap.kind, gap.message, gap.seconds), entry.choice.seconds);
+      report.add(causeAt(at->getLoc(), gap.kind, gap.message, times * gap.seconds),
+                 report.predictedSeconds);
     }
   }
   explainTraffic(planned, context, code.reports);

@@ -60,6 +60,9 @@ private:
   std::string nameOf(const Entry &entry) const;
   void lower(Entry &entry, Level level, bool wantsPtx) const;
   void link(size_t launch, const Entry &entry, int number, Facts &facts, Code &code) const;
+  double timesOf(expr::LaunchOp launch) const {
+    return context.facts.estimate(launch.getRepeats().value_or(1));
+  }
   void explain(Entries &entries, Code &code);
 
   std::string suffix;

@@ -44,11 +44,12 @@ struct Emitted {
 
 runtime::FileKind kindOf(const std::string &emit) {
   using enum runtime::FileKind;
-  return emit == "cubin"    ? Cubin
-         : emit == "header" ? Header
-         : emit == "ptx"    ? Ptx
-         : emit == "llvm"   ? LlvmIr
-                            : Mlir;
+  return emit == "cubin"     ? Cubin
+         : emit == "header"  ? Header
+         : emit == "ptx"     ? Ptx
+         : emit == "llvm"    ? LlvmIr
+         : emit == "mapping" ? Mapping
+                             : Mlir;
 }
 
 std::string manifestPathFor(const std::string &cubin) {

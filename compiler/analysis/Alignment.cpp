@@ -35,6 +35,27 @@ bool isMultiple(Value value, int64_t divisor, Facts &facts, ArrayRef<Value> mult
   }
 }
 
+bool countsInRuns(Value tile, StringAttr axis, int width, Facts &facts) {
+  if (auto iota = tile.getDefiningOp<tile::IotaOp>())
+    return tile::findAxis(tile.getType(), axis) && isMultiple(iota.getOrigin(), width, facts);
+  ApplyOp remainder = matchApply(tile, Function::Remainder);
+  return remainder && tile::axesOf(remainder.getInputs()[1]).empty() &&
+         countsInRuns(remainder.getInputs()[0], axis, width, facts) &&
+         isMultiple(remainder.getInputs()[1], width, facts);
+}
+
+bool staysInRuns(Value tile, StringAttr axis, int width, Facts &facts) {
+  Operation *op = tile.getDefiningOp();
+  if (!tile::findAxis(tile.getType(), axis))
+    return true;
+  if (matchApply(tile, Function::Quotient) && tile::axesOf(op->getOperand(1)).empty() &&
+      countsInRuns(op->getOperand(0), axis, width, facts))
+    return isMultiple(op->getOperand(1), width, facts);
+  return isa_and_present<ApplyOp, CastOp>(op) && llvm::all_of(op->getOperands(), [&](Value input) {
+           return staysInRuns(input, axis, width, facts);
+         });
+}
+
 std::pair<Value, int> splitShift(Value value) {
   auto smallConstant = [](Value number) -> std::optional<int> {
     std::optional<plan::Expr> size = sizeOf(number);

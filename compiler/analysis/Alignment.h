@@ -9,6 +9,11 @@ namespace heddle::compiler {
 /// are.
 bool isMultiple(Value value, int64_t divisor, Facts &facts, ArrayRef<Value> multiples = {});
 
+/// Whether a tile of integers counts up by 1 from a multiple of `width`, or else stays the same,
+/// within each run of that many positions along an axis.
+bool countsInRuns(Value tile, StringAttr axis, int width, Facts &facts);
+bool staysInRuns(Value tile, StringAttr axis, int width, Facts &facts);
+
 /// An integer as `root + shift`, for a small constant shift. A constant has no root.
 std::pair<Value, int> splitShift(Value value);
 

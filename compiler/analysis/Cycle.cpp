@@ -46,12 +46,12 @@ Expr magnitudeOf(Value value) { return magnitudeOf(value, 0); }
 
 Cycle::Cycle(RecurrenceOp op) : op(op), sweeps(op.getSweeps()) {
   for (auto equation : op.getOps<EquationOp>()) {
-    if (equation.getIndices().size() < extents.size()) {
+    if (op.getWavefront() && equation.getIndices().size() < extents.size()) {
       readers.push_back(equation);
       continue;
     }
     for (auto [d, index] : llvm::enumerate(equation.getIndices()))
-      if (members.empty())
+      if (d == extents.size())
         extents.push_back(extentOf(index));
       else if (extents[d] != extentOf(index))
         extents[d] = max(extents[d], extentOf(index));
@@ -90,6 +90,18 @@ std::optional<int64_t> Cycle::stepsBack(ReadOp read, int dimension) const {
 
 bool Cycle::isPrivate(int dimension) const {
   return llvm::all_of(reads, [&](ReadOp read) { return stepsBack(read, dimension) == 0; });
+}
+
+bool Cycle::staysInStep(ReadOp read) const {
+  return llvm::all_of(sweeps, [&](int d) { return stepsBack(read, d) == 0; });
+}
+
+bool Cycle::isPointwise() const {
+  auto hasRank = [&](EquationOp member) { return std::ssize(member.getIndices()) == rank(); };
+  return llvm::all_of(members, hasRank) && llvm::all_of(reads, [&](ReadOp read) {
+           return !staysInStep(read) ||
+                  llvm::all_of(parallel, [&](int d) { return stepsBack(read, d) == 0; });
+         });
 }
 
 bool Cycle::staysInPart(ReadOp read) const {

@@ -17,13 +17,19 @@ public:
   /// The position in `members` of the equation that writes a tensor.
   std::optional<int> memberOf(Value tensor) const;
   Value tensorOf(int member) const { return soleWriteOf(members[member]).getTensor(); }
-  /// Whether anything outside the recurrence needs a member's values.
+  /// Whether anything outside the recurrence needs a member's values. Only the planner can ask,
+  /// since a launch is compiled apart from the others.
   bool isNeededOutside(int member) const;
 
   /// How many steps before its reader a read is along a dimension, if that is a constant.
   std::optional<int64_t> stepsBack(expr::ReadOp read, int dimension) const;
   /// Whether every read stays at its reader's place along a dimension.
   bool isPrivate(int dimension) const;
+  /// Whether the members have one rank, and read of their own step only their own point. Only then
+  /// can a thread compute them all at a point, and only then does `parallel` mean anything.
+  bool isPointwise() const;
+  /// Whether a read stays in its reader's step.
+  bool staysInStep(expr::ReadOp read) const;
   /// Two sweeps, and short steps back along those alone.
   bool isWavefront() const;
 

@@ -11,24 +11,52 @@ bool readsData(Value value) {
   return llvm::any_of(coneOf(value, equation), llvm::IsaPred<ReadOp, ScalarOp>);
 }
 
-/// `known` has a constant for each index.
-static bool holdsAt(Builder &b, Value condition, IRMapping &known, const Facts &facts) {
-  for (Operation *op :
-       coneOf(condition, condition.getParentRegion()->getParentOfType<EquationOp>())) {
+std::optional<int64_t>
+evaluateAt(Value value, const DenseMap<Value, int64_t> &indices,
+           function_ref<std::optional<int64_t>(const plan::Expr &)> valueOf) {
+  Block scratch;
+  Builder b(value.getLoc(), value.getContext());
+  b.setInsertionPointToStart(&scratch);
+  IRMapping known;
+  for (auto [index, number] : indices)
+    known.map(index, b.size(number));
+  for (Operation *op : coneOf(value, value.getParentRegion()->getParentOfType<EquationOp>())) {
     Value result = op->getResult(0);
-    if (auto size = dyn_cast<SizeOp>(op))
-      known.map(result, b.constant(convert(facts.estimate(size.getValue()), dtypeOf(result)),
-                                   dtypeOf(result)));
-    else if (isa<ConstantOp>(op))
-      known.map(result, result);
+    auto size = dyn_cast<SizeOp>(op);
+    if (std::optional<int64_t> number = size ? valueOf(size.getValue()) : std::nullopt)
+      known.map(result, b.constant(*number, dtypeOf(result)));
     else if (isa<ApplyOp, CastOp>(op))
       known.map(result, b.reapply(op, llvm::map_to_vector(op->getOperands(), [&](Value input) {
                                     return known.lookupOrDefault(input);
                                   })));
-    else
-      return true;
+    else if (!isa<ConstantOp>(op))
+      return std::nullopt;
   }
-  return !isConstant(known.lookupOrDefault(condition), 0);
+  return sizeOf(known.lookupOrDefault(value)).value_or(plan::Expr::variable("unknown")).constant();
+}
+
+static std::optional<int64_t> estimateAt(Value value, const DenseMap<Value, int64_t> &indices,
+                                         const Facts &facts) {
+  return evaluateAt(value, indices, [&](const plan::Expr &size) {
+    return std::get<int64_t>(convert(facts.estimate(size), DType::i64));
+  });
+}
+
+double estimateLimit(Value index, const Facts &facts) {
+  constexpr double mostSamples = 64;
+  Value limit = limitOf(index);
+  double extent = estimatePoints(index, facts), total = 0;
+  if (!limit)
+    return extent;
+  ValueSet others = Dependence().of(limit);
+  int samples = std::clamp(estimatePoints(others.getArrayRef(), facts), 1.0, mostSamples);
+  for (int sample : llvm::seq(samples)) {
+    DenseMap<Value, int64_t> at;
+    for (Value other : others)
+      at[other] = sample;
+    total += std::clamp<double>(estimateAt(limit, at, facts).value_or(extent), 0, extent);
+  }
+  return total / samples;
 }
 
 double estimateDensity(const ValueSet &conditions, const Facts &facts) {
@@ -47,19 +75,17 @@ double estimateDensity(const ValueSet &conditions, const Facts &facts) {
       if (isa<BlockArgument>(index) && !dependence.uses(data, index) && readsData(data))
         share /= std::max(estimatePoints(index, facts), 1.0);
     }
-  Block scratch;
-  Builder b(conditions[0].getLoc(), conditions[0].getContext());
-  b.setInsertionPointToStart(&scratch);
   ValueSet indices = dependence.of(conditions.getArrayRef());
   int passed = 0;
   for (int sample : llvm::seq(samples)) {
-    IRMapping known;
+    DenseMap<Value, int64_t> known;
     // Steps of irrational lengths spread the samples evenly.
     for (auto [number, index] : llvm::enumerate(indices)) {
       double place = std::fmod((sample + 0.5) * std::pow(1.324718, -1.0 - number), 1.0);
-      known.map(index, b.size(static_cast<int64_t>(place * estimatePoints(index, facts))));
+      known[index] = static_cast<int64_t>(place * estimatePoints(index, facts));
     }
-    passed += llvm::all_of(conditions, [&](Value part) { return holdsAt(b, part, known, facts); });
+    passed +=
+        llvm::all_of(conditions, [&](Value part) { return estimateAt(part, known, facts) != 0; });
   }
   return share * std::max(passed, 1) / samples;
 }

@@ -12,4 +12,12 @@ double estimateDensity(const ValueSet &conditions, const Facts &facts);
 /// Whether a value of an equation depends on more than indices and sizes.
 bool readsData(Value value);
 
+/// An integer or a condition that is computed from indices and sizes, where the indices have these
+/// values. `valueOf` gives the sizes'.
+std::optional<int64_t> evaluateAt(Value value, const DenseMap<Value, int64_t> &indices,
+                                  function_ref<std::optional<int64_t>(const plan::Expr &)> valueOf);
+
+/// The mean over the index that it depends on of where a reduction's index ends.
+double estimateLimit(Value index, const Facts &facts);
+
 } // namespace heddle::compiler

@@ -85,6 +85,14 @@ std::optional<plan::Expr> sizeOf(Value value) {
   return std::nullopt;
 }
 
+Value limitOf(Value index) {
+  auto loop = dyn_cast<ReduceOp>(index.getParentBlock()->getParentOp());
+  if (!loop || loop.getLimits().empty())
+    return nullptr;
+  Value limit = loop.getLimits()[cast<BlockArgument>(index).getArgNumber()];
+  return sizeOf(limit) == extentOf(index) ? nullptr : limit;
+}
+
 ValueSet conjunctsOf(Value condition) {
   ValueSet conjuncts, seen;
   for (SmallVector<Value> work{condition}; !work.empty();) {
@@ -127,6 +135,19 @@ SmallVector<Operation *> coneOf(ValueRange values, Operation *scope,
 SmallVector<AccumulateOp> productsIn(Operation *scope) {
   return llvm::filter_to_vector(collect<AccumulateOp>(scope),
                                 [](AccumulateOp op) { return op.isProduct(); });
+}
+
+bool variesByStep(ReadOp read) {
+  return llvm::any_of(coneOf(read.getSubscripts(), read->getParentOfType<EquationOp>()),
+                      llvm::IsaPred<StepOp>);
+}
+
+SmallVector<std::pair<size_t, LaunchOp>> numberLoops(KernelOp kernel) {
+  SmallVector<std::pair<size_t, LaunchOp>> numbered;
+  for (auto launch : kernel.getOps<LaunchOp>())
+    numbered.emplace_back(launch.getInterleaved() ? numbered.back().first : numbered.size(),
+                          launch);
+  return numbered;
 }
 
 } // namespace heddle::compiler

@@ -28,6 +28,9 @@ private:
 /// The expression behind an integer constant or an `expr.size`.
 std::optional<plan::Expr> sizeOf(Value value);
 
+/// Where an index of a reduction ends, if that may be short of its extent.
+Value limitOf(Value index);
+
 /// The conditions that an `and` joins; none for a null value.
 ValueSet conjunctsOf(Value condition);
 
@@ -51,6 +54,13 @@ SmallVector<Op> collect(Operation *scope) {
 }
 
 SmallVector<expr::AccumulateOp> productsIn(Operation *scope);
+
+/// Whether a read is somewhere else at each step of an unfolded recurrence, which may be writing
+/// its tensor meanwhile.
+bool variesByStep(expr::ReadOp read);
+
+/// A kernel's launches, each with the number of the first of its loop, or else its own.
+SmallVector<std::pair<size_t, expr::LaunchOp>> numberLoops(expr::KernelOp kernel);
 
 /// The write of an equation that has only one.
 inline expr::WriteOp soleWriteOf(expr::EquationOp equation) {

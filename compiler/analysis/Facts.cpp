@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 
 namespace heddle::compiler {
@@ -54,6 +55,14 @@ bool Facts::divides(std::int64_t divisor, const Expr &value) {
 
 bool Facts::happensToDivide(std::int64_t divisor, const Expr &value) {
   return (isRealCall || value.knownDivisor() % divisor == 0) && divides(divisor, value);
+}
+
+std::optional<std::int64_t> Facts::fix(const Expr &value) {
+  double guess = estimate(value);
+  if (!(std::abs(guess) <= std::numeric_limits<std::int32_t>::max()))
+    return std::nullopt;
+  auto number = static_cast<std::int64_t>(guess);
+  return holds(equal(value, number)) ? std::optional(number) : std::nullopt;
 }
 
 bool Facts::fitsI32(const Expr &low, const Expr &high) {

@@ -24,6 +24,8 @@ public:
   bool divides(std::int64_t divisor, const plan::Expr &value);
   /// The same, but it says no for a made-up example, whose round sizes real calls need not have.
   bool happensToDivide(std::int64_t divisor, const plan::Expr &value);
+  /// The example's value, if the code may be made for that alone.
+  std::optional<std::int64_t> fix(const plan::Expr &value);
   bool fitsI32(const plan::Expr &low, const plan::Expr &high);
 
   /// For what no code of ours can do without. Throws `Error` if the example fails it.

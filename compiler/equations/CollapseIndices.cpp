@@ -30,13 +30,6 @@ struct Subscripted {
 
 } // namespace
 
-static bool isAnchor(mlir::OpOperand &use) {
-  if (auto mask = dyn_cast<MaskOp>(use.getOwner()))
-    return &use == &mask.getOverMutable();
-  auto accumulator = dyn_cast<AccumulateOp>(use.getOwner());
-  return accumulator && &use == &accumulator.getOverMutable();
-}
-
 /// The accesses that use the two indices, if those are their only uses and could be one index.
 static SmallVector<Subscripted> findAccesses(Value outer, Value inner, Facts &facts) {
   llvm::SetVector<Operation *> users;
@@ -97,22 +90,23 @@ static bool collapseOnePair(Loop loop, Facts &facts) {
         access.tensor->set(collapsedView(access.tensor->get(), d));
         access.subscripts.slice(d, 2).assign(loop.getIndices()[stays]);
       }
-      SmallVector<Attribute> extents(loop.getExtents().getValue());
-      extents[stays] = SizeAttr::get(loop.getContext(), extentOf(outer) * extentOf(inner));
-      extents.erase(extents.begin() + goes);
-      Builder b(loop);
+      setExtent(loop.getIndices()[stays], extentOf(outer) * extentOf(inner));
       loop.getIndices()[stays].setLoc(
-          mlir::NameLoc::get(b.getStringAttr(nameOfIndex(outer) + nameOfIndex(inner))));
-      loop.getBody()->eraseArgument(goes);
-      loop.setExtentsAttr(b.getArrayAttr(extents));
+          mlir::NameLoc::get(Builder(loop).getStringAttr(nameOfIndex(outer) + nameOfIndex(inner))));
+      eraseIndex(loop.getIndices()[goes]);
       return true;
     }
   return false;
 }
 
+void collapseIndicesOf(EquationOp equation, Facts &facts) {
+  while (collapseOnePair(equation, facts))
+    ;
+}
+
 void collapseIndices(KernelOp kernel, Context &context) {
   auto collapse = [&](auto loop) {
-    while (!loop->template getParentOfType<RecurrenceOp>() &&
+    while (loop->getNumOperands() == 0 && !loop->template getParentOfType<RecurrenceOp>() &&
            !isa<ScatterOp>(loop->getParentOp()) && collapseOnePair(loop, context.facts))
       ;
   };

@@ -146,8 +146,9 @@ static void nest(ReduceOp loop, Facts &facts) {
   constexpr double shortestSum = 32;
   auto sums = collect<AccumulateOp>(loop);
   if (sums.size() != 1 || loop.getIndices().size() < 2 || loop.getNumResults() != 1 ||
-      !isa<EquationOp>(loop->getParentOp()) || sums[0].getCombiner() != Combiner::Sum ||
-      sums[0].isProduct() || !sums[0].getNow().getType().isF32())
+      loop->getNumOperands() || !isa<EquationOp>(loop->getParentOp()) ||
+      sums[0].getCombiner() != Combiner::Sum || sums[0].isProduct() ||
+      !sums[0].getNow().getType().isF32())
     return;
   Masked term = peelMasks(sums[0].getTerms().front(), 0);
   Factors factors;

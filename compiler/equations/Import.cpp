@@ -193,6 +193,15 @@ Outlined Importer::reduce(Combiner combiner, ArrayRef<IndexId> over, IndexIds us
   for (IndexId id : over)
     used.erase(id);
   return outline(used, stringifyCombiner(combiner), [&] {
+    // A loop of one point, as over a dimension that was kept, would only hide the loops within.
+    if (llvm::all_of(specsOf(over), [](const auto &index) { return index.extent == 1; })) {
+      for (IndexId id : over)
+        scope.indices[id] = b.size(0);
+      Value value = term();
+      DType type = dtypeOf(value);
+      return where ? b.select(emit(*where), value, b.constant(neutralOf(combiner, type), type))
+                   : value;
+    }
     ReduceOp loop = b.reduction(specsOf(over), b.getF32Type());
     bind(over);
     scope.isInReduction = true;
@@ -426,7 +435,8 @@ void Importer::importStage(const frontend::Stage &stage) {
   if (!stage.sweeps.empty()) {
     recurrence = RecurrenceOp::create(
         b, llvm::map_to_vector(stage.sweeps, [](auto sweep) { return sweep.dimension; }),
-        llvm::map_to_vector(stage.sweeps, [](auto sweep) { return sweep.isDescending; }));
+        llvm::map_to_vector(stage.sweeps, [](auto sweep) { return sweep.isDescending; }),
+        /*wavefront=*/false, /*unfolded=*/false, /*scan=*/false);
     b.createBlock(&recurrence.getRegion());
   }
   DenseSet<Value> members;

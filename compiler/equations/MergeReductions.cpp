@@ -310,7 +310,8 @@ static void normaliseMaximum(AccumulateOp top, Facts &facts) {
 
 /// A loop that does the work of both, or null if `second` cannot follow `first`.
 static ReduceOp tryMerge(ReduceOp first, ReduceOp second, Facts &facts) {
-  if (first.getExtents() != second.getExtents() || first.getPart() || second.getPart())
+  if (first.getExtents() != second.getExtents() || first->getNumOperands() ||
+      second->getNumOperands())
     return nullptr;
   // What lies between the two and is on the way from one to the other must go inside.
   Operation *scope = first->getParentOp();

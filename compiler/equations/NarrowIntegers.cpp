@@ -39,6 +39,8 @@ std::optional<Narrow> Narrower::narrow(Value value, Builder &b) {
     return found->second;
   if (isa<BlockArgument>(value))
     return Narrow{value, 0, extentOf(value) - 1};
+  if (auto step = value.getDefiningOp<StepOp>())
+    return Narrow{value, 0, step.getCount() - 1};
   if (std::optional<Expr> size = sizeOf(value)) {
     if (dtypeOf(value) != DType::i32 && !facts.fitsI32(*size, *size))
       return std::nullopt;

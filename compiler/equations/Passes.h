@@ -8,9 +8,12 @@ namespace heddle::compiler {
 
 void exposeProducts(expr::KernelOp kernel, Context &context);
 void narrowIntegers(expr::KernelOp kernel, Context &context);
+void splitResidues(expr::KernelOp kernel, Context &context);
 void splitIndices(expr::KernelOp kernel, Context &context);
 void mergeReductions(expr::KernelOp kernel, Context &context);
 void collapseIndices(expr::KernelOp kernel, Context &context);
+/// For an equation that is made after that pass.
+void collapseIndicesOf(expr::EquationOp equation, Facts &facts);
 void cheapenArithmetic(expr::KernelOp kernel, Context &context);
 
 } // namespace heddle::compiler

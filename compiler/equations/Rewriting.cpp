@@ -76,12 +76,61 @@ Value outline(Value value, ArrayRef<Value> indices, const llvm::Twine &name) {
   return ReadOp::create(b, value.getType(), tensor, indices);
 }
 
+static void editExtents(Operation *loop, function_ref<void(SmallVector<Attribute> &)> edit) {
+  TypeSwitch<Operation *>(loop).Case<EquationOp, ReduceOp>([&](auto typed) {
+    SmallVector<Attribute> extents(typed.getExtents().getValue());
+    edit(extents);
+    typed.setExtentsAttr(Builder(loop).getArrayAttr(extents));
+  });
+}
+
+void setExtent(Value index, const plan::Expr &extent) {
+  editExtents(index.getParentBlock()->getParentOp(), [&](SmallVector<Attribute> &extents) {
+    extents[cast<BlockArgument>(index).getArgNumber()] = SizeAttr::get(index.getContext(), extent);
+  });
+}
+
+Value addIndex(Operation *loop, const llvm::Twine &name, const plan::Expr &extent) {
+  Builder b(loop);
+  editExtents(loop, [&](SmallVector<Attribute> &extents) {
+    extents.push_back(SizeAttr::get(b.getContext(), extent));
+  });
+  return loop->getRegion(0).addArgument(b.getI32Type(), mlir::NameLoc::get(b.getStringAttr(name)));
+}
+
+void eraseIndex(Value index) {
+  Block *body = index.getParentBlock();
+  unsigned position = cast<BlockArgument>(index).getArgNumber();
+  if (!index.use_empty())
+    index.replaceAllUsesWith(body->getArgument(1));
+  body->eraseArgument(position);
+  editExtents(body->getParentOp(),
+              [&](SmallVector<Attribute> &extents) { extents.erase(extents.begin() + position); });
+}
+
+bool isAnchor(mlir::OpOperand &use) {
+  if (auto mask = dyn_cast<MaskOp>(use.getOwner()))
+    return &use == &mask.getOverMutable();
+  auto accumulator = dyn_cast<AccumulateOp>(use.getOwner());
+  return accumulator && &use == &accumulator.getOverMutable();
+}
+
 Value viewAs(Value tensor, TensorType type) {
   for (Operation *user : tensor.getUsers())
     if (auto view = dyn_cast<ViewOp>(user); view && view.getType() == type && view.getOffset() == 0)
       return view;
   Builder b(tensor.getDefiningOp()->getNextNode());
   return ViewOp::create(b, type, tensor, plan::Expr(0));
+}
+
+SmallVector<Value> digitsOf(Builder &b, Value number, ArrayRef<plan::Expr> radices) {
+  SmallVector<Value> digits(radices.size(), number);
+  for (size_t d = radices.size(); d-- > 1;) {
+    Value radix = b.size(max(radices[d], 1));
+    digits[d - 1] = b.quotient(digits[d], radix);
+    digits[d] = b.remainder(digits[d], radix);
+  }
+  return digits;
 }
 
 Value conjunctionOf(Builder &b, const ValueSet &conditions) {

@@ -16,8 +16,20 @@ Value rebuild(Builder &b, Value value, Operation *scope, IRMapping &mapping);
 /// gives a read of it that stands just after `value`.
 Value outline(Value value, ArrayRef<Value> indices, const llvm::Twine &name);
 
+/// These change the indices of an equation or a reduction.
+void setExtent(Value index, const plan::Expr &extent);
+Value addIndex(Operation *loop, const llvm::Twine &name, const plan::Expr &extent);
+/// It must have no uses but as an anchor.
+void eraseIndex(Value index);
+
+/// Whether an index is used only to tie a mask or an accumulator to its loop.
+bool isAnchor(mlir::OpOperand &use);
+
 /// The same memory as another type; equal views are one value.
 Value viewAs(Value tensor, expr::TensorType type);
+
+/// The digits of a number, the last the fastest. The first is not reduced.
+SmallVector<Value> digitsOf(Builder &b, Value number, ArrayRef<plan::Expr> radices);
 
 Value conjunctionOf(Builder &b, const ValueSet &conditions);
 

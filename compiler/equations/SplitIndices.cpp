@@ -16,7 +16,7 @@ constexpr int mostDimensions = 5;
 
 static bool canSplit(Value tensor, int dimension, const plan::Expr &inner, Facts &facts) {
   TensorType type = tensorTypeOf(tensor);
-  return type.getRank() < mostDimensions && !type.isEncoded() && facts.holds(less(0, inner)) &&
+  return !type.isEncoded() && facts.holds(less(0, inner)) &&
          facts.holds(equal(mod(type.getSize(dimension), inner), 0));
 }
 
@@ -55,7 +55,8 @@ static bool splitOneDimension(ReadOp read, Facts &facts) {
       Value outer = isa<BlockArgument>(inner)
                         ? multipliedBy(sum.getInputs()[1 - side], extentOf(inner))
                         : nullptr;
-      if (outer && canSplit(read.getTensor(), d, extentOf(inner), facts)) {
+      if (outer && read.getTensor().getType().getRank() < mostDimensions &&
+          canSplit(read.getTensor(), d, extentOf(inner), facts)) {
         splitSubscript(read, d, extentOf(inner), {outer, inner});
         return true;
       }
@@ -80,7 +81,7 @@ static void splitIndex(EquationOp equation, BlockArgument index, const plan::Exp
     if (writes.emplace_back(write, positionIn(write)).second < 0)
       return;
   for (ReadOp read : collect<ReadOp>(equation))
-    if (int d = positionIn(read); d >= 0)
+    if (int d = positionIn(read); d >= 0 && read.getTensor().getType().getRank() < mostDimensions)
       reads.emplace_back(read, d);
 
   Builder b = Builder::atStart(equation.getBody());

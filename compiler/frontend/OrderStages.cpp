@@ -8,11 +8,14 @@
 ///     H[b, i - 1, j]    0    -1     0     sweeping i accounts for the first two reads,
 ///     H[b, i - 1, k]    0    -1    any    and then sweeping j for the third;
 ///     H[b, i, j - 1]    0     0    -1     b stays parallel
+///
+/// The reads that are left stay within a step. They may be anywhere in it, if they form no cycle.
 
 #include "compiler/frontend/Draft.h"
 #include "runtime/plan/Message.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace heddle::frontend::draft {
 namespace {
@@ -45,7 +48,7 @@ std::vector<Shifted> findShiftedIndices(const Kernel &kernel) {
 struct Dependence {
   std::int32_t reader, writer;
   Span span;
-  /// From the left side, in each dimension where it is a literal.
+  /// From the left side, in each dimension that all of the cycle has, where it is a literal.
   std::vector<std::optional<Wide>> offsets;
 };
 
@@ -66,7 +69,10 @@ private:
     std::int32_t number, lowest;
     bool isOpen;
   };
-  using SamePointReads = std::map<std::int32_t, std::vector<const Dependence *>>;
+  using SameStepReads = std::map<std::int32_t, std::vector<const Dependence *>>;
+
+  /// Equations, each with its read of the next.
+  using Path = std::vector<std::pair<std::int32_t, const Dependence *>>;
 
   std::int32_t writerOf(TermId read) const {
     return kernel.tensors[kernel.terms[read].subject].equation;
@@ -109,6 +115,9 @@ private:
   }
 
   std::vector<Dependence> dependencesOf(const std::vector<std::int32_t> &members) const {
+    std::size_t rank = std::numeric_limits<std::size_t>::max();
+    for (std::int32_t member : members)
+      rank = std::min(rank, tensorOf(member).shape.size());
     std::vector<Dependence> dependences;
     for (std::int32_t reader : members)
       for (TermId id : kernel.equations[reader].reads) {
@@ -116,11 +125,6 @@ private:
         std::int32_t writer = writerOf(id);
         if (!std::ranges::binary_search(members, writer))
           continue;
-        std::size_t rank = tensorOf(reader).shape.size();
-        if (tensorOf(writer).shape.size() != rank)
-          kernel.source.refuse(read.token.span, describeCycle(members) + " mixes ranks",
-                               "the tensors of a recurrence have the same number of dimensions; "
-                               "write the smaller one out where it is used");
         Dependence dependence{reader, writer, read.token.span};
         for (std::size_t d = 0; d < rank; ++d) {
           auto [index, offset] = shifted[read.operands[d]];
@@ -155,34 +159,42 @@ private:
       std::erase_if(left, [&](const Dependence &d) { return d.offsets[sweep->dimension] != 0; });
     }
 
-    SamePointReads samePoint;
-    for (const Dependence &dependence : left) {
-      if (!std::ranges::all_of(dependence.offsets, [](auto offset) { return offset == 0; }))
-        kernel.source.refuse(
-            dependence.span, describeCycle(members) + " has no order in which to compute it",
-            "each read in a cycle must follow the left side until it steps back by a literal, as "
-            "in 'H[i, j - 1]', and all must step the same way");
-      samePoint[dependence.reader].push_back(&dependence);
-    }
-    std::vector<std::int32_t> path;
+    SameStepReads sameStep;
+    for (const Dependence &dependence : left)
+      sameStep[dependence.reader].push_back(&dependence);
+    Path path;
     for (std::int32_t member : members)
-      place(member, samePoint, path, stage);
+      place(member, sameStep, path, stage);
     kernel.stages.push_back(std::move(stage));
   }
 
-  /// Appends an equation after those whose same point it reads.
-  void place(std::int32_t equation, SamePointReads &samePoint, std::vector<std::int32_t> &path,
-             Stage &stage) {
+  [[noreturn]] void refuseCircle(const Path &circle) const {
+    std::vector<std::int32_t> members;
+    for (const auto &[equation, read] : circle)
+      members.push_back(equation);
+    for (const auto &[equation, read] : circle)
+      if (!std::ranges::all_of(read->offsets, [](auto offset) { return offset == 0; }))
+        kernel.source.refuse(
+            read->span, describeCycle(members) + " has no order in which to compute it",
+            "each read in a cycle must follow the left side until it steps back by a literal, as "
+            "in 'H[i, j - 1]', and all must step the same way; tensors of different ranks need "
+            "that dimension in the same place");
+    kernel.source.refuse(circle.back().second->span,
+                         describeCycle(members) + " reads the very point it defines",
+                         "read an earlier point, as in 'H[i - 1] ?? 0', or use a new name");
+  }
+
+  /// Appends an equation after those whose same step it reads.
+  void place(std::int32_t equation, SameStepReads &sameStep, Path &path, Stage &stage) {
     if (!placed.insert(equation).second)
       return;
-    path.push_back(equation);
-    for (const Dependence *dependence : samePoint[equation]) {
-      if (auto again = std::ranges::find(path, dependence->writer); again != path.end())
-        kernel.source.refuse(dependence->span,
-                             describeCycle({again, path.end()}) +
-                                 " reads the very point it defines",
-                             "read an earlier point, as in 'H[i - 1] ?? 0', or use a new name");
-      place(dependence->writer, samePoint, path, stage);
+    path.emplace_back(equation, nullptr);
+    for (const Dependence *dependence : sameStep[equation]) {
+      path.back().second = dependence;
+      if (auto again = std::ranges::find(path, dependence->writer, &Path::value_type::first);
+          again != path.end())
+        refuseCircle({again, path.end()});
+      place(dependence->writer, sameStep, path, stage);
     }
     path.pop_back();
     stage.equations.push_back(equation);

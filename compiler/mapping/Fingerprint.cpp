@@ -83,6 +83,9 @@ std::string Describer::describe(Operation *op) {
     return costlyFunctions.contains(apply.getFunction()) && !dependence.of(apply).empty()
                ? concat(costlyFunctions.at(apply.getFunction()), ' ', indicesOf(apply))
                : "";
+  if (auto scan = dyn_cast<ScanOp>(op))
+    return concat("scan ", combiners.at(scan.getCombiner()), scan.getDecay() ? " decayed " : " ",
+                  indicesOf(scan.getAlong()));
   if (auto accumulate = dyn_cast<AccumulateOp>(op)) {
     name = combiners.at(accumulate.getCombiner());
     for (Value term : accumulate.getTerms())
@@ -106,7 +109,8 @@ Fingerprint Describer::run(Operation *launch) {
       parts.insert(part);
   });
   fingerprint.structure = llvm::join(parts, "; ");
-  fingerprint.isEntangled = llvm::any_of(collect<ReadOp>(launch), findOriginal);
+  fingerprint.isEntangled = llvm::any_of(collect<ReadOp>(launch), findOriginal) ||
+                            cast<LaunchOp>(launch).getInterleaved();
   return fingerprint;
 }
 

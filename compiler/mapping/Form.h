@@ -23,6 +23,8 @@ public:
   virtual double predictSeconds(const Schedule &schedule) const = 0;
   /// What takes the time that the useful operations and bytes do not account for.
   virtual std::string bottleneck(const Schedule &schedule) const = 0;
+  /// What steps that wait for each other take, however many threads share them.
+  virtual double serialSeconds() const { return 0; }
   virtual Mapping map(const Schedule &schedule) const = 0;
 
   /// A form gives its name, its operations and their ceiling, and perhaps notes.
@@ -41,7 +43,9 @@ std::unique_ptr<Form> findPairForm(LoopNest &nest);
 std::unique_ptr<Form> findMemoryForm(LoopNest &nest);
 /// Two sweeps with constant steps, in registers.
 std::unique_ptr<Form> findWavefrontForm(expr::RecurrenceOp recurrence, Context &context);
-/// It takes any recurrence.
+/// Scans, with the work around them.
+std::unique_ptr<Form> findScanForm(expr::RecurrenceOp recurrence, Context &context);
+/// It takes any recurrence of one rank.
 std::unique_ptr<Form> findStepwiseForm(expr::RecurrenceOp recurrence, Context &context);
 std::unique_ptr<Form> findScatterForm(expr::ScatterOp scatter, Context &context);
 

@@ -250,7 +250,7 @@ std::vector<Gap> findGaps(MappedLaunch &launch, const Schedule &schedule, double
         {launch.op, "threads",
          concat("its ", std::llround(blocks * threads), " threads in ", std::llround(blocks),
                 blocks == 1 ? " block" : " blocks", " are too few for ", target.smCount, " SMs"),
-         std::min(work * (1 - busy), work - floor)});
+         std::min(work * (1 - busy), work - std::max(floor, launch.form->serialSeconds()))});
 
   double explained = 0;
   for (const Gap &gap : gaps)

@@ -64,6 +64,20 @@ SmallVector<Slide> LoopNest::longSlides() {
   return collectSlides();
 }
 
+Value LoopNest::findInterleaved() {
+  auto writes = collect<WriteOp>(equation);
+  std::optional<int> d = unitDimension(writes[0].getTensor().getType());
+  if (writes.size() > 1 || !d)
+    return nullptr;
+  Value subscript = writes[0].getSubscripts()[*d];
+  for (Value index : dependence.of(subscript))
+    if (dependence.of(subscript).size() == 2 &&
+        dependence.slope(subscript, index) == plan::Expr(1) &&
+        (extentOf(index) == 2 || extentOf(index) == 4))
+      return index;
+  return nullptr;
+}
+
 bool LoopNest::reusesOperands() {
   return !orientations().empty() || !slides().empty() || isBatchOfTinyProducts();
 }
@@ -74,9 +88,17 @@ SmallVector<Value> LoopNest::densestFirst() const {
     return a.getSubscripts().size() < b.getSubscripts().size();
   });
   ValueSet order;
-  auto isLeft = [&](int d) { return !order.contains(write.getSubscripts()[d]); };
-  while (std::optional<int> d = densestDimension(write.getTensor().getType(), facts, isLeft))
-    order.insert(write.getSubscripts()[*d]);
+  Dependence own;
+  DenseSet<int> taken;
+  auto isLeft = [&](int d) { return !taken.contains(d); };
+  while (std::optional<int> d = densestDimension(write.getTensor().getType(), facts, isLeft)) {
+    taken.insert(*d);
+    // Of the indices that spell out one subscript, the longest has most of the neighbours.
+    SmallVector<Value> indices(own.of(write.getSubscripts()[*d]).getArrayRef());
+    llvm::stable_sort(indices, [&](Value a, Value b) { return pointsOf(a) > pointsOf(b); });
+    if (!indices.empty())
+      order.insert(indices.front());
+  }
   order.insert_range(EquationOp(equation).getIndices());
   return SmallVector<Value>(order.getArrayRef());
 }

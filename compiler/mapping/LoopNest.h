@@ -43,6 +43,8 @@ public:
   double pointsOf(ValueRange indices) const;
   /// The equation's indices, by how close together they lie in what it writes.
   SmallVector<Value> densestFirst() const;
+  /// The `p` of a write to `2 * x + p` or `4 * x + p` along its rows.
+  Value findInterleaved();
   /// Whether the reductions can be written out in full.
   bool canBeWrittenOut() const;
   /// In the order of the equation's indices. There are none unless it can be written out.

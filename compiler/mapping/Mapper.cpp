@@ -63,6 +63,8 @@ MappedLaunch::MappedLaunch(LaunchOp op, Context &context) : op(op), context(cont
       TypeSwitch<Operation *, bool>(op.getWork())
           .Case([&](ScatterOp scatter) { return tryForm(findScatterForm(scatter, context)); })
           .Case([&](RecurrenceOp recurrence) {
+            if (recurrence.getScan())
+              return tryForm(findScanForm(recurrence, context));
             // Its members are not stored, so no other form could take a wavefront.
             return tryForm(recurrence.getWavefront() ? findWavefrontForm(recurrence, context)
                                                      : findStepwiseForm(recurrence, context));

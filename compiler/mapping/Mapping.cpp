@@ -49,7 +49,9 @@ static void describe(const Tiling &tiling, llvm::raw_ostream &out) {
     }
     if (auto write = dyn_cast<WriteOp>(op))
       out << "  write " << nameOfTensor(write) << ": "
-          << (tiling.buffered.contains(op) ? "by TMA\n" : "from registers\n");
+          << (tiling.buffered.contains(op) ? "by TMA\n"
+              : tiling.turned.contains(op) ? "turned in shared memory\n"
+                                           : "from registers\n");
   });
 }
 

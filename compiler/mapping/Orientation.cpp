@@ -7,6 +7,15 @@ namespace heddle::compiler {
 
 using namespace expr;
 
+bool numbersParts(Value index) {
+  if (!index)
+    return false;
+  Dependence dependence;
+  return llvm::any_of(collect<ReduceOp>(index.getParentBlock()->getParentOp()), [&](ReduceOp loop) {
+    return dependence.of(loop->getOperands()).contains(index);
+  });
+}
+
 bool Orientation::isMainloop(Value index) const {
   return index != columns &&
          llvm::any_of(products, [&](const Product &product) { return product.columns == index; });
@@ -45,7 +54,8 @@ static std::optional<Product> orientOne(AccumulateOp op, Orientation &orientatio
   if (orientation.columns && onlyInB(orientation.columns)) {
     product.columns = orientation.columns;
   } else if (auto outer = dyn_cast<ReduceOp>(product.loop()->getParentOp())) {
-    product.columns = longest(outer.getIndices(), facts, onlyInB);
+    product.columns =
+        longest(outer.getIndices(), facts, [&](Value i) { return onlyInB(i) && canBeTiled(i); });
     if (!product.columns ||
         (orientation.mainloop && extentOf(orientation.mainloop) != extentOf(product.columns)))
       return std::nullopt;
@@ -143,10 +153,12 @@ std::optional<Orientation> LoopNest::orient(Value rows, Value columns) {
 }
 
 /// The few channels of a grouped convolution would leave most of a matrix instruction empty.
+/// Windows that mask their taps are slower yet.
 static bool isThinWindow(LoopNest &nest, const Orientation &orientation) {
   constexpr double thin = 8;
   auto isThin = [&](Value index) { return index && nest.pointsOf(index) <= thin; };
-  return (isThin(orientation.rows) || isThin(orientation.columns)) &&
+  return Product(orientation.products.front()).loop().getLimits().empty() &&
+         (isThin(orientation.rows) || isThin(orientation.columns)) &&
          llvm::all_of(
              orientation.products,
              [&](Product product) { return isThin(product.depth) && !product.op.getPacked(); }) &&
@@ -180,13 +192,13 @@ SmallVector<Orientation, 2> LoopNest::orientations() {
   SmallVector<Value> columnChoices(equation.getIndices());
   columnChoices.push_back(nullptr);
   std::optional<Orientation> best;
-  // Past the size of a tile, a longer index is no better.
+  // Past the size of a tile, a longer index is no better. A mainloop costs more than columns do.
   auto usefulness = [&](const Orientation &orientation) {
     auto length = [&](Value index) {
       return index ? std::min(estimatePoints(index, facts), 1024.0) : 1;
     };
-    return std::pair(bool(orientation.columns),
-                     length(orientation.rows) * length(orientation.columns));
+    return length(orientation.rows) *
+           (orientation.columns ? length(orientation.columns) : length(orientation.mainloop) / 4);
   };
   for (Value rows : equation.getIndices())
     for (Value columns : columnChoices)

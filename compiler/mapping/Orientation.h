@@ -48,16 +48,15 @@ constexpr int widestTile = 256;
 /// A contiguous index of this length keeps the threads of a block busy by itself.
 constexpr int longRun = 256;
 
-/// The number of a part bounds its reduction's loop, so a block can have only one.
-inline bool numbersParts(Value index) {
-  return index && llvm::any_of(index.getUsers(), llvm::IsaPred<expr::ReduceOp>);
-}
+/// The number of a part, or of a phase, bounds its reduction's loop, so a block can have only one.
+bool numbersParts(Value index);
 
-/// Whether a step of several values of the index stays within a part, if its reduction is split.
+/// Whether a step of several values of the index stays within a part, if its reduction is split,
+/// and within its limit.
 inline bool canBeTiled(Value index) {
   auto loop = cast<expr::ReduceOp>(index.getParentBlock()->getParentOp());
-  return !loop.getPart() || index != loop.getIndices().back() ||
-         loop.getChunk()->knownDivisor() % widestStep == 0;
+  return !limitOf(index) && (!loop.getPart() || index != loop.getIndices().back() ||
+                             loop.getChunk()->knownDivisor() % widestStep == 0);
 }
 
 /// Whether tensor cores multiply values of this type.

@@ -49,9 +49,14 @@ struct Tiling {
   SmallVector<Value> grid;
   /// The others, which each block walks once its reductions are done.
   SmallVector<Value> swept;
+  /// The index of the equation's scans, which each block walks around all else.
+  Value scanned;
   /// The work of a tile grows along this index, so the last tiles start first. A persistent block
   /// takes them in pairs, one from each end.
   Value balanced;
+  /// Indices that limit a reduction. Their values run side by side, since their results may
+  /// interleave in memory, and each block gets them in turn, since their work differs.
+  SmallVector<Value> phases;
   int consumers = 1;
 
   /// The indices of reductions that are written out, and their extents; or, if the reductions loop
@@ -71,6 +76,8 @@ struct Tiling {
   /// The writes that go through shared memory and TMA, and each warp's buffers for them.
   DenseSet<Operation *> buffered;
   int buffers = 0;
+  /// Those that TMA cannot do, and that go through shared memory to be stored in long runs.
+  DenseSet<Operation *> turned;
 };
 
 /// Gives each tiled index of an equation an axis with a name of its own.

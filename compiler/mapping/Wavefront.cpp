@@ -24,7 +24,7 @@ Wavefront::Wavefront(RecurrenceOp op, Context &context) : cycle(op) {
     batchExtents.push_back(cycle.extents[d]);
   for (int member : llvm::seq<int>(cycle.members.size())) {
     states.push_back({dtypeOf(valueOf(member))});
-    if (cycle.isNeededOutside(member))
+    if (tensorTypeOf(cycle.tensorOf(member)).getSize(cycle.sweeps.front()) != 0)
       stored.push_back(member);
   }
 

@@ -19,6 +19,47 @@ static Value approximate(Thread &b, StringRef instruction, ValueRange inputs) {
       .front();
 }
 
+/// The lowest coefficient comes first.
+static Value polynomial(Thread &b, Value x, ArrayRef<double> coefficients) {
+  Value sum = b.real(x.getType(), coefficients.back());
+  for (double coefficient : llvm::reverse(coefficients.drop_back()))
+    sum = LLVM::FMAOp::create(b, sum, x, b.real(x.getType(), coefficient));
+  return sum;
+}
+
+// libdevice's versions of these two branch, which would keep a thread's elements from overlapping.
+// Each polynomial is a least-squares fit at Chebyshev nodes, and is off by about one rounding.
+
+static Value hyperbolicTangent(Thread &b, Value x) {
+  auto real = [&](double number) { return b.real(x.getType(), number); };
+  Value a = LLVM::FAbsOp::create(b, x), square = b.make<LLVM::FMulOp>(a, a);
+  Value rest = polynomial(b, square,
+                          {-0.333333045, 0.133321062, -0.0537975989, 0.0208383612, -0.00594098959});
+  Value near = LLVM::FMAOp::create(b, b.make<LLVM::FMulOp>(rest, square), a, a);
+  Value growth =
+      approximate(b, "ex2.approx.ftz", b.make<LLVM::FMulOp>(a, real(2 * std::numbers::log2e)));
+  Value far = LLVM::FMAOp::create(
+      b, approximate(b, "rcp.approx.ftz", b.make<LLVM::FAddOp>(growth, real(1))), real(-2),
+      real(1));
+  return b.make<LLVM::CopySignOp>(b.select(compare(b, Real::olt, a, real(0.6)), near, far), x);
+}
+
+/// Near 0, where the hardware's error is absolute, it is `2 atanh(s)` with `s = x / (2 + x)`.
+static Value logarithmOfOnePlus(Thread &b, Value x) {
+  auto real = [&](double number) { return b.real(x.getType(), number); };
+  Value s =
+      b.make<LLVM::FMulOp>(x, approximate(b, "rcp.approx.ftz", b.make<LLVM::FAddOp>(x, real(2))));
+  Value square = b.make<LLVM::FMulOp>(s, s);
+  Value rest = polynomial(b, square, {0.666664481, 0.400199234, 0.280245394, 0.279119492});
+  Value near = LLVM::FMAOp::create(
+      b, LLVM::FMAOp::create(b, rest, square, LLVM::FNegOp::create(b, x)), s, x);
+  Value far = b.make<LLVM::FMulOp>(
+      approximate(b, "lg2.approx.ftz", b.make<LLVM::FAddOp>(x, real(1))), real(std::numbers::ln2));
+  return b.select(compare(b, Real::ole,
+                          LLVM::FAbsOp::create(b, b.make<LLVM::FSubOp>(x, real(0.25))), real(0.75)),
+                  near, far);
+}
+
 /// The functions that have a hardware approximation within a few units in the last place.
 static Value applyApproximate(Thread &b, expr::Function function, Value x, Value y, bool isCoarse) {
   switch (function) {
@@ -32,7 +73,9 @@ static Value applyApproximate(Thread &b, expr::Function function, Value x, Value
   case Rsqrt:
     return approximate(b, "rsqrt.approx.ftz", x);
   case Tanh:
-    return isCoarse ? approximate(b, "tanh.approx", x) : nullptr;
+    return isCoarse ? approximate(b, "tanh.approx", x) : hyperbolicTangent(b, x);
+  case Log1p:
+    return logarithmOfOnePlus(b, x);
   default:
     return nullptr;
   }

@@ -84,7 +84,14 @@ Addresses::Position Addresses::positionOf(const Offsets &offsets) const {
 
 Addresses::Place Addresses::at(const Position &position) {
   Place place{base};
-  for (auto [d, subscript] : llvm::enumerate(access.subscripts)) {
+  // What gathered subscripts add is shared by the elements that differ only in the others.
+  SmallVector<int> order;
+  for (bool isGather : {true, false})
+    for (int d : llvm::seq(type.getRank()))
+      if (gathers[d].has_value() == isGather)
+        order.push_back(d);
+  for (int d : order) {
+    const tile::Subscript &subscript = access.subscripts[d];
     Value value = starts[d];
     if (gathers[d]) {
       Value gathered = launch.valuesOf(shifted[d].first)[position[d].second];
@@ -99,7 +106,8 @@ Addresses::Place Addresses::at(const Position &position) {
       place.isInside = b.both(
           place.isInside,
           b.below(value, launch.integer(type.getSize(d), value.getType().getIntOrFloatBitWidth())));
-    place.lastSubscript = value;
+    if (d + 1 == type.getRank())
+      place.lastSubscript = value;
   }
   return place;
 }
@@ -181,8 +189,8 @@ static Values moveRuns(Launch &launch, Op op, Addresses &addresses,
 }
 
 static StringAttr runAxisOf(const tile::Access &access) {
-  std::optional<int> d = access.contiguousDimension();
-  return d ? access.subscripts[*d].axis : nullptr;
+  std::optional<int> d = unitDimension(access.type());
+  return d ? access.axisAlong(*d) : nullptr;
 }
 
 void lower(Launch &launch, tile::LoadOp op) {

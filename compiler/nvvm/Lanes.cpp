@@ -114,17 +114,8 @@ static void lower(Launch &launch, lane::BarrierOp op) {
 }
 
 static void lower(Launch &launch, lane::ShuffleOp op) {
-  Thread &b = launch.b;
-  bool isUp = op.getMode() == lane::ShuffleMode::Up;
-  Value value = launch.scalarOf(op.getValue()), word = asWord(b, value, 32), result;
-  for (unsigned low = 0; low < bitsOf(word); low += 32) {
-    Value part = NVVM::ShflOp::create(b, b.getI32Type(), b.i32(-1), b.resize(b.shr(word, low), 32),
-                                      b.i32(op.getDistance()), b.i32(isUp ? 0 : 31),
-                                      isUp ? NVVM::ShflKind::up : NVVM::ShflKind::bfly, nullptr);
-    part = b.shl(b.resize(part, bitsOf(word)), low);
-    result = result ? b.bitOr(result, part) : part;
-  }
-  launch.define(op, {b.bitcast(b.resize(result, bitsOf(value)), value.getType())});
+  auto kind = op.getMode() == lane::ShuffleMode::Up ? NVVM::ShflKind::up : NVVM::ShflKind::bfly;
+  launch.define(op, {launch.b.shuffle(kind, launch.scalarOf(op.getValue()), op.getDistance())});
 }
 
 static void lowerBinary(Launch &launch, Operation *op, const std::string &text) {
@@ -140,8 +131,7 @@ bool tryLowerLane(Launch &launch, Operation *op, function_ref<void(Block &)> low
       .Case([&](lane::ThreadIdOp thread) { launch.define(thread, {launch.thread}); })
       .Case([&](lane::LaunchIdOp step) {
         launch.description.repeats = step.getCount();
-        launch.description.arguments.emplace_back(plan::StepArgument{});
-        launch.define(step, {launch.function.front().addArgument(step.getType(), step.getLoc())});
+        launch.define(step, {launch.step()});
       })
       .Case([&](lane::OutlineOp outline) {
         callOutlined(launch, [&] { lowerBlock(*outline.getBody()); });

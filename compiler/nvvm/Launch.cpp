@@ -82,8 +82,8 @@ Value Launch::addArgument(plan::Argument argument, Type type) {
       key << ',' << size << ',' << box << ',' << step;
     for (const plan::Expr &stride : map->strideBytes)
       key << ',' << stride;
-  } else {
-    key << std::get<plan::RealArgument>(argument).scalar;
+  } else if (const auto *real = std::get_if<plan::RealArgument>(&argument)) {
+    key << real->scalar;
   }
   Value &known = arguments[key.str()];
   if (!known) {
@@ -196,7 +196,10 @@ void Launch::waitFor(Value barrier, Value parity, Wait how) {
 
 void Launch::synchroniseGroup() {
   // Barrier 0 is the whole block's, and those from 2 on hand turns around.
-  NVVM::BarrierOp::create(b, Type(), b.i32(1), b.i32(groupThreads()), nullptr, Value());
+  constexpr int ofFirstConsumer = 8;
+  Value barrier =
+      op.getConsumers() > 1 ? b.add(b.div(warp(), op.getWarps()), ofFirstConsumer) : b.i32(1);
+  NVVM::BarrierOp::create(b, Type(), barrier, b.i32(groupThreads()), nullptr, Value());
 }
 
 } // namespace heddle::compiler

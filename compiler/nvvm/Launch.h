@@ -31,6 +31,7 @@ public:
   /// Kernel arguments, which are added as they are first asked for.
   Value integer(const plan::Expr &value, int bits);
   Value real(StringRef scalar, Type type);
+  Value step() { return addArgument(plan::StepArgument(), b.getI64Type()); }
   Value tensorMap(const plan::TensorMapArgument &map);
   /// The operand of `.L2::cache_hint` for reads of a tensor; null if they have none.
   Value cachePolicyFor(Value tensor);

@@ -225,7 +225,7 @@ void Lowering::lowerOp(Operation *op) {
       })
       .Case([&](tile::RolesOp) { roles->run(lowerBody); })
       .Case<tile::LoadOp, tile::StoreOp, tile::FetchOp, tile::RenameOp, tile::ReduceOp,
-            tile::LendOp, tile::AwaitOp, tile::AllFiniteOp>(
+            tile::ScanOp, tile::LendOp, tile::AwaitOp, tile::AllFiniteOp>(
           [&](auto typed) { lower(launch, typed); })
       .Default([](Operation *other) {
         fail("'", other->getName().getStringRef().str(), "' cannot be lowered");

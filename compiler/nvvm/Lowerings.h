@@ -18,6 +18,9 @@ void lower(Launch &launch, tile::RenameOp op);
 void prepareReductions(Launch &launch);
 void lower(Launch &launch, tile::ReduceOp op);
 
+// Scans.cpp
+void lower(Launch &launch, tile::ScanOp op);
+
 // HalfArithmetic.cpp
 /// False if the conversion's input cannot be computed in 16 bits with the same result.
 bool tryLowerInPairs(Launch &launch, expr::CastOp conversion);

@@ -22,7 +22,7 @@ private:
   Value combine(ValueRange terms);
   Value acrossLanes(Value value, int lanes);
   SmallVector<SharedAddress> rowsOf(int offset, int columns);
-  void gather(Values &values, ArrayRef<SharedAddress> rows, int columns);
+  void gather(Values &values, ArrayRef<SharedAddress> rows, int columns, int stride);
   void acrossWarps(Values &values);
   void acrossBlocks(Values &values);
 
@@ -54,23 +54,9 @@ Value Reducer::acrossLanes(Value value, int lanes) {
                                                           : NVVM::ReduxKind::MIN;
     return NVVM::ReduxOp::create(b, value.getType(), value, kind, all);
   }
-  for (int bit = 1; bit < tile::lanesPerWarp; bit *= 2) {
-    if (!(lanes & bit))
-      continue;
-    auto exchange = [&](Value word) -> Value {
-      return NVVM::ShflOp::create(b, word.getType(), all, word, b.i32(bit), b.i32(31),
-                                  NVVM::ShflKind::bfly, nullptr);
-    };
-    Value other;
-    if (storageBits(type) == 64) {
-      Value bits = b.bitcast(value, b.getI64Type());
-      Value low = exchange(b.resize(bits, 32)), high = exchange(b.resize(b.shr(bits, 32), 32));
-      other = b.bitcast(b.bitOr(b.resize(low, 64), b.shl(b.resize(high, 64), 32)), value.getType());
-    } else {
-      other = exchange(value);
-    }
-    value = combine({value, other});
-  }
+  for (int bit = 1; bit < tile::lanesPerWarp; bit *= 2)
+    if (lanes & bit)
+      value = combine({value, b.shuffle(NVVM::ShflKind::bfly, value, bit)});
   return value;
 }
 
@@ -90,13 +76,13 @@ SmallVector<SharedAddress> Reducer::rowsOf(int offset, int columns) {
   return rows;
 }
 
-void Reducer::gather(Values &values, ArrayRef<SharedAddress> rows, int columns) {
-  int width = std::gcd(columns, 16 / scratch.elementBytes);
+void Reducer::gather(Values &values, ArrayRef<SharedAddress> rows, int columns, int stride) {
+  int width = stride == scratch.elementBytes ? std::gcd(columns, 16 / stride) : 1;
   for (auto [value, row] : llvm::zip(values, rows)) {
     Values partials;
     for (int column = 0; column < columns; column += width)
-      partials.append(launch.loadShared({row.base, row.offset + column * scratch.elementBytes},
-                                        value.getType(), width));
+      partials.append(
+          launch.loadShared({row.base, row.offset + column * stride}, value.getType(), width));
     value = combine(partials);
   }
 }
@@ -106,13 +92,16 @@ void Reducer::acrossWarps(Values &values) {
   for (int bit = 1 << 10; bit > 0; bit /= 2)
     if (scratch.warpMask & bit)
       column = b.add(b.mul(column, 2), b.rem(b.div(launch.thread, bit), 2));
-  SmallVector<SharedAddress> rows = rowsOf(0, scratch.warps);
+  // Where lanes hold different results, a row for each result would put them all in one bank.
+  bool isByWarp = results.ownerBits() % tile::lanesPerWarp;
+  int stride = scratch.elementBytes * (isByWarp ? scratch.results : 1);
+  SmallVector<SharedAddress> rows = rowsOf(0, isByWarp ? 1 : scratch.warps);
   b.when(launch.isFirstAmongCopies(results.ownerBits() | scratch.warpMask), [&] {
     for (auto [value, row] : llvm::zip(values, rows))
-      launch.storeShared({b.add(row.base, b.mul(column, scratch.elementBytes)), row.offset}, value);
+      launch.storeShared({b.add(row.base, b.mul(column, stride)), row.offset}, value);
   });
   launch.synchroniseGroup();
-  gather(values, rows, scratch.warps);
+  gather(values, rows, scratch.warps, stride);
   if (op->getParentOfType<mlir::scf::ForOp>())
     launch.synchroniseGroup();
 }
@@ -173,7 +162,7 @@ void Reducer::acrossBlocks(Values &values) {
              sendTo(b.add(first, block));
          });
   launch.waitFor(barrier, b.i32(0), Launch::Wait::ForCluster);
-  gather(values, rows, scratch.blocks);
+  gather(values, rows, scratch.blocks, scratch.elementBytes);
 }
 
 Values Reducer::run() {

@@ -87,36 +87,53 @@ void lower(Launch &launch, tile::RenameOp op) {
   Thread &b = launch.b;
   RenameScratch scratch(op);
   DType dtype = expr::dtypeOf(op.getType());
-  // Gives the address of each element of a tile whose axes, in the input's order, have these names.
-  auto addressesOf = [&](Type type, ArrayRef<StringAttr> names) {
-    Fragment fragment = launch.fragmentOf(type);
-    SmallVector<SharedAddress> addresses(fragment.size());
-    Value base = launch.sharedAddress(*op.getScratch());
+  Value start = launch.sharedAddress(*op.getScratch());
+  if (launch.op.getConsumers() > 1)
+    start = b.add(start, b.mul(b.div(launch.warp(), launch.op.getWarps()), scratch.bytes()));
+  // Visits each run of a tile whose axes, in the input's order, have these names.
+  auto forEachRun = [&](Type type, ArrayRef<StringAttr> names,
+                        function_ref<void(SharedAddress, ArrayRef<int>)> visit) {
+    Value base = start;
+    SmallVector<int> strides(names.size());
     int stride = scratch.elementBytes;
-    for (StringAttr name : names) {
-      base = b.add(base, b.mul(launch.positionAlong(name), stride));
-      for (auto [i, address] : llvm::enumerate(addresses))
-        address = {base, address.offset + fragment.offsetsOf(i).lookup(name) * stride};
-      stride *= name == names.front() ? scratch.pitch : tile::findAxis(type, name).size;
+    for (int axis : scratch.order) {
+      base = b.add(base, b.mul(launch.positionAlong(names[axis]), strides[axis] = stride));
+      stride *= axis == scratch.order[0] ? scratch.pitch : tile::findAxis(type, names[axis]).size;
     }
-    return addresses;
+    StringAttr innermost = names[scratch.order[0]];
+    int width = scratch.movesRuns
+                    ? std::gcd(launch.op.getLayout(innermost).getRun(), 16 / scratch.elementBytes)
+                    : 1;
+    launch.fragmentOf(type).forEachRun(innermost, width, [&](const Offsets &at, ArrayRef<int> run) {
+      int offset = 0;
+      for (auto [name, bytes] : llvm::zip(names, strides))
+        offset += at.lookup(name) * bytes;
+      visit({base, offset}, run);
+    });
+  };
+  auto synchronise = [&] {
+    scratch.staysInWarp ? launch.synchroniseWarp() : launch.synchroniseGroup();
   };
 
   tile::RegistersType input = op.getInput().getType();
   b.when(launch.isFirstAmongCopies(launch.fragmentOf(input).ownerBits()), [&] {
-    for (auto [address, value] :
-         llvm::zip(addressesOf(input, input.getNames()), launch.valuesOf(op.getInput())))
-      launch.storeShared(address, dtype == DType::boolean ? b.resize(value, 8) : value);
+    forEachRun(input, input.getNames(), [&](SharedAddress address, ArrayRef<int> run) {
+      launch.storeShared(address, llvm::map_to_vector(run, [&](int element) {
+                           Value value = launch.valuesOf(op.getInput())[element];
+                           return dtype == DType::boolean ? b.resize(value, 8) : value;
+                         }));
+    });
   });
-  launch.synchroniseGroup();
-  Values elements;
-  for (SharedAddress address :
-       addressesOf(op.getType(), llvm::to_vector(op.getNames().getAsRange<StringAttr>()))) {
-    Value value = launch.loadShared(address, b.memoryType(dtype)).front();
-    elements.push_back(dtype == DType::boolean ? b.resize(value, 1) : value);
-  }
-  if (op->getParentOfType<mlir::scf::ForOp>())
-    launch.synchroniseGroup();
+  synchronise();
+  Values elements(launch.fragmentOf(op.getType()).size());
+  forEachRun(op.getType(), llvm::to_vector(op.getNames().getAsRange<StringAttr>()),
+             [&](SharedAddress address, ArrayRef<int> run) {
+               for (auto [element, value] :
+                    llvm::zip(run, launch.loadShared(address, b.memoryType(dtype), run.size())))
+                 elements[element] = dtype == DType::boolean ? b.resize(value, 1) : value;
+             });
+  if (scratch.movesRuns || op->getParentOfType<mlir::scf::ForOp>())
+    synchronise();
   launch.define(op, elements);
 }
 

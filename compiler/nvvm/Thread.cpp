@@ -30,6 +30,21 @@ Value Thread::constant(Number value, DType type) {
                                       : std::get<int64_t>(value));
 }
 
+Value Thread::shuffle(NVVM::ShflKind kind, Value value, int distance) {
+  auto exchange = [&](Value word) -> Value {
+    return NVVM::ShflOp::create(*this, word.getType(), i32(-1), word, i32(distance),
+                                i32(kind == NVVM::ShflKind::up ? 0 : 31), kind, nullptr);
+  };
+  unsigned bits = value.getType().getIntOrFloatBitWidth();
+  if (bits == 32)
+    return exchange(value);
+  Value word = bitcast(value, getIntegerType(bits));
+  Value result = resize(exchange(resize(word, 32)), bits);
+  if (bits > 32)
+    result = bitOr(result, shl(resize(exchange(resize(shr(word, 32), 32)), bits), 32));
+  return bitcast(result, value.getType());
+}
+
 Value Thread::resize(Value integer, unsigned bits, bool isSigned) {
   Type type = getIntegerType(bits);
   if (integer.getType().getIntOrFloatBitWidth() >= bits)

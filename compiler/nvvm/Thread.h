@@ -63,6 +63,8 @@ public:
     return NVVM::VoteSyncOp::create(*this, getI1Type(), i32(-1), condition,
                                     NVVM::VoteSyncKind::all);
   }
+  /// The value in the lane whose number is this one's less `distance`, or xor it.
+  Value shuffle(NVVM::ShflKind kind, Value value, int distance);
   Value resize(Value integer, unsigned bits, bool isSigned = false);
   Value bitcast(Value value, Type type);
 

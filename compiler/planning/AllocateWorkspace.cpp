@@ -31,7 +31,7 @@ static plan::Expr unitsOf(TensorType type) {
 
 void allocateWorkspace(KernelOp kernel, Context &context) {
   MapVector<Operation *, Lifetime> lifetimes;
-  for (auto [launch, work] : llvm::enumerate(kernel.getOps<LaunchOp>()))
+  for (auto [launch, work] : numberLoops(kernel))
     for (Value input : inputsOf(work))
       if (TensorOp tensor = declarationOf(input); tensor.getRole() == Role::Temporary)
         lifetimes.try_emplace(tensor, Lifetime{static_cast<int>(launch), 0}).first->second.last =

@@ -24,8 +24,11 @@ Estimate Estimator::estimate(Operation *work, PassFunction after, Change change,
     for (auto launch : kernel->getOps<LaunchOp>()) {
       MappedLaunch &mapped = mapper.map(launch, Footprint(launch, trial.facts), trial).mapped;
       double least = leastSecondsOf(mapped);
-      total.seconds += std::max(mapped.ranked.front().seconds, launchSeconds + least);
-      total.leastSeconds += least;
+      // The alternatives for one equation of a step are all made equally often.
+      double times =
+          isa<RecurrenceOp>(work) ? trial.facts.estimate(launch.getRepeats().value_or(1)) : 1;
+      total.seconds += times * std::max(mapped.ranked.front().seconds, launchSeconds + least);
+      total.leastSeconds += times * least;
       total.isRefused |= mapped.form->report.form == "plain" ||
                          (mapped.form->report.form != "product" && mapped.nest &&
                           mapped.nest->refusal && !mapped.nest->refusal->costsNothing);

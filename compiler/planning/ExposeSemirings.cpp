@@ -127,7 +127,7 @@ void exposeSemirings(KernelOp kernel, Context &context) {
     auto loop = cast<ReduceOp>(best->getParentOp());
     if (llvm::is_contained({Combiner::Min, Combiner::Max}, best.getCombiner()) &&
         llvm::is_contained({DType::i32, DType::f32}, dtypeOf(best.getNow())) &&
-        loop.getIndices().size() == 1 &&
+        loop.getIndices().size() == 1 && loop.getLimits().empty() &&
         Dependence().of(loop.getResults()).size() == equation.getIndices().size()) {
       expose(best, context);
       simplify(equation);

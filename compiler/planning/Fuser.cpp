@@ -67,7 +67,7 @@ std::optional<ValueSet> Fuser::findRepeats(EquationOp equation, ReadOp read,
   ValueSet repeats;
   for (Operation *scope = read->getParentOp(); !isa<KernelOp>(scope); scope = scope->getParentOp())
     for (Value index : scope->getRegion(0).getArguments())
-      if (!used.contains(index)) {
+      if (!used.contains(index) && extentOf(index) != 1) {
         if (isa<ReduceOp>(scope))
           return std::nullopt;
         repeats.insert(index);

@@ -25,7 +25,8 @@ static bool tryPack(const Product &product, LoopNest &nest) {
     reads.push_back(read);
   }
   // Nothing else may count along the sum: the body is two reads, two masks, the sum and its yield.
-  if (loop.getIndices().size() != 1 || loop.getBody()->getOperations().size() != 6 ||
+  if (loop.getIndices().size() != 1 || loop->getNumOperands() ||
+      loop.getBody()->getOperations().size() != 6 ||
       !nest.facts.divides(8 / bits, extentOf(product.depth)))
     return false;
 

@@ -6,13 +6,20 @@
 namespace heddle::compiler {
 
 void findScatters(expr::KernelOp kernel, Context &context);
+void findScans(expr::KernelOp kernel, Context &context);
 void planRecurrences(expr::KernelOp kernel, Context &context);
 void typeOperands(expr::KernelOp kernel, Context &context);
 void fuseEquations(expr::KernelOp kernel, Context &context);
+void unfoldSteps(expr::KernelOp kernel, Context &context);
+void layOutTemporaries(expr::KernelOp kernel, Context &context);
 void exposeSemirings(expr::KernelOp kernel, Context &context);
 void packOperands(expr::KernelOp kernel, Context &context);
+void flattenWindows(expr::KernelOp kernel, Context &context);
+void joinIndices(expr::KernelOp kernel, Context &context);
 void repackOperands(expr::KernelOp kernel, Context &context);
+void unrollPhases(expr::KernelOp kernel, Context &context);
 void splitReductions(expr::KernelOp kernel, Context &context);
+void splitScans(expr::KernelOp kernel, Context &context);
 void continueSums(expr::KernelOp kernel, Context &context);
 void formLaunches(expr::KernelOp kernel, Context &context);
 void allocateWorkspace(expr::KernelOp kernel, Context &context);

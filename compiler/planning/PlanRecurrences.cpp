@@ -1,9 +1,11 @@
-// Decides what of a recurrence is stored. A wavefront takes in the readers that need one value of
-// each problem, such as a maximum or the last cell, and stores only what is still read after that.
-// Any other recurrence keeps a ring of its latest steps, if those are all that is read later.
+// Decides how a recurrence runs, and what of it is stored. A wavefront takes in the readers that
+// need one value of each problem, such as a maximum or the last cell, and stores only what is still
+// read after that. Any other recurrence keeps a ring of its latest steps, if those are all that is
+// read later; and is unfolded if a step is too much for threads that work alone.
 
 #include "compiler/analysis/Cycle.h"
 #include "compiler/equations/Inlining.h"
+#include "compiler/planning/Estimator.h"
 #include "compiler/planning/Passes.h"
 
 namespace heddle::compiler {
@@ -228,12 +230,18 @@ static void keepLatestSteps(const Cycle &cycle, Value tensor) {
         Builder(read).size(select(both(atMost(0, at), less(at, extent)), mod(at, ring), -1)));
 }
 
-void planRecurrences(KernelOp kernel, Context &) {
+static void unfoldIf(Operation *work, int isUnfolded, Context &) {
+  cast<RecurrenceOp>(work).setUnfolded(isUnfolded);
+}
+
+void planRecurrences(KernelOp kernel, Context &context) {
   for (auto recurrence : llvm::to_vector(kernel.getOps<RecurrenceOp>())) {
+    if (recurrence.getScan())
+      continue;
     for (auto member : recurrence.getOps<EquationOp>())
       inlineElementwise(member);
     Cycle cycle(recurrence);
-    bool isWavefront = cycle.isWavefront();
+    bool isWavefront = cycle.isPointwise() && cycle.isWavefront();
     if (isWavefront) {
       recurrence.setWavefront(true);
       shiftLookups(cycle);
@@ -246,6 +254,11 @@ void planRecurrences(KernelOp kernel, Context &) {
       else if (!isWavefront && declarationOf(tensor).getRole() == Role::Temporary)
         keepLatestSteps(cycle, tensor);
     }
+    if (!cycle.isPointwise())
+      recurrence.setUnfolded(true);
+    else if (!isWavefront && !cycle.isLong() && !collect<ReduceOp>(recurrence).empty())
+      unfoldIf(recurrence, context.estimator->choose(recurrence, planRecurrences, {0, 1}, unfoldIf),
+               context);
   }
 }
 

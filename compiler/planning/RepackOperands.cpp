@@ -4,6 +4,7 @@
 
 #include "compiler/analysis/Alignment.h"
 #include "compiler/mapping/LoopNest.h"
+#include "compiler/planning/Copies.h"
 #include "compiler/planning/Estimator.h"
 #include "compiler/planning/Passes.h"
 
@@ -13,19 +14,14 @@ using namespace expr;
 
 using Repack = std::pair<Product, Value>;
 
-static void markCopy(Value read, StringRef why) {
-  for (Operation *user : read.getDefiningOp<ReadOp>().getTensor().getUsers())
-    if (isa<WriteOp>(user)) {
-      auto copy = cast<EquationOp>(user->getParentOp());
-      copy.setNote(why);
-      copy.setCopy(true);
-      copy->setLoc(read.getLoc());
-    }
-}
+constexpr StringRef isUnreadable = "repacks an operand whose strides, alignment or subscripts the "
+                                   "copy engine or the tensor cores cannot follow";
 
 /// Copies the whole tensor, and reads the copy with the same subscripts. A convolution reads each
 /// element many times, so this is far smaller than the operand.
-static Value copyTensor(ReadOp read, Value contiguous, Dependence &dependence) {
+static Value copyTensor(ReadOp read, Value contiguous, LoopNest &nest, bool isOptional) {
+  constexpr int shortRowBits = 1024;
+  Dependence &dependence = nest.dependence;
   TensorType type = read.getTensor().getType();
   auto order = llvm::to_vector(llvm::seq(type.getRank()));
   std::stable_partition(order.begin(), order.end(), [&](int d) {
@@ -38,12 +34,26 @@ static Value copyTensor(ReadOp read, Value contiguous, Dependence &dependence) {
   Value copy = b.temporary(declarationOf(read.getTensor()).getName() + ".packed",
                            llvm::map_to_vector(specs, [](auto spec) { return spec.extent; }),
                            type.getElementType());
+  if (isOptional)
+    declarationOf(copy).setOriginalAttr(declarationOf(read.getTensor()).getNameAttr());
+  // Short rows are written with their padding, since part of a sector costs more than all of it.
+  Value target = copy;
+  if (int bits = storageBits(dtypeOf(read));
+      nest.facts.estimate(specs.back().extent) * bits < shortRowBits &&
+      nest.facts.estimate(mod(specs.back().extent * bits, 128)) != 0) {
+    specs.back().extent = roundUp(specs.back().extent, 128 / bits);
+    target = viewAs(copy, TensorType::getPadded(
+                              llvm::map_to_vector(specs, [](auto spec) { return spec.extent; }),
+                              type.getElementType()));
+  }
   EquationOp equation = b.equation(specs);
   SmallVector<Value> source(type.getRank());
   for (auto [d, index] : llvm::zip(order, equation.getIndices()))
     source[d] = index;
-  WriteOp::create(b, ReadOp::create(b, read.getType(), read.getTensor(), source), copy,
-                  equation.getIndices());
+  WriteOp::create(b, ReadOp::create(b, read.getType(), read.getTensor(), source, target != copy),
+                  target, equation.getIndices());
+  markCopy(equation, isUnreadable, read.getLoc());
+  collapseIndicesOf(equation, nest.facts);
   b = Builder(read);
   auto subscripts =
       llvm::map_to_vector(order, [&](int d) -> Value { return read.getSubscripts()[d]; });
@@ -84,26 +94,22 @@ static void repack(const Product &product, Value term, const ValueSet &tiled, Lo
       name = declarationOf(source.getTensor()).getName().str() + ".packed";
   Builder b(mask);
   Value value = mask.getValue();
-  bool isPlain = read && read == value.getDefiningOp();
+  bool isPlain = read && read == value.getDefiningOp() && !variesByStep(read);
   if (Value last = isPlain ? findAlmostAligned(read, product, tiled, nest) : nullptr) {
-    value = copyTensor(read, last, dependence);
-    declarationOf(value.getDefiningOp<ReadOp>().getTensor())
-        .setOriginalAttr(declarationOf(read.getTensor()).getNameAttr());
+    value = copyTensor(read, last, nest, /*isOptional=*/true);
   } else if (isPlain &&
              estimateElements(read.getTensor().getType(), nest.facts) < nest.pointsOf(indices) &&
              nest.findBox(read, tiled, product.depth)) {
-    value = copyTensor(read, product.depth, dependence);
+    value = copyTensor(read, product.depth, nest, /*isOptional=*/false);
   } else {
     if (mask.getWhere())
       value = b.select(mask.getWhere(), value, mask.getNeutral());
-    value = outline(value, indices, name);
-    simplify(nest.equation->getPrevNode());
+    value = storeOperand(
+        value, indices, name,
+        read ? isUnreadable
+             : "computes an operand that cannot be computed in the product's registers");
     mask.getWhereMutable().clear();
   }
-  markCopy(value, read
-                      ? "repacks an operand whose strides, alignment or subscripts the copy engine "
-                        "or the tensor cores cannot follow"
-                      : "computes an operand that cannot be computed in the product's registers");
   mask.getValueMutable().set(value);
 }
 
@@ -131,9 +137,9 @@ static void repackWeights(LoopNest nest) {
     auto uses = llvm::to_vector(llvm::make_pointer_range(read->getUses()));
     DType own = dtypeOf(read);
     Value copy =
-        outline(b.convert(read, holdsAll(DType::f32, own) && isFloat(own) ? DType::f32 : own),
-                indices, declarationOf(read.getTensor()).getName() + ".packed");
-    markCopy(copy, "repacks a window's weights in the order of its outputs");
+        storeOperand(b.convert(read, holdsAll(DType::f32, own) && isFloat(own) ? DType::f32 : own),
+                     indices, declarationOf(read.getTensor()).getName() + ".packed",
+                     "repacks a window's weights in the order of its outputs");
     b.setInsertionPointAfterValue(copy);
     copy = b.convert(copy, own, /*isExact=*/true);
     for (mlir::OpOperand *use : uses)
@@ -163,8 +169,9 @@ static void repackResult(LoopNest nest) {
   SmallVector<Value> order = nest.densestFirst();
   const Product &last = orientation.products.back();
   Value value = (*writes.begin()).getValue();
-  if (!dependence.uses(last.a(), order.front()) || !dependence.uses(last.b(), order.front()) ||
-      nest.pointsOf(order.front()) < shortBatch || dependence.of(value).size() < order.size())
+  if (numbersParts(order.front()) || !dependence.uses(last.a(), order.front()) ||
+      !dependence.uses(last.b(), order.front()) || nest.pointsOf(order.front()) < shortBatch ||
+      dependence.of(value).size() < order.size())
     return;
   // What the epilogue reads is likely to lie as the output does, and so belongs after the cut.
   auto isFull = [&](ReadOp read) { return dependence.of(read).size() == order.size(); };

@@ -41,9 +41,9 @@ static Split proposeSplit(EquationOp equation, ReduceOp loop, Context &context,
   const Facts &facts = context.facts;
   double outputs = estimatePoints(equation.getIndices(), facts), sms = context.target.smCount;
   Dependence &dependence = nest.dependence;
-  if (outputs == 0 || llvm::any_of(productsIn(loop), [](AccumulateOp op) {
-        return op.getCombiner() != Combiner::Sum;
-      }))
+  if (outputs == 0 || !loop.getLimits().empty() ||
+      llvm::any_of(productsIn(loop),
+                   [](AccumulateOp op) { return op.getCombiner() != Combiner::Sum; }))
     return {};
   auto orientations = nest.orientations();
   if (!orientations.empty()) {
@@ -57,7 +57,9 @@ static Split proposeSplit(EquationOp equation, ReduceOp loop, Context &context,
         tiles *= orientation.isBackToBack() && index == orientation.columns
                      ? 1 / extent
                      : std::ceil(extent / side) / extent;
-    int shortestPart = orientation.mainloop ? 512 : 2048;
+    int shortestPart = orientation.mainloop                                  ? 512
+                       : usesTensorCores(orientation.products.back().type()) ? 2048
+                                                                             : 256;
     double terms = estimatePoints(loop.getIndices(), facts);
     if (ReduceOp inner = orientation.products.back().loop(); inner != loop && !orientation.mainloop)
       terms *= estimatePoints(inner.getIndices(), facts);
@@ -74,8 +76,9 @@ static Split proposeSplit(EquationOp equation, ReduceOp loop, Context &context,
     });
   }
 
-  if (llvm::any_of(equation.getIndices(),
-                   [&](Value index) { return !dependence.of(loop.getResults()).contains(index); }))
+  if (llvm::any_of(equation.getIndices(), [&](Value index) {
+        return extentOf(index) != 1 && !dependence.of(loop.getResults()).contains(index);
+      }))
     return {};
   // A block takes one result if the reduction is contiguous, and else a cache line of them.
   Value contiguous;
@@ -203,7 +206,7 @@ void splitReductions(KernelOp kernel, Context &context) {
   for (auto equation : llvm::to_vector(kernel.getOps<EquationOp>())) {
     auto loops = equation.getOps<ReduceOp>();
     if (!llvm::hasSingleElement(loops) ||
-        proposeSplit(equation, *loops.begin(), context).parts == 1)
+        proposeSplit(equation, *loops.begin(), context, eagernesses.back()).parts == 1)
       continue;
     SmallVector<int> numbers;
     std::set<int> counts;

@@ -53,14 +53,22 @@ static std::optional<StoredValue> identify(TensorOp tensor, const frontend::Prog
 static MapVector<Operation *, History>
 followLaunches(KernelOp kernel, const frontend::Program &program, const plan::Bindings &fixed) {
   MapVector<Operation *, History> histories;
-  for (auto [launch, work] : llvm::enumerate(kernel.getOps<LaunchOp>())) {
+  // The launches of a loop can only run together.
+  MapVector<size_t, SmallVector<LaunchOp>> loops;
+  for (auto [number, launch] : numberLoops(kernel))
+    loops[number].push_back(launch);
+  for (auto &[launch, works] : loops) {
     llvm::SetVector<Operation *> written, sources;
+    SmallVector<ReadOp> reads;
     bool isRepeatable = true;
-    for (WriteOp write : collect<WriteOp>(work)) {
-      written.insert(declarationOf(write.getTensor()));
-      isRepeatable &= !isa<ScatterOp>(work.getWork()) || !isFloat(dtypeOf(write.getValue()));
+    for (LaunchOp work : works) {
+      reads.append(collect<ReadOp>(work));
+      for (WriteOp write : collect<WriteOp>(work)) {
+        written.insert(declarationOf(write.getTensor()));
+        isRepeatable &= !isa<ScatterOp>(work.getWork()) || !isFloat(dtypeOf(write.getValue()));
+      }
     }
-    for (ReadOp read : collect<ReadOp>(work)) {
+    for (ReadOp read : reads) {
       TensorOp tensor = declarationOf(read.getTensor());
       auto *earlier = histories.find(tensor);
       if (earlier == histories.end() || written.contains(tensor))

@@ -31,7 +31,7 @@ void explainTraffic(KernelOp kernel, const Context &context, std::vector<LaunchR
     for (size_t number : numbers) {
       whole += reports[number].predictedSeconds;
       for (TensorOp other : touched[number])
-        if (other.getRole() != Role::Temporary || bytesOf(other) < bytes / 4)
+        if (other.getRole() != Role::Temporary || bytesOf(other) < bytes / 2)
           small = std::max(small, bytesOf(other));
     }
     if (const size_t *copy = llvm::find_if(numbers, isCopy); copy != numbers.end()) {

@@ -119,13 +119,14 @@ bool Trials::tryStoring(EquationOp equation) {
   Launches launches = covering.lookup(equation);
   if (writerOf(tensor) || launches.empty() || decisions.recomputed.contains(nameOfTensor(tensor)))
     return false;
-  // Only what a reduction repeats can be cheaper stored, unless a form has refused its launch.
+  // Only what a reduction repeats can be cheaper stored, unless its launch is refused or slow.
   bool isRepeated = !hasLoop(equation) && feedsReduction(tensor);
   auto hasSeveralLoops = [](EquationOp launch) { return collect<ReduceOp>(launch).size() > 1; };
   if (!isRepeated && !(hasLoop(equation) && llvm::any_of(launches, hasSeveralLoops)))
     return false;
   Estimate now = estimate(launches.getArrayRef());
-  if (!isRepeated && !now.isRefused)
+  if (!isRepeated && !now.isRefused &&
+      now.seconds < 2 * (now.leastSeconds + 2 * secondsToMove(tensor)))
     return false;
 
   // It may then go into the launch of the product that it follows, and take that one's place.

@@ -9,7 +9,7 @@ namespace heddle::reference {
 
 /// What the language lets a compiler do to one operation, given its neighbours.
 struct Liberties {
-  /// A sum that feeds `exp`: its operands may each be scaled first, for `exp2`.
+  /// Its operands may each be scaled first: a sum that feeds `exp`, or a step that is regrouped.
   bool isRescaled = false;
   /// A cast that a softmax's shift and normaliser may cross, so that it rounds another value.
   bool isShifted = false;

@@ -49,6 +49,7 @@ public:
       for (const frontend::Equation &equation : stage.equations)
         result.tables[equation.tensor] = {
             .keys = equation.indices, .value = stepOf[equation.value], .sweeps = stage.sweeps};
+    markRegrouped();
     markShiftedCasts();
     markCoarseFunctions();
     return std::move(result);
@@ -60,6 +61,23 @@ private:
       step.indices = unite(step.indices, result.steps[operand].indices);
     result.steps.push_back(std::move(step));
     return StepId(result.steps.size() - 1);
+  }
+
+  /// A recurrence along one sweep may be regrouped, so a step that is exact in order need not be.
+  void markRegrouped() {
+    for (const frontend::Stage &stage : program.stages) {
+      if (stage.sweeps.size() != 1 || stage.equations.size() != 1)
+        continue;
+      frontend::TensorId table = stage.equations.front().tensor;
+      std::vector<bool> follows(result.steps.size());
+      for (StepId id = 0; id <= result.tables[table].value; ++id) {
+        Step &step = result.steps[id];
+        follows[id] =
+            (step.opcode == Opcode::Lookup && step.subject == table) ||
+            std::ranges::any_of(step.operands, [&](StepId operand) { return follows[operand]; });
+        step.liberties.isRescaled |= follows[id];
+      }
+    }
   }
 
   StepId tabulate(StepId value, std::int32_t table) {

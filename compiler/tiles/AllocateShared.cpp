@@ -1,4 +1,4 @@
-// Gives a place in shared memory to each ring, store buffer, transposition and reduction.
+// Gives a place in shared memory to each ring, store buffer, transposition, reduction and scan.
 
 #include "compiler/tiles/Passes.h"
 #include "compiler/tiles/Scratch.h"
@@ -26,11 +26,20 @@ static void allocateShared(LaunchOp launch, const Target &target) {
   for (auto channel : launch.getOps<ChannelOp>())
     channel.setBarriers(take(2 * sizeof(uint64_t) * channel.getDepth()));
 
-  for (RenameOp rename : collect<RenameOp>(launch))
-    rename.setScratch(take(RenameScratch(rename).bytes()));
+  // A product's slices of one type take their turns in one place.
+  DenseMap<Type, int64_t> places;
+  for (RenameOp rename : collect<RenameOp>(launch)) {
+    RenameScratch scratch(rename);
+    if (!scratch.movesRuns || !places.contains(rename.getType()))
+      places[rename.getType()] = take(scratch.bytes() * launch.getConsumers());
+    rename.setScratch(places[rename.getType()]);
+  }
   for (ReduceOp reduce : collect<ReduceOp>(launch))
     if (int64_t bytes = ReduceScratch(reduce).bytes())
       reduce.setScratch(take(bytes));
+  for (ScanOp scan : collect<ScanOp>(launch))
+    if (int64_t bytes = ScanScratch(scan).bytes())
+      scan.setScratch(take(bytes));
 
   if (end > target.sharedBytesPerBlock)
     fail("the launch '", launch.getName().str(), "' needs ", end,

@@ -29,6 +29,8 @@ private:
   void anchorOn(DotOp dot, int columnWarps);
   int alignedWidth(const Access &access, StringAttr axis, int most);
   int groupWidth(const Access &access, int run);
+  int storedWidth(const Access &access, int most);
+  void turn(RenameOp rename, StoreOp store);
   int runFor(Axis axis, int64_t points);
   void spread(Axis axis, int run, int64_t mostThreads);
   void anchorOn(const Use &use);
@@ -112,12 +114,15 @@ int LayoutAssigner::alignedWidth(const Access &access, StringAttr axis, int most
       return 1;
   int bytes = storageBits(expr::dtypeOf(access.type().getElementType())) / 8;
   int width = std::gcd(most, 16 / bytes);
-  // Only the widest is asked about, since each question can split the calls into more variants.
+  // Each question can split the calls into more variants, so only images are asked about narrower
+  // widths: their sizes seldom change from call to call.
   auto isAligned = [&](int candidate) {
     return isMultiple(access.subscripts[*d].base, candidate, facts) &&
            areRowsAligned(access.tensor, *d, candidate * bytes, facts);
   };
-  return width > 1 && isAligned(width) ? width : 1;
+  while (width > 1 && !isAligned(width))
+    width = expr::declarationOf(access.tensor).getType().getRank() > 3 ? width / 2 : 1;
+  return width;
 }
 
 /// A load that is shifted or strided can still read whole aligned groups and pick from them. This
@@ -145,6 +150,68 @@ int LayoutAssigner::groupWidth(const Access &access, int run) {
   while (width > 1 && !isAligned(width))
     width = readsBlocks ? width / 2 : 1;
   return width;
+}
+
+/// How many neighbours a store can move at once, also where its subscripts are the digits of a
+/// position.
+int LayoutAssigner::storedWidth(const Access &access, int most) {
+  std::optional<int> d = unitDimension(access.type());
+  StringAttr axis = d ? access.axisAlong(*d) : nullptr;
+  int bytes = storageBits(expr::dtypeOf(access.type().getElementType())) / 8;
+  auto isRun = [&](int width) {
+    for (auto [other, subscript] : llvm::enumerate(access.subscripts))
+      if (other != size_t(*d)
+              ? subscript.axis == axis || !staysInRuns(subscript.base, axis, width, facts)
+          : subscript.axis ? subscript.step != 1 || findAxis(subscript.base.getType(), axis) ||
+                                 !isMultiple(subscript.base, width, facts)
+                           : !countsInRuns(subscript.base, axis, width, facts))
+        return false;
+    return facts.divides(width, access.type().getSize(*d)) &&
+           areRowsAligned(access.tensor, *d, width * bytes, facts);
+  };
+  int width = axis ? std::gcd(most, 16 / bytes) : 1;
+  while (width > 1 && !isRun(width))
+    width /= 2;
+  return width;
+}
+
+/// Lays out what a product stores through shared memory. Lanes go along the densest axis first. If
+/// that lies within a warp, only lanes change places; else warps do too.
+void LayoutAssigner::turn(RenameOp rename, StoreOp store) {
+  Access access = Access::of(store);
+  int d = *densestDimension(access.type(), facts, [&](int d) { return bool(access.axisAlong(d)); });
+  StringAttr densest = access.axisAlong(d);
+  auto rankOf = [&](StringAttr name) {
+    return name == densest ? 0 : findAxis(access.subscripts[d].base.getType(), name) ? 1 : 2;
+  };
+  SmallVector<std::pair<StringAttr, LayoutAttr>> axes;
+  int mask = 0;
+  for (auto [from, to] :
+       llvm::zip(axesOf(rename.getInput()), rename.getNames().getAsRange<StringAttr>())) {
+    assign(from, {});
+    axes.emplace_back(to, layouts[from.name]);
+    mask |= rankOf(to) < 2 ? layouts[from.name].getThreadMask() : 0;
+  }
+  llvm::stable_sort(axes, [&](auto &x, auto &y) { return rankOf(x.first) < rankOf(y.first); });
+  int threads = launch.getWarps() * lanesPerWarp;
+  int moving = mask < lanesPerWarp            ? lanesPerWarp
+               : llvm::isPowerOf2_32(threads) ? threads
+                                              : threadsPerGroup;
+  int next = 1;
+  for (auto [name, old] : axes) {
+    ArrayRef<Digit> low =
+        old.getDigits().take_until([&](Digit digit) { return digit.threadStride >= moving; });
+    int size = LayoutAttr::get(launch.getContext(), low).getSize();
+    // Each thread must still have something to store.
+    int share = std::max<int>(rename.getType().getNumElements() / threads, 1);
+    int run = name == densest ? storedWidth(access, std::gcd(size, share)) : 1;
+    int lanes = std::gcd(size / run, moving / next);
+    Digits digits{{run}, {lanes, next}, {size / run / lanes}};
+    next *= lanes;
+    llvm::append_range(digits, old.getDigits().drop_front(low.size()));
+    assign(findAxis(rename.getType(), name), digits);
+  }
+  store.setWidth(storedWidth(access, layouts[densest].getRun()));
 }
 
 int LayoutAssigner::runFor(Axis axis, int64_t points) {
@@ -263,8 +330,17 @@ void LayoutAssigner::run() {
     assign(part, digits);
   }
 
+  DenseSet<Operation *> turned;
+  for (StoreOp store : collect<StoreOp>(launch))
+    if (auto rename = store.getValue().getDefiningOp<RenameOp>(); rename && !dots.empty()) {
+      turn(rename, store);
+      turned.insert(store);
+    }
+
   auto weight = [](const Use &use) {
-    return std::pair(axesOf(use.tile).size(), cast<RegistersType>(use.tile).getNumElements());
+    // The L1 forgives scattered loads, and nothing forgives scattered stores.
+    return std::tuple(axesOf(use.tile).size(), cast<RegistersType>(use.tile).getNumElements(),
+                      !use.isLoad);
   };
   llvm::stable_sort(uses, [&](const Use &a, const Use &b) { return weight(a) > weight(b); });
   for (const Use &use : uses)
@@ -275,7 +351,8 @@ void LayoutAssigner::run() {
         spread(axis, 1, launch.getWarps() * lanesPerWarp);
 
   launch.walk([&](Operation *op) {
-    TypeSwitch<Operation *>(op).Case<LoadOp, StoreOp>([&](auto access) { widen(access); });
+    if (!turned.contains(op))
+      TypeSwitch<Operation *>(op).Case<LoadOp, StoreOp>([&](auto access) { widen(access); });
     auto load = dyn_cast<LoadOp>(op);
     std::optional<int> d = load ? unitDimension(load.getTensor().getType()) : std::nullopt;
     if (d && load.getWidth() == 1) {

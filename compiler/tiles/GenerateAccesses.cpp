@@ -3,6 +3,8 @@
 #include "compiler/analysis/Alignment.h"
 #include "compiler/tiles/Generator.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 namespace heddle::compiler {
 
 using namespace expr;
@@ -157,15 +159,55 @@ void Generator::emitStagedRead(ReadOp read, Access access, const Staging &stagin
   values.map(read.getResult(), tile::FetchOp::create(b, type, sharedTiles[read].tile));
 }
 
-void Generator::emitWrite(WriteOp write) {
+tile::StoreOp Generator::emitStore(WriteOp write, Value value) {
   Access access = buildAccess(write.getTensor(), write.getSubscripts(), /*isGuarded=*/false);
+  // The overhang of an index that is only a low part of a subscript would land on other points.
+  for (auto [subscript, computed] : llvm::zip(access.subscripts, write.getSubscripts()))
+    for (Value index : dependence.of(computed))
+      if (auto slopeOf =
+              [&](Value of) { return facts.estimate(dependence.slope(computed, of).value_or(0)); };
+          tiling.indices.contains(index) &&
+          llvm::any_of(dependence.of(computed),
+                       [&](Value other) { return slopeOf(other) > slopeOf(index); }) &&
+          mayOverhang(index))
+        subscript = {b.select(b.isInRange(values.lookup(index), extentOf(index)),
+                              values.lookup(computed), b.like(computed, -1))};
+  return cast<tile::StoreOp>(
+      b.create(access.state(b.getLoc(), tile::StoreOp::getOperationName(), value)));
+}
+
+/// Under axes of its own, the tile gets the layout that suits its memory.
+void Generator::emitTurned(WriteOp write, Value value) {
+  llvm::SaveAndRestore oldValues(values);
+  llvm::SaveAndRestore oldTiling(tiling);
+  auto renamed = [&](StringAttr name) { return b.getStringAttr(name.getValue() + ".out"); };
+  ValueSet tiled = dependence.of(write.getSubscripts());
+  tiled.remove_if([&](Value index) { return !tiling.indices.contains(index); });
   SmallVector<tile::Axis> axes;
-  for (Value index : write.getSubscripts())
-    axes.append(axesOf(index));
+  for (Value index : tiled) {
+    tile::Axis &axis = tiling.indices[index].axis;
+    axis.name = renamed(axis.name);
+    axes.push_back(axis);
+    bind(index, origins[index]);
+  }
+  emitAgain(write.getSubscripts(), [&](Value part) {
+    return llvm::none_of(tiled, [&](Value index) { return dependence.uses(part, index); });
+  });
+  auto names = llvm::map_to_vector(
+      tile::axesOf(value), [&](tile::Axis axis) -> Attribute { return renamed(axis.name); });
+  emitStore(write, tile::RenameOp::create(b, tile::tileOf(axes, write.getValue().getType()), value,
+                                          b.getArrayAttr(names), nullptr));
+}
+
+void Generator::emitWrite(WriteOp write) {
+  SmallVector<tile::Axis> axes;
+  for (Value subscript : write.getSubscripts())
+    axes.append(axesOf(subscript));
   Value value =
       b.broadcast(values.lookup(write.getValue()), tile::tileOf(axes, write.getValue().getType()));
-  auto store = cast<tile::StoreOp>(
-      b.create(access.state(b.getLoc(), tile::StoreOp::getOperationName(), value)));
+  if (tiling.turned.contains(write))
+    return emitTurned(write, value);
+  tile::StoreOp store = emitStore(write, value);
   if (!tiling.buffered.contains(write))
     return;
 

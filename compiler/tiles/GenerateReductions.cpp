@@ -27,6 +27,13 @@ std::optional<Interval> Generator::intervalOf(Value value, ReduceOp loop) {
   return Interval{low, b.min(high, b.size(extentOf(value) - 1, DType::i64))};
 }
 
+/// A limit ends the loop, unless a step takes several values or the limit differs within the tile.
+bool Generator::masksLimit(Value index) {
+  Value limit = limitOf(index);
+  return limit && (tiling.indices.contains(index) || tiling.unrolled.contains(index) ||
+                   !tile::axesOf(values.lookup(limit)).empty());
+}
+
 Generator::StepRange Generator::buildStepRange(Pass &pass, Value index) {
   int span = tiling.indices.lookup(index).span();
   plan::Expr extent = extentOf(index);
@@ -37,6 +44,8 @@ Generator::StepRange Generator::buildStepRange(Pass &pass, Value index) {
     range.begin = b.mul(values.lookup(pass.loop.getPart()), steps);
     range.end = b.min(range.end, b.add(range.begin, steps));
   }
+  if (Value limit = limitOf(index); limit && !masksLimit(index))
+    range.end = b.min(range.end, values.lookup(limit));
   if (index != (pass.index ? pass.index : pass.loop.getIndices().back()))
     return range;
 
@@ -291,6 +300,9 @@ void Generator::emitMask(MaskOp mask) {
       bounded.push_back(condition);
     else
       passes = b.both(passes, values.lookup(condition));
+  for (Value index : pass.loop.getIndices())
+    if (masksLimit(index))
+      passes = b.both(passes, b.less(values.lookup(index), values.lookup(limitOf(index))));
   if (passes)
     value = b.select(passes, value, neutral);
   bool overhangs = pass.index && mayOverhang(pass.index) && !vanishesInOverhang(mask);

@@ -2,6 +2,7 @@
 
 #include "compiler/analysis/Alignment.h"
 #include "compiler/equations/Rewriting.h"
+#include "dialects/lane/Lane.h"
 
 namespace heddle::compiler {
 
@@ -9,7 +10,7 @@ using namespace expr;
 
 Generator::Generator(EquationOp equation, Tiling tiling, const Schedule &schedule, Facts &facts)
     : equation(equation), tiling(std::move(tiling)), schedule(schedule), facts(facts),
-      b(equation->getParentOp()) {}
+      b(equation->getParentOfType<LaunchOp>()) {}
 
 void Generator::bind(Value index, Origin origin) {
   origins[index] = origin;
@@ -35,7 +36,7 @@ bool Generator::mayOverhang(Value index) {
   bool checksEachPiece = !tiling.staged.empty() && schedule.copy == Schedule::Copy::Async;
   bool isWorthAsking =
       checksEachPiece || (!llvm::is_contained(tiling.grid, index) &&
-                          (llvm::is_contained(tiling.swept, index) ||
+                          (llvm::is_contained(tiling.swept, index) || index == tiling.scanned ||
                            llvm::any_of(index.getParentBlock()->getOps<MaskOp>(), isMasked)));
   bool divides = isWorthAsking ? facts.happensToDivide(tiled.span(), extent)
                                : extent.knownDivisor() % tiled.span() == 0;
@@ -79,6 +80,11 @@ void Generator::emit(Operation *op) {
         emitReduction(loop);
         repeatIfNotFinite(loop);
       })
+      .Case([&](ScanOp scan) { emitScan(scan); })
+      .Case([&](StepOp step) {
+        Value number = lane::LaunchIdOp::create(b, b.getI64Type(), step.getCountAttr());
+        values.map(step.getResult(), b.convert(number, DType::i32, /*isExact=*/true));
+      })
       .Case([&](MaskOp mask) { emitMask(mask); })
       .Case([&](AccumulateOp accumulator) { emitAccumulator(accumulator); })
       .Default([&](Operation *) { b.clone(*op, values); });
@@ -91,7 +97,12 @@ void Generator::emitAgain(ValueRange roots, function_ref<bool(Value)> isKept) {
 }
 
 static SmallVector<Value> valuesOf(ArrayRef<WriteOp> writes) {
-  return llvm::map_to_vector(writes, [](WriteOp write) -> Value { return write.getValue(); });
+  SmallVector<Value> needed;
+  for (WriteOp write : writes) {
+    needed.push_back(write.getValue());
+    llvm::append_range(needed, write.getSubscripts());
+  }
+  return needed;
 }
 
 void Generator::emitSweep(ArrayRef<WriteOp> writes) {
@@ -153,7 +164,7 @@ void Generator::emitSlices(ArrayRef<WriteOp> writes) {
 void Generator::describe(tile::LaunchOp launch) {
   mlir::NamedAttrList layouts;
   for (auto &[index, tiled] : tiling.indices)
-    if (!tiled.digits.empty())
+    if (!tiled.digits.empty() || tiling.scanned)
       layouts.append(tiled.axis.name, tile::LayoutAttr::get(b.getContext(), tiled.digits));
   if (!layouts.empty())
     launch.setLayoutsAttr(layouts.getDictionary(b.getContext()));
@@ -166,6 +177,34 @@ void Generator::describe(tile::LaunchOp launch) {
       *llvm::max_element(reads, [&](ReadOp x, ReadOp y) { return bytesOf(x) < bytesOf(y); });
   launch.setHinted(declarationOf(largest.getTensor()).getName());
   launch.setEviction(static_cast<tile::Eviction>(schedule.evict));
+}
+
+void Generator::emitEquation() {
+  auto usesSwept = [&](Value value) {
+    return llvm::any_of(tiling.swept, [&](Value index) { return dependence.uses(value, index); });
+  };
+  // All results of a reduction wait for the sweep if one of them must.
+  DenseSet<Operation *> late;
+  auto isLate = [&](Value value) {
+    return usesSwept(value) || late.contains(value.getDefiningOp());
+  };
+  SmallVector<WriteOp> lateWrites;
+  for (Operation &op : *equation.getBody()) {
+    auto write = dyn_cast<WriteOp>(op);
+    bool waits = !tiling.swept.empty() && llvm::any_of(inputsOf(&op), isLate);
+    if (write && (waits || dependence.of(write.getSubscripts()).contains(tiling.sliced)))
+      lateWrites.push_back(write);
+    else if (waits)
+      late.insert(&op);
+    else if (!write)
+      emit(&op);
+  }
+  // Stores come last, so that all loads are in flight before them.
+  for (auto write : equation.getOps<WriteOp>())
+    if (!llvm::is_contained(lateWrites, write))
+      emitWrite(write);
+  if (!lateWrites.empty())
+    tiling.sliced ? emitSlices(lateWrites) : emitSweep(lateWrites);
 }
 
 tile::LaunchOp Generator::run(StringRef name) {
@@ -181,32 +220,7 @@ tile::LaunchOp Generator::run(StringRef name) {
   DenseMap<Value, Origin> grid = buildGrid(b, tiling, schedule);
   for (Value index : tiling.grid)
     bind(index, grid[index]);
-
-  auto usesSwept = [&](Value value) {
-    return llvm::any_of(tiling.swept, [&](Value index) { return dependence.uses(value, index); });
-  };
-  // All results of a reduction wait for the sweep if one of them must.
-  DenseSet<Operation *> late;
-  auto isLate = [&](Value value) {
-    return usesSwept(value) || late.contains(value.getDefiningOp());
-  };
-  SmallVector<WriteOp> lateWrites;
-  for (Operation &op : *equation.getBody()) {
-    auto write = dyn_cast<WriteOp>(op);
-    bool waits = !tiling.swept.empty() && llvm::any_of(inputsOf(&op), isLate);
-    if (write && (waits || llvm::is_contained(write.getSubscripts(), tiling.sliced)))
-      lateWrites.push_back(write);
-    else if (waits)
-      late.insert(&op);
-    else if (!write)
-      emit(&op);
-  }
-  // Stores come last, so that all loads are in flight before them.
-  for (auto write : equation.getOps<WriteOp>())
-    if (!llvm::is_contained(lateWrites, write))
-      emitWrite(write);
-  if (!lateWrites.empty())
-    tiling.sliced ? emitSlices(lateWrites) : emitSweep(lateWrites);
+  tiling.scanned ? emitScanLoop() : emitEquation();
   simplify(launch);
   return launch;
 }

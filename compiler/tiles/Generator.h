@@ -55,6 +55,7 @@ private:
   void describe(tile::LaunchOp launch);
   void emit(Operation *op);
   void emitAgain(ValueRange roots, function_ref<bool(Value)> isKept);
+  void emitEquation();
   void emitSweep(ArrayRef<expr::WriteOp> writes);
   void emitSlices(ArrayRef<expr::WriteOp> writes);
 
@@ -64,10 +65,13 @@ private:
   tile::Access buildAccess(Value tensor, ValueRange subscripts, bool isGuarded);
   void emitRead(expr::ReadOp read);
   void emitStagedRead(expr::ReadOp read, tile::Access access, const Staging &staging);
+  tile::StoreOp emitStore(expr::WriteOp write, Value value);
+  void emitTurned(expr::WriteOp write, Value value);
   void emitWrite(expr::WriteOp write);
 
   // GenerateReductions.cpp
   std::optional<Interval> intervalOf(Value value, expr::ReduceOp loop);
+  bool masksLimit(Value index);
   StepRange buildStepRange(Pass &pass, Value index);
   bool staysPartial(expr::AccumulateOp accumulator, const Pass &pass);
   Type carriedType(expr::AccumulateOp accumulator, const Pass &pass);
@@ -83,6 +87,10 @@ private:
   void emitAccumulator(expr::AccumulateOp accumulator);
   Value emitProduct(expr::AccumulateOp product, Value addend);
 
+  // GenerateScans.cpp
+  void emitScanLoop();
+  void emitScan(expr::ScanOp scan);
+
   // GenerateExclusions.cpp
   bool isChosenByCaller(Value condition, expr::ReduceOp loop);
   Kept emitKept(expr::AccumulateOp product, int side);
@@ -97,6 +105,9 @@ private:
   IRMapping values;
   DenseMap<Value, Origin> origins;
   DenseMap<Operation *, SharedOperand> sharedTiles;
+  /// Each scan's state between the tiles along it, and whether this tile is the first.
+  DenseMap<Operation *, Value> states;
+  Value isFirstTile;
   DenseSet<Value> cleared;
   /// An index whose axis is for the moment longer than its step.
   Value padded;

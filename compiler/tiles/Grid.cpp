@@ -56,6 +56,17 @@ DenseMap<Value, Origin> buildGrid(Builder &b, const Tiling &tiling, const Schedu
   auto counts =
       llvm::map_to_vector(tiling.grid, [&](Value i) { return workAlong(i, tiling, schedule); });
   SmallVector<Value> steps;
+  DenseMap<Value, Value> phases;
+  for (Value index : tiling.phases) {
+    Value count = b.size(expr::extentOf(index));
+    phases[index] = b.remainder(std::exchange(number, b.quotient(number, count)), count);
+    counts[llvm::find(tiling.grid, index) - tiling.grid.begin()] = 1;
+  }
+  for (Value turn = number; Value index : tiling.phases) {
+    Value count = b.size(expr::extentOf(index));
+    phases[index] = b.remainder(b.add(phases[index], turn), count);
+    turn = b.quotient(turn, count);
+  }
   auto takeDigit = [&](const plan::Expr &radix, size_t indices) {
     if (steps.size() + indices == counts.size())
       return number;
@@ -80,7 +91,7 @@ DenseMap<Value, Origin> buildGrid(Builder &b, const Tiling &tiling, const Schedu
       }
       step = mirrored;
     }
-    origins[index] = originAt(b, step, tiling.indices.lookup(index));
+    origins[index] = originAt(b, phases.lookup_or(index, step), tiling.indices.lookup(index));
   }
   return origins;
 }

@@ -19,19 +19,53 @@ inline int storeBufferBytes(tile::LaunchOp launch) {
 /// The bytes that a value takes on its way through shared memory.
 inline int scratchBytesOf(Type type) { return std::max(storageBits(expr::dtypeOf(type)), 8) / 8; }
 
-/// The input, row-major with the first axis innermost. Rows are an odd number of words apart, so
-/// that neither rows nor columns meet in a bank.
+/// The input, row-major.
+///
+/// What was loaded has its runs along one axis and is wanted along another, so it passes an element
+/// at a time, and rows are an odd number of words apart: neither rows nor columns meet in a bank. A
+/// product's result lies as it will be stored, and passes by the run.
 struct RenameScratch {
-  explicit RenameScratch(tile::RenameOp op) : elementBytes(scratchBytesOf(op.getType())) {
-    int64_t first = op.getInput().getType().getShape().front();
-    rows = op.getType().getNumElements() / first;
-    pitch = first + std::max(4 / elementBytes, 1);
-  }
+  explicit RenameScratch(tile::RenameOp op);
   int64_t bytes() const { return rows * pitch * elementBytes; }
 
+  /// Positions among the input's axes, the innermost first.
+  SmallVector<int> order;
   int elementBytes;
   int64_t rows, pitch;
+  bool movesRuns, staysInWarp;
 };
+
+inline RenameScratch::RenameScratch(tile::RenameOp op)
+    : order(llvm::to_vector(llvm::seq<int>(op.getNames().size()))),
+      elementBytes(scratchBytesOf(op.getType())),
+      movesRuns(!op.getInput().getDefiningOp<tile::LoadOp>()) {
+  auto launch = op->getParentOfType<tile::LaunchOp>();
+  tile::RegistersType input = op.getInput().getType();
+  auto maskOf = [&](Attribute name) {
+    return launch.getLayout(cast<StringAttr>(name)).getThreadMask();
+  };
+  // A short axis would make rows that are mostly padding.
+  auto lowestBitOf = [&](int axis) {
+    return input.getShape()[axis] < 8 ? 32
+                                      : llvm::countr_zero<uint32_t>(maskOf(op.getNames()[axis]));
+  };
+  if (movesRuns)
+    std::iter_swap(order.begin(), std::ranges::min_element(order, {}, lowestBitOf));
+  auto warpsOf = [&](Attribute name) {
+    ArrayRef<tile::Digit> digits = launch.getLayout(cast<StringAttr>(name)).getDigits();
+    return digits.drop_until(
+        [](tile::Digit digit) { return digit.threadStride >= tile::lanesPerWarp; });
+  };
+  staysInWarp =
+      movesRuns && llvm::all_of(llvm::zip(input.getNames(), op.getNames()), [&](auto names) {
+        return warpsOf(std::get<0>(names)) == warpsOf(std::get<1>(names));
+      });
+  int64_t first = input.getShape()[order[0]];
+  rows = input.getNumElements() / first;
+  pitch = !movesRuns ? first + std::max(4 / elementBytes, 1)
+                     : llvm::alignTo(first, 16 / std::gcd(elementBytes, 16)) +
+                           std::max(16 / elementBytes, staysInWarp ? 8 : 1);
+}
 
 /// For each result, the partial result of each warp along the axis; then a barrier, and those of
 /// each block.
@@ -55,6 +89,23 @@ struct ReduceScratch {
 
   int elementBytes, warpMask = 0, warps = 1, blocks = 1;
   int64_t results = 1;
+};
+
+/// For each state and each warp along the axis, that warp's step: a word for each of its parts.
+struct ScanScratch {
+  explicit ScanScratch(tile::ScanOp op)
+      : elementBytes(scratchBytesOf(op.getType(0))),
+        parts(1 + bool(op.getDecay()) + bool(op.getRestart())) {
+    for (tile::Axis axis : tile::axesOf(op.getStart()))
+      states *= axis.size;
+    auto launch = op->getParentOfType<tile::LaunchOp>();
+    warpMask = launch.getLayout(op.getAxisAttr()).getThreadMask() & -tile::lanesPerWarp;
+    warps = 1 << llvm::popcount<unsigned>(warpMask);
+  }
+  int64_t bytes() const { return warps > 1 ? states * parts * warps * elementBytes : 0; }
+
+  int elementBytes, parts, warpMask = 0, warps = 1;
+  int64_t states = 1;
 };
 
 } // namespace heddle::compiler

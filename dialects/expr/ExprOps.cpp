@@ -162,7 +162,8 @@ static void printLoop(OpAsmPrinter &printer, Operation *op,
   });
   printer << ')';
   printMiddle();
-  printer.printOptionalAttrDictWithKeyword(op->getAttrs(), {"extents", "chunk"});
+  printer.printOptionalAttrDictWithKeyword(op->getAttrs(),
+                                           {"extents", "chunk", "operandSegmentSizes"});
   printer << ' ';
   printer.printRegion(op->getRegion(0), /*printEntryBlockArgs=*/false);
 }
@@ -186,6 +187,13 @@ ParseResult ReduceOp::parse(OpAsmParser &parser, OperationState &state) {
         return failure();
       state.addAttribute("chunk", chunk);
     }
+    int parts = state.operands.size();
+    SmallVector<OpAsmParser::UnresolvedOperand> limits;
+    if (succeeded(parser.parseOptionalKeyword("limits")) &&
+        (parser.parseOperandList(limits) ||
+         parser.resolveOperands(limits, parser.getBuilder().getI32Type(), state.operands)))
+      return failure();
+    state.getOrAddProperties<Properties>().operandSegmentSizes = {parts, int(limits.size())};
     return parser.parseArrowTypeList(state.types);
   });
 }
@@ -194,6 +202,8 @@ void ReduceOp::print(OpAsmPrinter &printer) {
   printLoop(printer, *this, [&] {
     if (getPart())
       printer << " part " << getPart() << " of \"" << getChunk()->str() << '"';
+    if (!getLimits().empty())
+      printer << " limits " << getLimits();
     printer << " -> (" << getResultTypes() << ')';
   });
 }
@@ -230,6 +240,8 @@ LogicalResult LaunchOp::verify() {
 LogicalResult ReduceOp::verify() {
   if (getIndices().empty())
     return emitOpError("needs an index");
+  if (!getLimits().empty() && getLimits().size() != getIndices().size())
+    return emitOpError("needs a limit for each index, or for none");
   auto yield = dyn_cast<YieldOp>(getBody()->back());
   if (!yield || yield.getOperandTypes() != getResultTypes())
     return emitOpError("must yield its result types");
@@ -239,6 +251,15 @@ LogicalResult ReduceOp::verify() {
       return emitOpError("must yield its own accumulators");
   }
   return verifyIndices(*this);
+}
+
+LogicalResult ScanOp::verify() {
+  auto equation = (*this)->getParentOfType<EquationOp>();
+  if (!equation || !llvm::is_contained(equation.getIndices(), getAlong()))
+    return emitOpError("must run along an index of its equation");
+  if (getDecay() && (getCombiner() != Combiner::Sum || getDecay().getType() != getNow().getType()))
+    return emitOpError("can decay only as a sum, and only by a value of its type");
+  return success();
 }
 
 LogicalResult AccumulateOp::verify() {

@@ -72,6 +72,14 @@ def Expr_ScalarOp : Expr_Op<"scalar", [Pure]> {
   let assemblyFormat = "$name attr-dict `:` type($result)";
 }
 
+def Expr_StepOp : Expr_Op<"step", [Pure]> {
+  let summary = "Which of `count` steps this is, in launches that are made once for each";
+  let description = "Until launches are formed, `loop` tells one recurrence's steps from another's.";
+  let arguments = (ins Expr_SizeAttr:$count, OptionalAttr<I32Attr>:$loop);
+  let results = (outs I32:$result);
+  let assemblyFormat = "`of` $count attr-dict";
+}
+
 def Expr_ApplyOp : Expr_Op<"apply", [Pure]> {
   let summary = "A scalar function, applied to scalars or to each element of tiles";
   let description = [{
@@ -136,7 +144,11 @@ def Expr_ReadOp : Expr_Op<"read", [Pure, Expr_HasElementOf<"result">]> {
 
 def Expr_WriteOp : Expr_Op<"write", [HasParent<"EquationOp">, Expr_HasElementOf<"value">]> {
   let summary = "Defines one element of a tensor";
-  let description = "The value may depend on no index that the subscripts leave out.";
+  let description = [{
+    The value may depend on no index that the subscripts leave out. Until fusion is done, subscripts
+    are indices. After it they may be computed, as long as no two points meet; a write outside the
+    tensor is dropped.
+  }];
   let arguments = (ins Expr_Scalar:$value, Expr_TensorType:$tensor,
                        Variadic<Expr_Subscript>:$subscripts);
   let assemblyFormat = [{
@@ -177,14 +189,16 @@ def Expr_EquationOp : Expr_LoopOp<"equation", [NoTerminator,
 
 def Expr_RecurrenceOp : Expr_Op<"recurrence", [ParentOneOf<["KernelOp", "LaunchOp"]>,
     NoTerminator, SingleBlock]> {
-  let summary = "Equations of one rank that read each other, and make one launch";
+  let summary = "Equations that read each other";
   let description = [{
     The dimensions in `sweeps` are walked in order, the first outermost; the others are parallel.
     At one point the equations run in the order in which they stand.
 
     `plan-recurrences` may add equations of a lower rank, which reduce the others over the swept
     dimensions. It may also shorten a tensor along the first sweep, which makes it a ring. It does the
-    former only for a `wavefront`, whose members stay in registers.
+    former only for a `wavefront`, whose members stay in registers. One that is `unfolded` will
+    become ordinary launches, made once for each step. A `scan` has a single equation, in which
+    `expr.scan` has taken the place of the read of itself.
 
     ```mlir
     expr.recurrence sweeps [1] descending [false] {
@@ -193,7 +207,7 @@ def Expr_RecurrenceOp : Expr_Op<"recurrence", [ParentOneOf<["KernelOp", "LaunchO
     ```
   }];
   let arguments = (ins DenseI32ArrayAttr:$sweeps, DenseBoolArrayAttr:$descending,
-                       UnitAttr:$wavefront);
+                       UnitAttr:$wavefront, UnitAttr:$unfolded, UnitAttr:$scan);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "`sweeps` $sweeps `descending` $descending attr-dict-with-keyword $region";
 }
@@ -222,7 +236,8 @@ def Expr_LaunchOp : Expr_Op<"launch", [HasParent<"KernelOp">, NoTerminator, Sing
   let summary = "One kernel launch: an equation, a recurrence or a scatter";
   let description = [{
     The planner makes it. The mapper then gives it the name of its `entry`, a `form`, and a value
-    for each field of that form's `schedule`; the generators need nothing else.
+    for each field of that form's `schedule`; the generators need nothing else. A launch of a
+    recurrence's step `repeats`, and is `interleaved` with the one before it if the step has several.
 
     ```mlir
     expr.launch attributes {entry = "f", form = "rows", schedule = {tile = "1x4096", ...}} {
@@ -231,18 +246,21 @@ def Expr_LaunchOp : Expr_Op<"launch", [HasParent<"KernelOp">, NoTerminator, Sing
     ```
   }];
   let arguments = (ins OptionalAttr<StrAttr>:$entry, OptionalAttr<StrAttr>:$form,
-                       OptionalAttr<DictionaryAttr>:$schedule);
+                       OptionalAttr<DictionaryAttr>:$schedule,
+                       OptionalAttr<Expr_SizeAttr>:$repeats, UnitAttr:$interleaved);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "attr-dict-with-keyword $region";
   let hasVerifier = 1;
   let extraClassDeclaration = "::mlir::Operation *getWork() { return &getBody()->back(); }";
 }
 
-def Expr_ReduceOp : Expr_LoopOp<"reduce", [AlwaysSpeculatableImplTrait]> {
+def Expr_ReduceOp : Expr_LoopOp<"reduce", [AlwaysSpeculatableImplTrait,
+                                             AttrSizedOperandSegments]> {
   let summary = "One pass over indices, which carries any number of accumulators";
   let description = [{
     The results are the last values of the accumulators that the body yields. With a `part`, only
     the values from `part * chunk` to just before `(part + 1) * chunk` of the last index are visited.
+    With `limits`, one for each index, the indices end there if that is before their extents.
 
     ```mlir
     %total = expr.reduce (%k < "K") -> (f32) {
@@ -253,9 +271,31 @@ def Expr_ReduceOp : Expr_LoopOp<"reduce", [AlwaysSpeculatableImplTrait]> {
     }
     ```
   }];
-  let arguments = (ins Expr_Extents:$extents, Optional<I32>:$part,
+  let arguments = (ins Expr_Extents:$extents, Optional<I32>:$part, Variadic<I32>:$limits,
                        OptionalAttr<Expr_SizeAttr>:$chunk);
   let results = (outs Variadic<Expr_Scalar>:$results);
+}
+
+def Expr_ScanOp : Expr_Op<"scan", [Pure, AttrSizedOperandSegments,
+    AllTypesMatch<["term", "start", "now", "before"]>]> {
+  let summary = "A running sum, product, maximum or minimum along an index of the equation";
+  let description = [{
+    `before` is `now` at the point before, or `start` at the first. `now` is `before * decay`
+    combined with the term, or the term alone where it would `restart`. Two such steps in a row are
+    again one, which is why they can be regrouped.
+
+    ```mlir
+    %now, %before = expr.scan sum %x along %t from %zero decay %a : f32 : f32
+    ```
+  }];
+  let arguments = (ins Expr_Combiner:$combiner, Expr_Scalar:$term, I32:$along, Expr_Scalar:$start,
+                       Optional<Expr_Scalar>:$decay, Optional<I1>:$restart, UnitAttr:$descending);
+  let results = (outs Expr_Scalar:$now, Expr_Scalar:$before);
+  let assemblyFormat = [{
+    $combiner $term `along` $along (`descending` $descending^)? `from` $start
+    (`decay` $decay^ `:` type($decay))? (`restart` $restart^)? attr-dict `:` type($now)
+  }];
+  let hasVerifier = 1;
 }
 
 def Expr_YieldOp : Expr_Op<"yield", [HasParent<"ReduceOp">, Pure, Terminator]> {

@@ -48,14 +48,15 @@ expr::TensorType expr::TensorType::get(ArrayRef<plan::Expr> shape, ArrayRef<plan
              elementType, sparse);
 }
 
-expr::TensorType expr::TensorType::getPadded(ArrayRef<plan::Expr> shape, Type elementType) {
+expr::TensorType expr::TensorType::getPadded(ArrayRef<plan::Expr> shape, Type elementType,
+                                             int denseRank) {
   SmallVector<plan::Expr> strides(shape.size());
   plan::Expr stride = 1;
   for (int dimension = static_cast<int>(shape.size()) - 1; dimension >= 0; --dimension) {
     strides[dimension] = stride;
-    bool isRow = dimension + 1 == static_cast<int>(shape.size());
-    stride = isRow ? roundUp(shape[dimension], 128 / storageBits(dtypeOf(elementType)))
-                   : stride * shape[dimension];
+    stride = stride * shape[dimension];
+    if (dimension + denseRank == static_cast<int>(shape.size()))
+      stride = roundUp(stride, 128 / storageBits(dtypeOf(elementType)));
   }
   return get(shape, strides, elementType);
 }

@@ -53,8 +53,10 @@ def Expr_TensorType : TypeDef<Expr_Dialect, "Tensor"> {
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
-    /// A row-major tensor whose rows start on 16 bytes, as temporaries are laid out.
-    static TensorType getPadded(::llvm::ArrayRef<plan::Expr> shape, ::mlir::Type elementType);
+    /// A row-major tensor whose rows start on 16 bytes, as temporaries are laid out. A row is the
+    /// last `denseRank` dimensions.
+    static TensorType getPadded(::llvm::ArrayRef<plan::Expr> shape, ::mlir::Type elementType,
+                                int denseRank = 1);
 
     int getRank() const { return getShape().size(); }
     plan::Expr getSize(int dimension) const { return getShape()[dimension].getValue(); }

@@ -27,9 +27,12 @@ static LogicalResult verifyHasCluster(Operation *op) {
 }
 
 LogicalResult LaunchIdOp::verify() {
-  auto launch = dyn_cast<tile::LaunchOp>((*this)->getParentOp());
-  if (!launch || !llvm::hasSingleElement(launch.getOps<LaunchIdOp>()))
-    return emitOpError("must stand directly in a launch, and only once");
+  auto launch = (*this)->getParentOfType<tile::LaunchOp>();
+  auto differs = [&](LaunchIdOp other) {
+    return WalkResult(success(other.getCount() == getCount()));
+  };
+  if (!launch || launch.walk(differs).wasInterrupted())
+    return emitOpError("must be in a launch, and agree with any other on the count");
   return success();
 }
 

@@ -32,7 +32,7 @@ def Lane_ThreadIdOp : Lane_Op<"thread_id", [Pure]> {
   let assemblyFormat = "attr-dict";
 }
 
-def Lane_LaunchIdOp : Lane_Op<"launch_id"> {
+def Lane_LaunchIdOp : Lane_Op<"launch_id", [Pure]> {
   let summary = "Has the launch made `count` times, and tells which time this is";
   let arguments = (ins Expr_SizeAttr:$count);
   let results = (outs I64:$result);

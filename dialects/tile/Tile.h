@@ -77,6 +77,8 @@ struct Access {
   expr::TensorType type() const { return expr::tensorTypeOf(tensor); }
   /// The dimension that has a stride of 1 and is walked along an axis one by one.
   std::optional<int> contiguousDimension() const;
+  /// The axis along which a dimension moves, by itself or through a base that has no other.
+  StringAttr axisAlong(int dimension) const;
   std::optional<int> dimensionOf(StringAttr axis) const;
 
   /// Starts to build an operation that has `leading` operands before the access.

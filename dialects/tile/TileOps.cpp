@@ -134,6 +134,16 @@ LogicalResult ReduceOp::verify() {
   return success();
 }
 
+LogicalResult ScanOp::verify() {
+  SmallVector<Axis> axes = axesOf(getTerm());
+  if (!findAxis(getTerm().getType(), getAxisAttr()))
+    return emitOpError("scans an axis that its term lacks");
+  llvm::erase_if(axes, [&](Axis axis) { return axis.name == getAxisAttr(); });
+  if (axes != axesOf(getStart()))
+    return emitOpError("must start from a tile with its term's other axes");
+  return success();
+}
+
 //===- Accesses -------------------------------------------------------------------------------===//
 
 std::optional<int> Access::contiguousDimension() const {
@@ -141,6 +151,12 @@ std::optional<int> Access::contiguousDimension() const {
     if (subscripts[d].axis && subscripts[d].step == 1 && type().getStride(d) == 1)
       return d;
   return std::nullopt;
+}
+
+StringAttr Access::axisAlong(int dimension) const {
+  SmallVector<Axis> gathered = axesOf(subscripts[dimension].base);
+  return subscripts[dimension].axis || gathered.size() != 1 ? subscripts[dimension].axis
+                                                            : gathered[0].name;
 }
 
 std::optional<int> Access::dimensionOf(StringAttr axis) const {

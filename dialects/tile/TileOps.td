@@ -68,7 +68,10 @@ def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
 
 def Tile_RenameOp : Tile_Op<"rename", [Pure]> {
   let summary = "Gives axes new names, and so new layouts, by way of shared memory";
-  let description = "`names` has the new name of each axis of the input.";
+  let description = [{
+    `names` has the new name of each axis of the input. If no element leaves its warp, warps do not
+    wait for each other.
+  }];
   let arguments = (ins Tile_RegistersType:$input, StrArrayAttr:$names,
                        OptionalAttr<I32Attr>:$scratch);
   let results = (outs Tile_RegistersType:$result);
@@ -200,6 +203,22 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
   let assemblyFormat = [{
     $combiner $input `over` $axis (`cluster` $cluster^)? attr-dict
     `:` type($input) `to` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ScanOp : Tile_Op<"scan", [Pure, AttrSizedOperandSegments,
+    AllTypesMatch<["term", "now", "before"]>, AllTypesMatch<["start", "last"]>]> {
+  let summary = "Does along one axis what `expr.scan` does; `last` is the next tile's `start`";
+  let description = "The warps along the axis must be the highest digit of its layout.";
+  let arguments = (ins Expr_Combiner:$combiner, Tile_RegistersType:$term, Tile_Value:$start,
+                       Optional<Tile_Value>:$decay, Optional<Tile_Value>:$restart, StrAttr:$axis,
+                       UnitAttr:$descending, OptionalAttr<I32Attr>:$scratch);
+  let results = (outs Tile_RegistersType:$now, Tile_RegistersType:$before, Tile_Value:$last);
+  let assemblyFormat = [{
+    $combiner $term `along` $axis (`descending` $descending^)? `from` $start
+    (`decay` $decay^ `:` type($decay))? (`restart` $restart^ `:` type($restart))? attr-dict
+    `:` type($term) `,` type($start)
   }];
   let hasVerifier = 1;
 }

@@ -63,7 +63,11 @@ constexpr Signature signatures[] = {
     {FileKind::Ptx, "PTX", isPtx},
     {FileKind::LlvmIr, "LLVM IR", [](const Head &head) { return head.says(";ModuleID="); }},
     {FileKind::Mlir, "MLIR",
-     [](const Head &head) { return head.says("module{") || head.says("moduleattributes{"); }},
+     [](const Head &head) {
+       return head.says("module{") || head.says("moduleattributes{") || head.says("expr.kernel\"");
+     }},
+    {FileKind::Mapping, "a mapping printed by Heddle",
+     [](const Head &head) { return head.says("heddle_", ",tile="); }},
     {FileKind::Database, "a cache or another SQLite database",
      [](const Head &head) { return head.hasAt(0, "SQLite format 3"); }},
     {FileKind::CacheExport, "an export of a cache",

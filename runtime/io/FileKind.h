@@ -18,6 +18,7 @@ enum class FileKind : std::uint8_t {
   Ptx,
   LlvmIr,
   Mlir,
+  Mapping,
   Database,
   CacheExport,
   Recording,

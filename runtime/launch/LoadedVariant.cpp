@@ -249,12 +249,11 @@ void LoadedVariant::encode(const TensorMap &map, const plan::Tape::Values &value
 }
 
 void LoadedVariant::enqueue(Arguments arguments, const Queue &queue) const {
-  for (const Launch &launch : launches) {
+  auto enqueueOne = [&](const Launch &launch, std::int64_t step) {
     auto blocks = static_cast<unsigned>(arguments.words[launch.gridWord]);
     if (blocks == 0)
-      continue;
+      return;
     plan::InlineArray<void *, 512> pointers(launch.arguments.size());
-    std::int64_t step = 0;
     std::ranges::transform(launch.arguments, pointers.begin(), [&](Place place) -> void * {
       if (place.isStep)
         return &step;
@@ -262,12 +261,19 @@ void LoadedVariant::enqueue(Arguments arguments, const Queue &queue) const {
                                : arguments.words + place.index;
     });
     LaunchConfig config(*launch.declared, blocks, launch.overlapsPrevious, queue);
-    for (; step < static_cast<std::int64_t>(arguments.words[launch.repeatsWord]); ++step) {
-      CUresult result =
-          driver.cuLaunchKernelEx(config.get(), launch.function, pointers.begin(), nullptr);
-      if (result != CUDA_SUCCESS)
-        failInDriver(driver, result, concat("launching '", launch.declared->entry, "'"));
-    }
+    CUresult result =
+        driver.cuLaunchKernelEx(config.get(), launch.function, pointers.begin(), nullptr);
+    if (result != CUDA_SUCCESS)
+      failInDriver(driver, result, concat("launching '", launch.declared->entry, "'"));
+  };
+  for (auto first = launches.begin(), end = first; first != launches.end(); first = end) {
+    end = std::find_if(first + 1, launches.end(),
+                       [](const Launch &launch) { return !launch.declared->isInterleaved; });
+    bool isEmpty = std::all_of(
+        first, end, [&](const Launch &launch) { return arguments.words[launch.gridWord] == 0; });
+    auto steps = isEmpty ? 0 : static_cast<std::int64_t>(arguments.words[first->repeatsWord]);
+    for (std::int64_t step = 0; step < steps; ++step)
+      std::for_each(first, end, [&](const Launch &launch) { enqueueOne(launch, step); });
   }
 }
 

@@ -6,12 +6,17 @@
 namespace heddle::runtime {
 
 /// The plan's first variant, and then a variant for each of its launches. Calls never choose those,
-/// since they have the same guards.
+/// since they have the same guards. The first launch of a loop stands for all of it.
 inline plan::Plan withLoneLaunches(plan::Plan plan) {
   const plan::Variant whole = plan.variants.at(0);
   plan.variants = {whole};
-  for (const plan::Launch &launch : whole.launches)
-    plan.variants.push_back({whole.guards, whole.preferences, whole.workspaceBytes, {launch}});
+  auto launches = whole.launches.begin();
+  for (std::size_t i = 0; i < whole.launches.size(); ++i)
+    plan.variants.push_back(
+        {whole.guards,
+         whole.preferences,
+         whole.workspaceBytes,
+         {launches + i, launches + (launches[i].isInterleaved ? i : whole.endOfLoop(i))}});
   return plan;
 }
 

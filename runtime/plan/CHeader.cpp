@@ -262,12 +262,16 @@ private:
         pointers +=
             declare(block, launch.arguments[i], concat("p", number, "_", i), clusters) + ", ";
       block.add(concat("void *p", number, "[] = {", pointers, "NULL};"));
-      std::string loop = launch.repeats == 1 ? ""
-                                             : concat("for (step = 0; (heddle2_wide)step < ",
-                                                      block.valueOf(launch.repeats), "; ++step) ");
+      std::string loop = launch.repeats == 1 || launch.isInterleaved
+                             ? ""
+                             : concat("for (step = 0; (heddle2_wide)step < ",
+                                      block.valueOf(launch.repeats), "; ++step) { ");
+      bool endsLoop =
+          launch.repeats != 1 && variant.endOfLoop(launches.size()) == launches.size() + 1;
       launches.push_back(concat(loop, "HEDDLE2_TRY(heddle2_report(why, heddle2_enqueue(", prefix,
                                 "_launches + ", number, ", kernel->functions + ", number, ", ",
-                                clusters, ", p", number, ", stream)));"));
+                                clusters, ", p", number, ", stream)));",
+                                endsLoop ? " } step = 0;" : ""));
     }
     for (std::string &launch : launches)
       block.add(std::move(launch));

@@ -54,6 +54,7 @@ void fields(auto &field, Launch &launch) {
   field("entry", launch.entry);
   field("clusters", launch.clusters);
   field("repeats", launch.repeats);
+  field.flag("interleaved", launch.isInterleaved);
   field("persistent", launch.isPersistent);
   field("blocks_per_cluster", launch.blocksPerCluster);
   field("threads_per_block", launch.threadsPerBlock);
@@ -84,6 +85,11 @@ concept Plain = std::integral<Value> || std::same_as<Value, std::string>;
 
 struct Writer {
   void operator()(const char *name, auto &value) { object[name] = write(value); }
+  /// A field that is left out where it is false.
+  void flag(const char *name, bool value) {
+    if (value)
+      object[name] = true;
+  }
 
   static Json write(Plain auto &value) { return value; }
   static Json write(Bindings &values) { return values; }
@@ -126,6 +132,7 @@ struct Writer {
 
 struct Reader {
   void operator()(const char *name, auto &value) const { read(object.at(name), value); }
+  void flag(const char *name, bool &value) const { value = object.value(name, false); }
 
   static void read(const Json &json, std::string &text) { json.get_to(text); }
   static void read(const Json &json, bool &flag) { json.get_to(flag); }
@@ -189,7 +196,11 @@ struct Reader {
 } // namespace
 
 std::string writeManifest(const Plan &plan, const std::map<std::string, std::string> &about) {
-  Writer writer{{{"format", formatName}, {"version", manifestVersion}, {"about", about}}};
+  // A host that knows only version 1 can launch any plan that needs no more.
+  bool interleaves = std::ranges::any_of(plan.variants, [](const Variant &variant) {
+    return std::ranges::any_of(variant.launches, &Launch::isInterleaved);
+  });
+  Writer writer{{{"format", formatName}, {"version", interleaves ? 2 : 1}, {"about", about}}};
   Plan copy = plan;
   fields(writer, copy);
   return writer.object.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

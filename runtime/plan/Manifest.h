@@ -5,7 +5,7 @@
 /// A plan as JSON, described in docs/formats.md. Link `HeddleManifest`.
 namespace heddle::plan {
 
-constexpr int manifestVersion = 1;
+constexpr int manifestVersion = 2;
 
 /// `about` is for people, such as the configuration and the compiler's version.
 std::string writeManifest(const Plan &plan, const std::map<std::string, std::string> &about = {});

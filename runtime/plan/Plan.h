@@ -57,6 +57,8 @@ struct Launch {
   std::vector<Argument> arguments;
   /// It is made this many times in a row, as the steps of a recurrence are.
   Expr repeats = 1;
+  /// It shares the loop of the launch before it: each repeat of that is followed by one of this.
+  bool isInterleaved = false;
 };
 
 /// Code for one class of calls.
@@ -67,6 +69,13 @@ struct Variant {
   std::vector<Expr> preferences;
   Expr workspaceBytes;
   std::vector<Launch> launches;
+
+  /// The launch after the last that shares a loop with `first`.
+  std::size_t endOfLoop(std::size_t first) const {
+    while (++first < launches.size() && launches[first].isInterleaved)
+      ;
+    return first;
+  }
 };
 
 /// How to run a compiled kernel: take the first variant whose guards hold, and launch in order.

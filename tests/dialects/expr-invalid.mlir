@@ -163,3 +163,36 @@ expr.kernel "f" {
     }
   }
 }
+
+// -----
+
+%n = expr.constant 2 : i32
+// expected-error @+1 {{needs a limit for each index, or for none}}
+%0 = expr.reduce (%j < "4", %k < "4") limits %n -> (i32) {
+  %now, %before = expr.accumulate sum %k : i32 over %k -> i32
+  expr.yield %now : i32
+}
+
+// -----
+
+expr.kernel "f" {
+  %y = expr.tensor output "y" : <["4"], ["1"], i32>
+  expr.equation (%i < "4") {
+    %0 = expr.constant 0 : i32
+    // expected-error @+1 {{must run along an index of its equation}}
+    %now, %before = expr.scan sum %i along %0 from %0 : i32
+    expr.write %now to %y[%i : i32] : <["4"], ["1"], i32>
+  }
+}
+
+// -----
+
+expr.kernel "f" {
+  %y = expr.tensor output "y" : <["4"], ["1"], i32>
+  expr.equation (%i < "4") {
+    %0 = expr.constant 0 : i32
+    // expected-error @+1 {{can decay only as a sum}}
+    %now, %before = expr.scan max %i along %i from %0 decay %i : i32 : i32
+    expr.write %now to %y[%i : i32] : <["4"], ["1"], i32>
+  }
+}

@@ -2,9 +2,9 @@
 
 expr.kernel "f" {
   tile.launch "f" clusters "1" attributes {warps = 4 : i32} {
-    // expected-error @+1 {{must stand directly in a launch, and only once}}
+    // expected-error @+1 {{must be in a launch, and agree with any other on the count}}
     %2 = lane.launch_id of "4"
-    %3 = lane.launch_id of "4"
+    %3 = lane.launch_id of "5"
   }
 }
 

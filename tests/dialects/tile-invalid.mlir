@@ -264,3 +264,25 @@ expr.kernel "f" {
     %1 = tile.dot mma sum %a, %b kept_a %kept : !tile.regs<k:64, i1> {rows = ["m"]} : !tile.regs<m:64, k:64, f16>, <n:64, k:64, f16> -> !tile.regs<m:64, n:64, f32>
   }
 }
+
+// -----
+
+expr.kernel "f" {
+  tile.launch "f" clusters "1" attributes {warps = 4 : i32} {
+    %0 = expr.constant 0 : i32
+    %m = tile.iota %0 : <m:64, i32>
+    // expected-error @+1 {{scans an axis that its term lacks}}
+    %now, %before, %last = tile.scan sum %m along "k" from %0 : <m:64, i32>, i32
+  }
+}
+
+// -----
+
+expr.kernel "f" {
+  tile.launch "f" clusters "1" attributes {warps = 4 : i32} {
+    %0 = expr.constant 0 : i32
+    %m = tile.iota %0 : <m:64, i32>
+    // expected-error @+1 {{must start from a tile with its term's other axes}}
+    %now, %before, %last = tile.scan sum %m along "m" from %m : <m:64, i32>, !tile.regs<m:64, i32>
+  }
+}

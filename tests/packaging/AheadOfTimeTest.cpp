@@ -8,6 +8,7 @@
 #include <heddle/heddle.h>
 
 #include <layer.h>
+#include <steps.h>
 
 #include <thread>
 
@@ -155,6 +156,31 @@ TEST(AheadOfTime, RefusesAnOutputThatOverlapsItself) {
     EXPECT_EQ(layer_workspace_bytes(&call, &bytes, &why) == CUDA_SUCCESS, isLegal) << strides[0];
   }
   EXPECT_STREQ(why, "'Y' is too large, or has strides that repeat an element");
+}
+
+TEST(AheadOfTime, TheLaunchesOfAStepTakeTurns) {
+  runtime::Device device(runtime::shimmedDriver());
+  runtime::Device::Scope scope(device);
+  std::array<std::int32_t, 8> inputs{1, 2, 30, 0, 0, 5, 7, 0};
+  std::array<std::int32_t, 2> last{};
+  DeviceBuffer x(device, std::as_bytes(std::span(inputs))), y(device, sizeof last);
+  steps_arguments call = steps_defaults();
+  call.size_T = 4;
+  call.size_V = 2;
+  call.in_x = x.address();
+  call.out_last = y.address();
+
+  steps_kernel kernel;
+  std::size_t bytes = 0;
+  ASSERT_EQ(steps_load(&kernel), CUDA_SUCCESS);
+  ASSERT_EQ(steps_workspace_bytes(&call, &bytes, nullptr), CUDA_SUCCESS);
+  DeviceBuffer workspace(device, bytes);
+  EXPECT_EQ(steps_launch(&kernel, &call, workspace.address(), bytes, nullptr, nullptr),
+            CUDA_SUCCESS);
+  y.read(std::as_writable_bytes(std::span(last)));
+  steps_unload(&kernel);
+  // The states are (1, 2), (33, 4), (66, 42) and (139, 108).
+  EXPECT_EQ(last, (std::array{139 + 139, 108 + 139}));
 }
 
 TEST(AheadOfTime, ServesAnySizesAndStrides) {

@@ -2,8 +2,8 @@
 
 An expression is grown from the indices that it may use. Its leaves are reads, which reuse a tensor that has the right
 extents or declare a new one, and a new temporary is grown in the same way. Sums of products, chained products and
-softmaxes are made far more often than chance would, since that is where the compiler decides the most. Conditions
-look only at indices and inputs, so that rounding never changes a branch.
+softmaxes are made far more often than chance would, since that is where the compiler decides the most; so are
+convolutions and recurrences. Conditions look only at indices and inputs, so that rounding never changes a branch.
 """
 
 import math
@@ -73,8 +73,11 @@ class Generator:
         self.count += 1
         return f"{stem}{self.count}"
 
+    def points(self, scope: Indices) -> int:
+        return math.prod(max(self.extents[size_of(index)], 1) for index in scope)
+
     def new_index(self, scope: Indices, sizes: str) -> str:
-        points = math.prod(max(self.extents[size_of(index)], 1) for index in scope)
+        points = self.points(scope)
         size = self.pick([each for each in sizes if points * self.extents[each] <= MOST_POINTS] or ["B"])
         self.used.add(size)
         return self.name(size.lower())
@@ -182,6 +185,69 @@ class Generator:
         weight = f"softmax[{j}{self.where(j, scope, 0.6)}]({score})" if self.chance(0.85) else f"relu({score})"
         return f"sum[{self.binder([j])}]({type}({weight}) * {self.input([*keys, j, column], [type])})"
 
+    def convolution(self, indices: Indices) -> str:
+        """Forwards or transposed, with any stride, dilation and padding."""
+        *others, feature = self.shuffled(indices, 0.7)
+        sliding = self.some(others)
+        batches = [index for index in others if index not in sliding]
+        taps: Indices = []
+        for _ in sliding:
+            taps.append(self.new_index(indices + taps, "BH"))
+        channel = self.new_index(indices + taps, "HJK")
+        is_transposed, tests = self.chance(0.4), []
+        subscripts = {index: index for index in [*batches, channel]}
+        for index, tap in zip(sliding, taps, strict=True):
+            stride, offset = self.pick([1, 1, 2, 2, 3]), f"{self.pick([1, 1, 2])} * {tap} - {self.pick([0, 1, 2])}"
+            subscripts[index] = (
+                f"({index} - ({offset})) // {stride}" if is_transposed else f"{stride} * {index} + {offset}"
+            )
+            tests += [f"({index} - ({offset})) % {stride} == 0"] * is_transposed
+        types = self.pick(OPERANDS[:14])
+        order = self.pick([[*batches, channel, *sliding], [*batches, *sliding, channel]])
+        image = Tensor(self.name("X"), types[0], tuple(map(size_of, order)))
+        self.inputs.append(image)
+        read = f"({image.name}[{', '.join(subscripts[index] for index in order)}] ?? 0)"
+        where = f" where {' and '.join(tests)}" if tests else ""
+        weights = self.input([feature, channel, *taps], [types[1]])
+        return f"sum[{self.binder(self.shuffled([channel, *taps]))}{where}]({read} * {weights})"
+
+    def recurrence(self, indices: Indices, depth: int) -> str:
+        """A scan, or steps that hold a reduction. Its state contracts, so that error bounds stay useful."""
+        along, name, term = self.pick(indices), self.name("T"), f"f32({self.value(indices, depth - 1)})"
+        step = f"{along} {self.pick('--+')} 1"
+
+        def earlier(changes: dict[str, str]) -> str:
+            subscripts = ({along: step} | changes).get
+            return f"({name}[{', '.join(subscripts(index, index) for index in indices)}] ?? {self.pick([0, 0, 1])})"
+
+        forms = [
+            f"{earlier({})} + {term}",
+            f"{term} - 0.5 * {earlier({})}",
+            f"sigmoid({self.leaf(self.some(indices))}) * {earlier({})} + {term}",
+            f"max({earlier({})}, {term})",
+            f"if {self.condition(along, indices)} then {term} else {earlier({})} + 1",
+        ]
+        across = self.pick(indices)
+        if across != along and self.extents[size_of(along)] < 300 > self.extents[size_of(across)] and self.chance(0.5):
+            k = self.name(across[0])
+            state, weights = earlier({across: k}), self.input([across, k], ["bf16"])
+            forms = [
+                f"tanh({term} + sum[{self.binder([k])}](bf16({state}) * {weights}) / 1024)",
+                f"{term} + 0.25 * {earlier({})} - 0.25 * mean[{self.binder([k])}]({state})",
+            ]
+        self.equations.append(f"{name}[{self.binder(indices)}] = {self.pick(forms)}")
+        self.defined.append(Tensor(name, "f32", tuple(map(size_of, indices))))
+        return self.access(self.defined[-1], indices, indices)
+
+    def prefix(self, indices: Indices, depth: int) -> str:
+        along = self.pick(indices)
+        j = self.name(along[0])
+        term = self.value([j if index == along else index for index in indices], depth - 1)
+        bound = f"{j} {self.pick(['<', '<=', '>', '>='])} {along}"
+        return (
+            f"clamp({self.pick(['sum', 'sum', 'max', 'min'])}[{self.binder([j])} where {bound}](f32({term})), -99, 99)"
+        )
+
     def reduction(self, indices: Indices, depth: int) -> str:
         kept = self.some(indices, 0.7) if self.chance(0.85) else []
         i = self.new_index(kept, "".join(map(size_of, indices)) * 2 + "BKJN")
@@ -219,9 +285,11 @@ class Generator:
         if depth <= 0 or not indices:
             return self.leaf(indices)
         odds: dict[str, float] = {"leaf": 1, "function": 2, "operator": 4, "if": 1, "named": 3}
-        odds |= {"reduction": 3, "softmax": 1, "norm": 2}
+        odds |= {"reduction": 3, "softmax": 1, "norm": 2, "recurrence": 1.5}
+        if self.points(indices) * max(self.extents[size_of(index)] for index in indices) <= MOST_POINTS:
+            odds |= {"prefix": 1}
         if len(indices) > 1:
-            odds |= {"product": 5, "attention": 1.5}
+            odds |= {"product": 5, "attention": 1.5, "convolution": 2.5}
         match self.random.choices(list(odds), list(odds.values()))[0]:
             case "function":
                 forms = [
@@ -255,6 +323,12 @@ class Generator:
                 return self.product(indices, depth)
             case "attention":
                 return self.attention(indices)
+            case "convolution":
+                return self.convolution(indices)
+            case "recurrence":
+                return self.recurrence(indices, depth)
+            case "prefix":
+                return self.prefix(indices, depth)
         return self.leaf(indices)
 
     def program(self) -> tuple[str, Sizes]:

@@ -160,6 +160,19 @@ def test_an_empty_sum_is_zero(tool_for: ToolFor, device: str, scale: str, produc
     check(tool, device, "", inputs, np.ones((2, 70, 40)) * [[[0]], [[1]]])
 
 
+@pytest.mark.parametrize("flags", PATHS)
+@pytest.mark.parametrize("stride", [2, 3])
+def test_taps_that_a_stride_excludes(tool_for: ToolFor, device: str, flags: str, stride: int) -> None:
+    tool = tool_for(f"""kernel f(X: bf16[C, W], F: bf16[C, K, 3]) -> (O: f32[K, {stride} * W]) {{
+      O[k, x] = sum[c, s where (x - s) % {stride} == 0]((X[c, (x - s) // {stride}] ?? 0) * F[c, k, s]) }}""")
+    x, f = whole(32, 70), whole(32, 24, 3)
+    x[3, 20], f[5, 7, 1] = np.nan, np.nan
+    want = np.zeros((24, stride * 70 + 2))
+    for tap in range(3):
+        want[:, tap : tap + stride * 70 : stride] += f[:, :, tap].T @ x
+    check(tool, device, flags, {"X": x, "F": f}, want[:, :-2])
+
+
 def test_a_sum_over_no_extent_is_zero(tool_for: ToolFor, device: str) -> None:
     tool = tool_for(
         "kernel f(A: bf16[M, K], B: bf16[K, N]) -> (O: f32[M, N]) { O[m, n] = sum[k](A[m, k] * B[k, n] / K) }"

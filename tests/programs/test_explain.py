@@ -130,9 +130,7 @@ def test_swiglu_backward_stores_its_operands(tool_for: ToolFor, device: str) -> 
 
 def layers(count: int) -> str:
     weights = "".join(f", W{n}: bf16[E, E], a{n}: f32 = {n + 1}" for n in range(count))
-    body = "".join(
-        f"h{n + 1}[m, n] = bf16(tanh(a{n} * sum[k](h{n}[m, k] * W{n}[n, k]) / 8))\n" for n in range(count)
-    )
+    body = "".join(f"h{n + 1}[m, n] = bf16(tanh(a{n} * sum[k](h{n}[m, k] * W{n}[n, k]) / 8))\n" for n in range(count))
     return f"kernel f(h0: bf16[M, E]{weights}) -> (y: f32[M]) {{\n{body}y[m] = sum[n](h{count}[m, n]) }}"
 
 
@@ -151,7 +149,7 @@ def test_like_launches_share_one_entry(tool_for: ToolFor, device: str) -> None:
         ("linear", r"read W: n, k in a ring of \d+ shared tiles"),
         ("histogram", r"bins: \d+ in each block's shared memory"),
         ("smith_waterman", r"columns: [ij], \d+ in each of \d+ lanes"),
-        ("viterbi", r"in order: t"),
+        ("floyd_warshall", r"in order: k"),
     ],
 )
 def test_a_mapping_can_be_printed(tool_for: ToolFor, request: pytest.FixtureRequest, sample: str, line: str) -> None:

@@ -20,6 +20,7 @@ SIZES = {
     "conv_transposed": "N=64 C=128 H=48 W=48 K=128",
     "cross_entropy": "R=4096 C=131072",
     "cumsum": "R=32768 T=32768",
+    "llama_layer": "B=4 S=512 E=4096 H=32 D=128 F=11008",
     "lstm": "T=256 B=128 E=1024 H=1024",
     "matmul_int4_weights": "M=16 N=8192 K=8192",
     "selective_scan": "B=4 T=2048 E=4096 N=16",

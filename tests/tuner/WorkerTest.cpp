@@ -102,7 +102,9 @@ protected:
     std::vector<Expr> guards{plan::equal(plan::mod(plan::addressOf("x"), 256), 4),
                              plan::equal(plan::mod(plan::addressOf("y"), 256), 4),
                              plan::equal(plan::strideOf("x", 0), pitch)};
-    return {{program.signature, "sm_80", {}, {{guards, {}, 256, {launch}}}}, ptxWith(flaw), flaw};
+    return {{program.signature, "sm_80", {}, {{guards, {}, 256, {launch}}}},
+            ptxWith(flaw),
+            "flaw=" + flaw};
   }
 
   /// "ok", or the outcome and its message.
@@ -221,9 +223,9 @@ TEST_P(WorkerTest, ASearchCachesOnlyWhatIsRight) {
       std::vector<Cost> costs;
       costs.reserve(order.size());
       for (const Contender &each : order)
-        costs.push_back({each->configuration == "none"       ? 3e-6
-                         : each->configuration == "rounding" ? 2e-6
-                                                             : 1e-6});
+        costs.push_back({each->configuration == "flaw=none"       ? 3e-6
+                         : each->configuration == "flaw=rounding" ? 2e-6
+                                                                  : 1e-6});
       return costs;
     }
     Measurer &real;
@@ -231,16 +233,17 @@ TEST_P(WorkerTest, ASearchCachesOnlyWhatIsRight) {
 
   Space space(1);
   for (const char *flaw : {"all-wrong", "none", "half", "trap", "rounding", "one-wrong"})
-    space[0].push_back({flaw, 1e-6});
-  std::unique_ptr<CompileQueue> queue =
-      makeThreadedQueue([this](const std::string &flaw) { return binaryWith(flaw); }, 2);
+    space[0].push_back({concat("flaw=", flaw), 1e-6});
+  std::unique_ptr<CompileQueue> queue = makeThreadedQueue(
+      [this](const std::string &field) { return binaryWith(field.substr(field.find('=') + 1)); },
+      2);
   Scratch scratch;
   Cache cache(scratch / "cache.sqlite");
   CaseKey key{.program = "scale"};
   TuneResult result = search({key, "build", space, *queue, [&]() -> Measurer & { return biased; }},
                              cache, {.isExhaustive = true});
   EXPECT_EQ(result.failed, 4);
-  EXPECT_EQ(cache.findTuned(key).value().configuration, "rounding");
+  EXPECT_EQ(cache.findTuned(key).value().configuration, "flaw=rounding");
 }
 
 TEST_P(WorkerTest, OnlyAGpuGivesTimes) {

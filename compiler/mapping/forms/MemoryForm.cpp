@@ -67,6 +67,8 @@ private:
   int vectorWidth = 1;
   double bytesPerPoint = 0;
   size_t operationCount = 0;
+  /// The reads of packed tensors, each of whose elements has an address of its own.
+  int packedReads = 0;
   double untiledSeconds = 0;
   std::optional<std::string> reason;
 };
@@ -187,6 +189,13 @@ void MemoryForm::findElementwiseAxes() {
   }
   if (rows)
     return;
+  // Too few columns to turn: lanes must still go along what is read.
+  if (auto read = largestOf<ReadOp>(llvm::to_vector(equation.getOps<ReadOp>()), dependence, facts);
+      read && dependence.uses(read, columns))
+    if (Value index = densestIndex(read, isOwn); index && index != columns && length(index) >= 8) {
+      rows = index;
+      return;
+    }
   rows = densestIndex(write, [&](Value index) { return index != columns; });
   for (Value index : equation.getIndices())
     if (index != columns && length(rows) * length(columns) < 1024 && length(index) > length(rows))
@@ -205,6 +214,7 @@ void MemoryForm::findVectorWidth() {
       return;
     int bits = std::max(storageBits(dtypeOf(type.getElementType())), 8);
     vectorWidth = std::max(vectorWidth, 128 / bits);
+    packedReads += type.isEncoded();
     if (isa<ReadOp>(access) && (!rows || dependence.of(access.getSubscripts()).contains(rows)))
       bytesPerPoint += bits / 8.0;
   };
@@ -280,7 +290,17 @@ MemoryForm::MemoryForm(LoopNest &nest)
   double outputs = estimatePoints(equation.getIndices(), facts);
   bool isSplit =
       llvm::any_of(equation.getOps<ReduceOp>(), [](ReduceOp loop) { return bool(loop.getPart()); });
-  if (isSplit || !swept.empty() || (longestLoop > shortLoop && !(reason && outputs >= manyOutputs)))
+  // Threads that each walked a long run of memory would not share its lines.
+  auto walksRun = [&](ReadOp read) {
+    Value index = densestIndex(read, [](Value) { return true; });
+    return !reason && index && read->getParentOp() != equation &&
+           index.getParentBlock() == read->getBlock() &&
+           read->getParentOp()->getParentOp() == equation &&
+           length(index) * storageBits(dtypeOf(read)) >= 512 &&
+           dependence.of(read).size() > equation.getIndices().size();
+  };
+  if (isSplit || !swept.empty() || llvm::any_of(collect<ReadOp>(equation), walksRun) ||
+      (longestLoop > shortLoop && !(reason && outputs >= manyOutputs)))
     findReductionAxes();
   if (!reduces()) {
     swept.clear();
@@ -407,7 +427,8 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
   double points = double(schedule.rows()) * schedule.columns() * innerWidth,
          perThread = std::max(points / threads, 1.0);
   double filled = length(rows) * across / (rowTiles * schedule.rows() * columnSteps * span);
-  Resources block{threads, 18 + perThread * (reduces() ? 1.0 : std::max(bytesPerPoint / 4, 0.5))};
+  Resources block{threads, 18 + perThread * (2 * packedReads +
+                                             (reduces() ? 1.0 : std::max(bytesPerPoint / 4, 0.5)))};
   double resident = block.residentBlocks(target);
   double waves = std::max(blocks / (resident * target.smCount), 1.0);
 
@@ -420,6 +441,10 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
                                     : 0.1e-6 + 0.2e-6 * (rowThreads > 32) +
                                           1.0e-6 * (schedule.blocks() > 1) +
                                           1.0e-6 * (schedule.blocks() > 8);
+  // Every warp reads what all the others have for its results.
+  if (areRowsContiguous)
+    synchronising += schedule.warps * schedule.warps * std::min(schedule.rows(), vectorWidth) /
+                     target.clockHertz;
   double lifetime = latency * steps * passes + synchronising * spread.size() + 0.2e-6 +
                     steps * perThread * std::max<size_t>(operationCount, 4) * 4 / target.clockHertz;
   double issuing = blocks * threads *
@@ -436,7 +461,7 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
                   (1 + 8 / run) * (perThread < vectorWidth ? 1.1 : 1) *
                   (1 + (revisits() ? 0.3 : 0.05) / resident) * (1 + 0.02 * (1 - filled));
   return launchSeconds + untiledSeconds +
-         std::hypot(moving * spilling, 0.6 * waves * lifetime, 0.6 * issuing) + 0.5 * lifetime;
+         spilling * std::hypot(moving, 0.6 * waves * lifetime, 0.6 * issuing) + 0.5 * lifetime;
 }
 
 std::string MemoryForm::bottleneck(const Schedule &schedule) const {

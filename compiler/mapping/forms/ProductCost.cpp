@@ -6,6 +6,7 @@
 
 namespace heddle::compiler {
 
+using expr::AccumulateOp;
 using Mma = Schedule::Mma;
 
 double predictProductSeconds(const ProductShape &shape, const Schedule &schedule,
@@ -14,6 +15,8 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   // lands, and the pieces that `cp.async` starts in one. Other factors were fitted on an H100.
   constexpr double sharedBytesPerClock = 128, smBytesPerClock = 70;
   constexpr double loadLatency = 1200, piecesPerClock = 4;
+  // The L2 reads a sector that is written in part, and can do that about 60 times a nanosecond.
+  constexpr double clocksPerPartialSector = 4;
   const Orientation &orientation = shape.orientation;
   auto width = [&](Value index) -> double { return shape.widthOf(index, schedule); };
   auto count = [&](Value index) {
@@ -66,6 +69,10 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   int comfortable = schedule.warps <= 8 ? 184 : shape.stepOperations <= 8 ? 144 : 120;
   if (orientation.mainloop && shape.registers(schedule) > comfortable)
     scalar *= 1.5;
+  // So does the second, careful sum behind a masked operand.
+  if (AccumulateOp(shape.steps.front().product.op).getLeaks() && !orientation.mainloop &&
+      shape.registers(schedule) > 128)
+    tensor *= 2;
   double together = std::min<double>(shape.residents(schedule, target), waves);
   // One warp to a scheduler cannot hide the latency of its own loads.
   if (schedule.mma != Mma::Wgmma && shape.steps.front().type != DType::f64)
@@ -90,7 +97,8 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
     landed += share;
     pieces += schedule.repack ? 0 : share / staged.originalPieceBytes;
     // The copy engine goes row by row, and is slowest on the rows that it fills with zeros.
-    boxRows += share / std::gcd<int>(width(staged.indices.back()) * staged.bits / 8, 128) *
+    auto rowBytes = static_cast<int>(width(staged.indices.back()) * staged.bits / 8);
+    boxRows += share / std::gcd(rowBytes, 128) * (rowBytes > 32 && rowBytes % 64 ? 1.5 : 1) *
                (filled + 4 * (1 - filled));
   }
   double loading =
@@ -100,7 +108,6 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   shared += landed / sharedBytesPerClock;
 
   // A lone warpgroup cannot do its scalar work while another keeps the tensor cores busy.
-
   double groups = schedule.warps * together / tile::warpsPerGroup;
   double exposed = groups < 2 ? 2 : 0.6 - 0.15 * schedule.pingPong - 0.1 * (groups > 2);
   bool waitsEachStep = orientation.mainloop || scalar > 0 || shape.steps.front().isSparse;
@@ -109,6 +116,12 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   // An operand is computed in a chain of waits, which only other warpgroups can fill.
   if (!orientation.mainloop && shape.steps.front().isAInRegisters)
     computing = std::max(computing, scalar * (0.5 + 2 / groups));
+  // One that is gathered also waits for each of its loads.
+  if (shape.loadsEachStep &&
+      llvm::none_of(shape.staged, [](auto &staged) { return staged.usesRows; }))
+    computing +=
+        (loadLatency / 2 + schedule.rows() * width(shape.steps.front().product.depth) / 4) /
+        std::min(groups, 2.0);
   // A plain product holds one slot for the step that runs and one for the step before.
   double slotsAhead =
       std::max(schedule.stages - (orientation.mainloop || scalar > 0 ? 0.5 : 1.5), 0.4) * together;
@@ -117,16 +130,30 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
 
   ProductShape::SharedUse use = shape.sharedUse(schedule, target);
   double ending = 600;
-  double outputs = orientation.columns ? schedule.rows() * width(orientation.columns) : 0;
+  double outputs = orientation.columns ? schedule.rows() * width(orientation.columns) *
+                                             shape.length(shape.interleaved)
+                                       : 0;
   for (const ProductShape::Write &write : shape.writes) {
     double rowBits = shape.isSwapped ? 16 * write.bits : shape.sliceWidth(schedule) * write.bits;
     double buffered = (use.buffers > 1 ? 40 : 32) * std::min(0.6 + rowBits / 2560, 1.0);
-    ending += outputs * write.bits / 8 /
-              (write.isBoxed && use.buffers ? buffered
-               : shape.isSwapped            ? 10
-                                            : 20);
+    bool isTurned = write.isTurned && use.turns;
+    double storing = outputs * write.bits / 8 /
+                     (write.isBoxed && use.buffers ? buffered
+                      : isTurned                   ? 28
+                      : shape.isSwapped            ? 10
+                                                   : 20);
+    // One instruction writes a run of this many bytes, and only parts of the sectors at its ends.
+    double along = write.isAlongRows ? schedule.rows() : shape.sliceWidth(schedule);
+    double run = !isTurned ? write.bits
+                           : std::min(along * shape.length(shape.interleaved) * write.bits / 8,
+                                      1.0 * tile::lanesPerWarp * std::min(write.alignment, 16));
+    double partial = write.spacing > 1 ? std::min(write.spacing * write.bits / 256.0, 1.0)
+                                       : 2 * (1 - write.alignment / 32.0) * write.bits / 8 / run;
+    ending += std::max(storing, write.isTurned ? outputs * partial * clocksPerPartialSector : 0);
   }
-  ending += outputs * shape.finalOperations / 128;
+  // An epilogue is written out, and this one is too long for the instruction cache.
+  bool isLong = outputs * shape.finalOperations / (schedule.warps * tile::lanesPerWarp) > 8192;
+  ending += outputs * shape.finalOperations / 128 * (isLong ? 2 : 1);
   double perTile =
       steps * step + (schedule.persistent && target.movesRegisters ? 0 : 2 * loadLatency);
   double clocks = shape.consumers(schedule) > 1

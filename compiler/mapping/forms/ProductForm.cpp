@@ -71,10 +71,11 @@ ProductForm::ProductForm(LoopNest &nest, SmallVector<ProductShape, 2> shapes)
     AccumulateOp sum = step.product.op;
     int bits = storageBits(step.type);
     double packing = double(bits) / sum.getPacked().value_or(bits), operations = 2 * packing;
-    for (Value index : nest.dependence.of(sum.getTerms()))
+    ValueSet indices = nest.dependence.of(sum.getTerms());
+    for (Operation *loop = sum->getParentOp(); loop != equation; loop = loop->getParentOp())
+      indices.insert_range(nest.dependence.of(loop->getOperands()));
+    for (Value index : indices)
       operations *= shape.length(index);
-    if (sum->getParentOp()->getNumOperands())
-      operations *= estimatePoints(sum->getParentOp()->getOperands(), facts);
     // Steps that a `where` leaves out are no work, also for the products inside them.
     report.operations += operations * (last->getParentOp()->isAncestor(sum) ? density : 1);
     report.peakOperations = operationsPerClock(step.type, target) * packing *
@@ -175,6 +176,8 @@ std::optional<std::string> ProductForm::rejectPipeline(const ProductShape &shape
   if (int bytes = shape.sharedUse(s, target).bytes; bytes > target.sharedBytesPerBlock)
     return concat("it needs ", bytes, " bytes of shared memory, and the limit is ",
                   target.sharedBytesPerBlock, "; lower stages or tile");
+  if (shape.interleaved && !shape.sharedUse(s, target).turns)
+    return "phases that interleave need more shared memory; lower stages or tile";
   if (!target.hasTma && s.copy == Copy::Tma)
     return "copy=tma needs sm_90a";
   if (!s.repack && s.copy != Copy::Async)
@@ -221,11 +224,14 @@ void ProductForm::proposePipelines(const ProductShape &shape, Schedule s,
   s.stages = mostStages;
   while (s.stages > 1 && shape.sharedUse(s, target).bytes > target.sharedBytesPerBlock)
     --s.stages;
+  while (s.stages > 3 && use.turns && !shape.sharedUse(s, target).turns)
+    --s.stages;
   int most = s.stages, fewest = std::max(most - 1, std::min(most, 2));
   if (!shape.pageSizes.empty())
     most = std::min(most, std::max(pagedBytes / std::max(use.perStage, 1), 3)),
     fewest = std::max(most - 2, std::min(most, 2));
-  else if (orientation.mainloop && use.perStage)
+  else if (orientation.mainloop && use.perStage &&
+           (orientation.isBackToBack() || shape.isWhole(shape.steps.front().product.depth)))
     most = std::min(most, 3), fewest = std::min(most, 2);
   else
     fewest = std::max(fewest, std::min(most, 3));
@@ -275,8 +281,9 @@ void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
       widths.push_back(width);
   // Too narrow a tile is no use, nor is any but the first few that cover all columns.
   llvm::erase_if(widths, [&](int width) {
-    double narrowest = orientation.isBackToBack() ? std::min(columnLength, 256.0)
-                                                  : std::min(columnLength, 64.0) / 2;
+    double narrowest = orientation.isBackToBack()
+                           ? std::min(columnLength, 256.0)
+                           : std::min(columnLength, 64.0) / std::max<size_t>(shape.steps.size(), 2);
     return width < narrowest || (width >= columnLength + 32 && width > 64) ||
            (orientation.isBackToBack() && width >= columnLength + 16);
   });
@@ -289,6 +296,8 @@ void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
     depths = {16, 32, 8};
   else
     depths = {line, 2 * line, line / 2, 4 * line};
+  if (s.mma != Mma::Fma && depths.size() == 4 && shape.length(last.product.depth) <= line / 4)
+    depths.push_back(line / 4);
   auto keepWithinBlocks = [&](SmallVector<int> &sizes, Value index) {
     if (int64_t block = shape.blockSizes.lookup(index);
         block >= 64 && llvm::any_of(sizes, [&](int size) { return block % size == 0; }))
@@ -398,6 +407,9 @@ Mapping ProductForm::map(const Schedule &schedule) const {
   for (Value index : llvm::reverse(equation->getRegion(0).getArguments()))
     if (!llvm::is_contained(tiling.grid, index))
       tiling.grid.push_back(index);
+  tiling.phases.assign(shape.phases.begin(), shape.phases.end());
+  if (Value index = shape.interleaved)
+    tiling.indices[index] = {names.make(index, static_cast<int>(shape.length(index)))};
   if (shape.isUneven && clustered == orientation.rows)
     tiling.balanced = clustered;
 
@@ -420,6 +432,8 @@ Mapping ProductForm::map(const Schedule &schedule) const {
   for (const ProductShape::Write &write : shape.writes)
     if (write.isBoxed && use.buffers && (shape.isSwapped || tiling.sliceWidth * write.bits >= 256))
       tiling.buffered.insert(write.op);
+    else if (write.isTurned && use.turns)
+      tiling.turned.insert(write.op);
   return tiling;
 }
 

@@ -1,6 +1,7 @@
 #include "compiler/mapping/forms/ProductShape.h"
 
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Density.h"
 
 namespace heddle::compiler {
 
@@ -16,7 +17,7 @@ static void findRowGroup(ProductShape &shape, LoopNest &nest) {
   for (Value index : llvm::reverse(nest.equation.getIndices())) {
     if (index == orientation.rows)
       shape.rowGroup.push_back(index);
-    if (numbersParts(index) || !tiled.insert(index))
+    if (numbersParts(index) || shape.phases.contains(index) || !tiled.insert(index))
       continue;
     bool joins = llvm::all_of(shape.steps,
                               [&](const ProductShape::Step &step) {
@@ -45,19 +46,36 @@ static void findWrites(ProductShape &shape, LoopNest &nest) {
     if (!used.contains(orientation.rows) || !used.contains(orientation.columns))
       continue;
     TensorType type = write.getTensor().getType();
+    auto uses = [&](int d, Value index) {
+      return nest.dependence.uses(write.getSubscripts()[d], index);
+    };
     int d = *densestDimension(type, nest.facts, [&](int d) {
-      return llvm::is_contained({orientation.rows, orientation.columns}, write.getSubscripts()[d]);
+      return uses(d, orientation.rows) || uses(d, orientation.columns);
     });
-    bool isAlongRows = write.getSubscripts()[d] == orientation.rows;
+    bool isAlongRows = uses(d, orientation.rows);
+    bool isComputed = llvm::any_of(write.getSubscripts(), [&](Value subscript) {
+      return !isa<BlockArgument>(subscript) && !nest.dependence.of(subscript).empty();
+    });
     if (shape.writes.empty())
       shape.isSwapped = isAlongRows;
     int bits = storageBits(dtypeOf(write.getValue()));
     // TMA writes whole pieces of 16 bytes, also where a row ends within one.
-    bool isBoxed = nest.target.hasTma && used.size() == equation.getIndices().size() &&
-                   isAlongRows == shape.isSwapped && (!isAlongRows || bits >= 16) &&
+    bool isBoxed = nest.target.hasTma && !isComputed &&
+                   used.size() == equation.getIndices().size() && isAlongRows == shape.isSwapped &&
+                   (!isAlongRows || bits >= 16) &&
                    suitsTensorMap(write.getTensor(), d, nest.facts) &&
                    nest.facts.divides(128 / bits, type.getSize(d));
-    shape.writes.push_back({write, bits, isBoxed});
+    bool isTurned = !isBoxed && (nest.target.hasTma || isComputed || isAlongRows) &&
+                    type.getStride(d) == 1 && usesTensorCores(shape.steps.front().type);
+    ProductShape::Write made{write, bits, isAlongRows, isBoxed, isTurned};
+    made.alignment =
+        std::gcd(static_cast<int64_t>(nest.facts.estimate(type.getSize(d) * bits)) / 8, 32);
+    for (Value index : nest.dependence.of(write.getSubscripts()[d]))
+      if (index != orientation.rows && index != orientation.columns && index != shape.interleaved) {
+        made.spacing *= static_cast<int>(nest.pointsOf(index));
+        shape.phases.insert(index);
+      }
+    shape.writes.push_back(made);
   }
 }
 
@@ -76,6 +94,9 @@ static void countWork(ProductShape &shape, LoopNest &nest) {
                : apply.getFunction() == Function::Erf                                          ? 20
                : apply.getFunction() >= Function::Exp && apply.getFunction() <= Function::Tanh ? 4
                                                                                                : 1;
+    bool isLong =
+        cost == 4 && !apply.getCoarse() &&
+        !llvm::is_contained({Function::Exp, Function::Exp2, Function::Rsqrt}, apply.getFunction());
     if (apply && apply.getFunction() == Function::Quotient && tiled.contains(apply.getInputs()[0]))
       shape.blockSizes[apply.getInputs()[0]] =
           sizeOf(apply.getInputs()[1]).value_or(0).constant().value_or(0);
@@ -87,18 +108,20 @@ static void countWork(ProductShape &shape, LoopNest &nest) {
       shape.mainloopLoads += llvm::is_contained(read.getSubscripts(), orientation.mainloop);
     }
     if (isFull && op->getParentOp() == equation)
-      shape.finalOperations += isa<ReadOp>(op) ? 8 : cost;
+      shape.finalOperations += isa<ReadOp>(op) ? 8 : isLong ? 16 : cost;
     else if (isFull && !isa<ReadOp>(op))
       shape.stepOperations += cost;
   });
   for (Value index : equation.getIndices()) {
     shape.lengths[index] = nest.pointsOf(index);
-    if (!tiled.contains(index) && !llvm::is_contained(shape.rowGroup, index))
+    if (!tiled.contains(index) && !llvm::is_contained(shape.rowGroup, index) &&
+        index != shape.interleaved)
       shape.batches *= shape.length(index);
   }
   for (ReduceOp loop : collect<ReduceOp>(equation)) {
     for (Value index : loop.getIndices())
-      shape.lengths[index] = estimateSteps(index, nest.facts);
+      shape.lengths[index] =
+          limitOf(index) ? estimateLimit(index, nest.facts) : estimateSteps(index, nest.facts);
     shape.isBounded |= loop.getPart() != nullptr;
   }
   for (Operation *op = shape.steps.back().product.op->getParentOp(); op != equation;
@@ -198,6 +221,14 @@ std::optional<ProductShape> ProductShape::find(LoopNest &nest, const Orientation
     staged.usesRows = used.contains(orientation.rows);
     staged.usesColumns = used.contains(orientation.columns);
   }
+  shape.interleaved = nest.findInterleaved();
+  for (ReduceOp loop : collect<ReduceOp>(equation)) {
+    for (Value index : nest.dependence.of(loop.getLimits()))
+      if (index.getParentBlock() == equation.getBody())
+        shape.phases.insert(index);
+    if (nest.dependence.of(loop.getResults()).contains(shape.interleaved))
+      shape.interleaved = nullptr;
+  }
   shareRings(shape, equation);
   findWrites(shape, nest);
   findRowGroup(shape, nest);
@@ -271,7 +302,7 @@ int ProductShape::sharers(const Staged &staged, const Schedule &schedule) const 
 int ProductShape::sliceWidth(const Schedule &schedule) const {
   int bits = 8;
   for (const Write &write : writes)
-    bits = std::max(bits, write.bits);
+    bits = std::max(bits, write.bits * (isSwapped ? 1 : static_cast<int>(length(interleaved))));
   return std::gcd(schedule.columns(),
                   std::max(1024 / bits, schedule.mma == Schedule::Mma::Wgmma ? 8 : 32));
 }
@@ -288,6 +319,14 @@ ProductShape::SharedUse ProductShape::sharedUse(const Schedule &schedule,
       buffer =
           std::max<int>(buffer, llvm::alignTo(16 * sliceWidth(schedule) * write.bits / 8, 1024));
   buffer *= schedule.warps * consumers(schedule);
+  // Each row has some padding.
+  int turning = 0;
+  for (const Write &write : writes)
+    if (write.isTurned)
+      turning += consumers(schedule) * static_cast<int>(length(interleaved)) *
+                 (write.isAlongRows ? sliceWidth(schedule) * (schedule.rows() * write.bits / 8 + 32)
+                                    : schedule.rows() * (sliceWidth(schedule) * write.bits / 8 +
+                                                         std::max(write.bits, 24)));
   use.bytes =
       std::min<int64_t>(int64_t(use.perStage) * schedule.stages + once + barrierBytes, 1 << 30);
   auto spend = [&](int bytes) {
@@ -295,6 +334,7 @@ ProductShape::SharedUse ProductShape::sharedUse(const Schedule &schedule,
     use.bytes += fits ? bytes : 0;
     return fits;
   };
+  use.turns = spend(turning);
   use.buffers = spend(buffer);
   use.onceDepth += schedule.persistent && spend(once);
   use.buffers += use.buffers && spend(buffer);

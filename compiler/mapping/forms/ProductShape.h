@@ -29,12 +29,18 @@ struct ProductShape {
   struct Write {
     expr::WriteOp op;
     int bits = 0;
+    bool isAlongRows = false;
     /// TMA can write it.
     bool isBoxed = false;
+    /// Else it is worth turning in shared memory.
+    bool isTurned = false;
+    /// What its rows start on, up to a sector; and how far apart a tile's neighbours lie in them.
+    int alignment = 32, spacing = 1;
   };
   /// Bytes in shared memory, and the buffers that are left to derive once the stages are placed.
   struct SharedUse {
     int bytes = 0, perStage = 0, onceDepth = 1, buffers = 0;
+    bool turns = false;
   };
 
   /// How the indices of the row group share a tile's rows, and how many clusters that takes.
@@ -81,6 +87,11 @@ struct ProductShape {
   int stepOperations = 0, finalOperations = 0;
   /// Each step loads, or tests, something for each element of its tile.
   bool loadsEachStep = false;
+  /// The indices that limit its reductions, or that interleave its results with those of other
+  /// tiles.
+  ValueSet phases;
+  /// One such that the products are written out for, and so is an axis of the results alone.
+  Value interleaved;
   /// The vectors along the columns and along the mainloop that each step loads, such as scales.
   int columnLoads = 0, mainloopLoads = 0;
   /// What a tiled index is divided by in a subscript. A tile within one block needs one element.

@@ -10,6 +10,8 @@ using namespace expr;
 
 namespace {
 
+constexpr double launch = 2.5e-6, loadClocks = 400, clocksPerOperation = 10;
+
 class StepwiseForm final : public Form, StepwiseMapping {
 public:
   StepwiseForm(RecurrenceOp recurrence, Context &context);
@@ -24,6 +26,7 @@ public:
   std::string bottleneck(const Schedule &) const override {
     return concat("its ", std::llround(estimate(cycle.sweeps)), " steps run one after another");
   }
+  double serialSeconds() const override;
   Mapping map(const Schedule &) const override { return StepwiseMapping(*this); }
 
 private:
@@ -75,7 +78,6 @@ std::optional<std::string> StepwiseForm::reject(const Schedule &schedule) const 
 
 /// A step takes the longer of one thread's chain of instructions and its SM's share of them all.
 double StepwiseForm::predictSeconds(const Schedule &schedule) const {
-  constexpr double launch = 2.5e-6, loadClocks = 400, clocksPerOperation = 10;
   const Target &target = context.target;
   double threads = schedule.rows() * schedule.columns(), work = 3 * operationsPerPoint + 20;
   double blocks = std::ceil(schedule.persistent ? estimate(privates) / schedule.rows()
@@ -85,6 +87,14 @@ double StepwiseForm::predictSeconds(const Schedule &schedule) const {
                            std::ceil(blocks / target.smCount) * threads * work / 64);
   return launch +
          estimate(cycle.sweeps) * (clocks / target.clockHertz + (schedule.persistent ? 0 : launch));
+}
+
+/// Blocks that share a step meet at the end of a launch. Less than a warp of points has no excuse.
+double StepwiseForm::serialSeconds() const {
+  double chain = (loadClocks + clocksPerOperation * operationsPerPoint) / context.target.clockHertz;
+  return estimate(cycle.parallel) < tile::lanesPerWarp
+             ? 0
+             : estimate(cycle.sweeps) * (chain + (shared.empty() ? 0 : launch));
 }
 
 std::unique_ptr<Form> findStepwiseForm(RecurrenceOp recurrence, Context &context) {

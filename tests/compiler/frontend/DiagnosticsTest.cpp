@@ -188,7 +188,8 @@ TEST(Diagnostics, OfCycles) {
       {"C[m, n] = t[m, n] t[m, n] = u[m, n] u[m, n] = $C[m, n]",
        "the cycle through 'C', 't' and 'u' reads the very point it defines"},
       {"C[m, n] = t t = $t + 1", "the cycle through 't' reads the very point it defines"},
-      {"C[m, n] = $t[m] t[m] = C[m - 1, 0] ?? 0", "the cycle through 'C' and 't' mixes ranks"},
+      {"C[m, n] = $t[n] t[n] = C[0, n - 1] ?? 0",
+       "the cycle through 'C' and 't' has no order in which to compute it"},
   });
 }
 

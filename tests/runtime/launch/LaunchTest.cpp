@@ -232,7 +232,7 @@ TEST_F(Launch, AManifestComesBackAsItWas) {
   EXPECT_EQ(launch({}, &again), launch({}));
 
   const std::array<const char *, 3> damages[] = {
-      {"\"version\": 1", "\"version\": 2", "newer Heddle"},
+      {"\"version\": 1", "\"version\": 3", "newer Heddle"},
       {"\"bf16\"", "\"bf17\"", "no type"},
       {"[64, 128]", "[64]", "do not add up"},
       {"384", "4294967680", "no integer in range"},
