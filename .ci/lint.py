@@ -99,8 +99,7 @@ def other_checks(files: list[str], fix: bool) -> list[Check]:
     ruff, mypy = str(tools / "ruff"), str(tools / "mypy")
     native = [name for name in files if name.endswith((".c", ".cpp", ".h"))]
     python = [name for name in files if name.endswith(".py")]
-    # The acceptance cases are a fixed specification, and lit runs its settings with globals of its own.
-    typed = [name for name in python if not name.startswith("tests/acceptance/") and ".cfg." not in name]
+    typed = [name for name in python if not name.startswith("tests/")]
     commands = [
         (["clang-format-22", *(["-i"] if fix else ["--dry-run", "-Werror"])], native),
         ([ruff, "check", *(["--fix"] if fix else [])], python),

@@ -86,10 +86,11 @@ plan::Bindings sizesAmong(const plan::Bindings &values, const plan::Signature &s
 }
 
 Explanation::Explanation(KernelBuilder &builder, const plan::Bindings &example,
-                         const Aliasing *aliasing) {
+                         const std::vector<plan::InPlace> &inPlace, const Aliasing *aliasing) {
   const plan::Signature &signature = builder.program.signature;
   Platform platform = Platform::assumed(builder.options);
-  auto [compiled, source] = builder.compile(platform, builder.requestFor(platform, example));
+  auto [compiled, source] =
+      builder.compile(platform, builder.requestFor(platform, example, inPlace));
   plan::Bindings values = compiled.example;
   values.insert(builder.fixed.begin(), builder.fixed.end());
 

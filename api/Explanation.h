@@ -19,7 +19,7 @@ class Explanation {
 public:
   /// If the builder requires fast code, this throws `Error` for whatever makes it slow.
   Explanation(KernelBuilder &builder, const plan::Bindings &example,
-              const Aliasing *aliasing = nullptr);
+              const std::vector<plan::InPlace> &inPlace, const Aliasing *aliasing = nullptr);
 
   Json json() const;
   std::string text() const;

@@ -36,7 +36,7 @@ void refuseSlowCopies(Kernel::State &kernel, api::Variant &variant, const api::B
                       const api::Aliasing &aliasing) {
   if (aliasing.copyBytes() <= variant.cheapCopyBytes || !kernel.builder.options.requireFast)
     return;
-  api::Explanation checked(kernel.builder, binding.call.bindings(), &aliasing);
+  api::Explanation checked(kernel.builder, binding.call.bindings(), aliasing.inPlace(), &aliasing);
   variant.cheapCopyBytes = aliasing.copyBytes();
 }
 
@@ -46,10 +46,10 @@ std::size_t call(Kernel::State &kernel, Arguments inputs, Arguments outputs, Str
   api::Binding binding(kernel.layout, inputs, outputs);
   binding.requireTensors(/*outputsToo=*/true);
   binding.call.finish();
-  api::Aliasing aliasing(binding, kernel.inPlaceInputs);
+  api::Aliasing aliasing(binding);
   api::ContextState &context = kernel.contextFor(binding, stream);
   context.checkMemory(binding, aliasing);
-  api::Selection selection = kernel.select(context, binding.call);
+  api::Selection selection = kernel.select(context, binding.call, aliasing);
   refuseSlowCopies(kernel, selection.variant, binding, aliasing);
   std::size_t needed = aliasing.workspaceBytes(selection.choice.workspaceBytes);
   if (!mayAllocate && needed > (workspace.data ? workspace.bytes : 0) && !binding.isOnHost())
@@ -109,9 +109,9 @@ std::size_t Kernel::tryCall(Arguments inputs, Arguments outputs, Stream stream,
 Plan Kernel::prepare(Arguments inputs, Arguments outputs, Stream stream) const {
   api::Binding binding(state->layout, inputs, outputs);
   binding.call.finish();
-  api::Aliasing aliasing(binding, state->inPlaceInputs);
+  api::Aliasing aliasing(binding);
   api::ContextState &context = state->contextFor(binding, stream);
-  auto [variant, choice] = state->select(context, binding.call);
+  auto [variant, choice] = state->select(context, binding.call, aliasing);
   refuseSlowCopies(*state, variant, binding, aliasing);
 
   const plan::Signature &signature = state->layout.signature();
@@ -137,14 +137,16 @@ std::vector<Dims> Kernel::outputShapes(Arguments arguments) const {
 std::string Kernel::explain(Arguments arguments) const {
   api::Binding binding(state->layout, arguments, {});
   plan::Bindings example = binding.call.finishPartly();
-  api::Aliasing aliasing(binding, state->inPlaceInputs);
-  return api::Explanation(state->builder, example, &aliasing).json().str();
+  api::Aliasing aliasing(binding);
+  return api::Explanation(state->builder, example, aliasing.inPlace(), &aliasing).json().str();
 }
 
 std::vector<std::string> Kernel::configurations(Arguments arguments) const {
   const api::KernelBuilder &builder = state->builder;
-  return builder.configurations(api::Platform::assumed(builder.options),
-                                exampleOf(*state, arguments));
+  api::Binding binding(state->layout, arguments, {});
+  plan::Bindings example = binding.call.finishPartly();
+  return builder.configurations(api::Platform::assumed(builder.options), example,
+                                api::Aliasing(binding).inPlace());
 }
 
 Statistics Kernel::statistics() const {
@@ -159,12 +161,13 @@ void Plan::launch(Arguments inputs, Arguments outputs, Stream stream, Workspace 
   api::Binding binding(state->layout, inputs, outputs);
   binding.requireTensors(/*outputsToo=*/true);
   binding.call.finish();
-  api::Aliasing aliasing(binding, state->kernel->inPlaceInputs);
+  api::Aliasing aliasing(binding);
   state->context.checkMemory(binding, aliasing);
   const runtime::LoadedKernel &code = state->variant.code;
   std::optional<runtime::Choice> choice = code.choose(binding.call);
   if (!choice)
     fail("the plan was prepared for tensors that lie otherwise: ", code.whyNot(binding.call));
+  aliasing.copyAllBut(code.plan().variants[choice->variant].inPlace);
   if (std::size_t needed = aliasing.workspaceBytes(choice->workspaceBytes);
       needed && !workspace.data)
     fail("a plan never allocates, and this call needs a workspace of ", needed, " bytes");

@@ -57,6 +57,7 @@ heddle_library(HeddlePasses
   planning/ExposeSemirings.cpp
   planning/FindScans.cpp
   planning/FindScatters.cpp
+  planning/FindUpdates.cpp
   planning/FlattenWindows.cpp
   planning/FormLaunches.cpp
   planning/FuseEquations.cpp
@@ -64,6 +65,7 @@ heddle_library(HeddlePasses
   planning/JoinIndices.cpp
   planning/LayOutTemporaries.cpp
   planning/MergeLaunches.cpp
+  planning/OrderUpdates.cpp
   planning/PackOperands.cpp
   planning/PlanRecurrences.cpp
   planning/RepackOperands.cpp

@@ -16,8 +16,9 @@ ArrayRef<Pass> pipeline() {
   using enum Level;
   // clang-format off
   static constexpr Pass passes[] = {
-    // These three settle their launches, which fusion then leaves alone.
+    // These four settle their launches, which fusion then leaves alone.
     {"find-scatters",      findScatters,      Expr, "Turn reductions that data keys into one pass over the data"},
+    {"find-updates",       findUpdates,       Expr, "Write only the points of an output that differ from the input it overwrites"},
     {"find-scans",         findScans,         Expr, "Turn linear recurrences and prefix sums into scans, with their readers"},
     {"plan-recurrences",   planRecurrences,   Expr, "Fuse a recurrence's readers, or keep only the steps still read"},
     // What may be fused depends on which sums are products, and on their operands' widths.
@@ -58,6 +59,8 @@ ArrayRef<Pass> pipeline() {
     // Last of the algebra: a multiply-add or a reciprocal would hide the patterns above.
     {"cheapen-arithmetic", cheapenArithmetic, Expr, "Share reciprocals, fuse multiply-adds, allow coarse functions"},
     {"form-launches",      formLaunches,      Expr, "Make a launch of each equation that is left"},
+    // Only now is it known which launch reads what.
+    {"order-updates",      orderUpdates,      Expr, "Read each input before it is overwritten"},
     // Before schedules are chosen, so that launches compiled apart agree on every address.
     {"allocate-workspace", allocateWorkspace, Expr, "Place stored temporaries in the workspace"},
 
@@ -80,8 +83,7 @@ ArrayRef<Pass> pipeline() {
 }
 
 SmallVector<PassFunction> trialPasses() {
-  auto passes =
-      pipeline().take_until([](const Pass &pass) { return pass.run == allocateWorkspace; });
+  auto passes = pipeline().take_until([](const Pass &pass) { return pass.run == orderUpdates; });
   return llvm::map_to_vector(passes, [](const Pass &pass) { return pass.run; });
 }
 

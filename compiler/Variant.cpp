@@ -42,20 +42,35 @@ Variant::Variant(const Request &request, const plan::Bindings &example, bool isF
     : suffix(isFallback ? "_any" : ""),
       context{request.target, request.options,
               Facts(example, !isFallback, !request.example.empty())},
-      module(mlir::ModuleOp::create(mlir::UnknownLoc::get(&mlir))),
-      planned(importProgram(request.program, request.fixed, *module, context)) {
-  Estimator estimator(trialPasses(), mapper, context);
-  context.estimator = &estimator;
-  for (const Pass &pass : pipeline())
-    if (pass.level == Level::Expr)
-      pass.run(planned, context);
-  context.estimator = nullptr;
+      module(mlir::ModuleOp::create(mlir::UnknownLoc::get(&mlir))) {
+  while (!tryPlan(request))
+    context = {context.target, context.options, context.facts.afresh()};
   verifyAfter("planning", planned);
   for (auto op : planned.getOps<LaunchOp>())
     atPlaceOf(op, [&] {
       Footprint footprint(op, context.facts);
       launches.push_back({op, footprint, mapper.map(op, footprint, context)});
     });
+}
+
+/// Fails if an overwritten input turns out to need a copy, and then notes that in the options.
+bool Variant::tryPlan(const Request &request) {
+  module->getBody()->clear();
+  planned = importProgram(request.program, request.fixed, *module, context);
+  Estimator estimator(trialPasses(), mapper, context);
+  context.estimator = &estimator;
+  for (const Pass &pass : pipeline())
+    if (pass.level == Level::Expr)
+      pass.run(planned, context);
+  context.estimator = nullptr;
+  bool isSafe = true;
+  for (const plan::InPlace &pair : context.options.inPlace)
+    if (!llvm::is_contained(context.variant.inPlace, pair)) {
+      if (!context.options.copied.insert(pair.input).second)
+        fail("internal error: the copy of '", pair.input, "' comes too late");
+      isSafe = false;
+    }
+  return isSafe;
 }
 
 std::vector<std::vector<Ranked>> Variant::rank(const Configuration &configuration) {

@@ -56,6 +56,7 @@ private:
     std::vector<size_t> ofLaunch;
   };
 
+  bool tryPlan(const Request &request);
   Entries chooseEntries(const Configuration &configuration);
   std::string nameOf(const Entry &entry) const;
   void lower(Entry &entry, Level level, bool wantsPtx) const;

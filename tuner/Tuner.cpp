@@ -91,7 +91,8 @@ std::unique_ptr<WorkerMeasurer> startMeasurer(const Call &call, double reference
                                 .smLimit = hasAllSms ? 0 : call.request.target.smCount},
                      .fastAccum = call.request.options.fastAccum,
                      .referenceSeconds = referenceSeconds,
-                     .stored = std::move(stored)});
+                     .stored = std::move(stored),
+                     .inPlace = call.request.options.inPlace});
 }
 
 } // namespace

@@ -43,6 +43,28 @@ Case::Case(const Job &job, frontend::Program checked)
   for (const auto &[name, value] : runtime::Call(call).finishPartly())
     if (std::ranges::count(signature.sizes, name) || signature.find(name))
       fixed[name] = value;
+  findInPlace();
+}
+
+void Case::findInPlace() {
+  const plan::Signature &signature = program.signature;
+  std::map<std::size_t, std::size_t> outputs;
+  for (const auto &[input, output] : job.inPlace)
+    outputs[findTensor(signature, input, /*isOutput=*/false)] =
+        findTensor(signature, output, /*isOutput=*/true);
+  for (auto [first, second] : outputs) {
+    const plan::Parameter &input = signature.parameters[first],
+                          &output = signature.parameters[second];
+    auto asGiven = [&](const plan::Expr &size) { return size.substitute(fixed); };
+    if (input.isScalar() || input.isSparse || storageBits(input.type) != storageBits(output.type) ||
+        !std::ranges::equal(input.shape, output.shape, {}, asGiven, asGiven))
+      fail("--in-place needs one shape and elements of one size, but there are ",
+           declarationOf(input), " and ", declarationOf(output));
+    if (auto other = std::ranges::find(inPlace, output.name, &plan::InPlace::output);
+        other != inPlace.end())
+      fail("'", output.name, "' cannot overwrite both '", other->input, "' and '", input.name, "'");
+    inPlace.push_back({input.name, output.name});
+  }
 }
 
 void Case::readInput(const std::string &name, const std::string &file) {
@@ -117,6 +139,14 @@ DeviceCase::DeviceCase(const Case &source, Device kind)
     arguments.emplace_back(
         TensorView(buffers.back().address(), parameter.type, call.shapeOf(index)));
   }
+  for (const plan::InPlace &pair : source.inPlace) {
+    const plan::Signature &signature = source.program.signature;
+    std::size_t input = findTensor(signature, pair.input, /*isOutput=*/false);
+    arguments[input] =
+        TensorView(buffers[findTensor(signature, pair.output, /*isOutput=*/true)].address(),
+                   signature.parameters[input].type, call.shapeOf(input));
+    buffers[input] = runtime::DeviceBuffer(device, 0);
+  }
   poisonOutputs();
 }
 
@@ -129,6 +159,10 @@ void DeviceCase::poisonOutputs() {
   for (std::size_t index = 0; index < buffers.size(); ++index)
     if (source.program.signature.parameters[index].isOutput)
       buffers[index].fill(poison);
+  const plan::Signature &signature = source.program.signature;
+  for (const plan::InPlace &pair : source.inPlace)
+    buffers[findTensor(signature, pair.output, /*isOutput=*/true)].write(
+        source.inputs[findTensor(signature, pair.input, /*isOutput=*/false)]->bytes());
 }
 
 runtime::HostTensor DeviceCase::readOutput(std::size_t parameter) const {

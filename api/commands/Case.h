@@ -18,6 +18,8 @@ public:
   runtime::Call call;
   /// For each parameter that is an input and has values so far: dense, in its declared type.
   std::vector<std::optional<runtime::HostTensor>> inputs;
+  /// In the order of the inputs.
+  std::vector<plan::InPlace> inPlace;
 
   /// The job's options, with the sizes and integer scalars known so far compiled in.
   Options options() const;
@@ -27,6 +29,7 @@ public:
 
 private:
   void readInput(const std::string &name, const std::string &file);
+  void findInPlace();
 
   plan::Bindings fixed;
 };
@@ -49,6 +52,7 @@ public:
 
   /// Both only enqueue.
   void run() const;
+  /// One that overwrites an input gets that input's values instead.
   void poisonOutputs();
   /// Waits for the device.
   runtime::HostTensor readOutput(std::size_t parameter) const;

@@ -23,6 +23,8 @@ struct Job {
   std::map<std::string, Value> defines;
   /// A file for each tensor that is not to be random.
   std::map<std::string, std::string> inputs;
+  /// For each input that an output overwrites, that output.
+  std::map<std::string, std::string> inPlace;
   std::uint64_t seed = 0;
   /// Hears what a person should know beside the result.
   std::function<void(const std::string &)> note;

@@ -126,7 +126,7 @@ Report compile(const Job &job, const CompileSettings &settings) {
     if (!builder.fixed.contains(name))
       job.note(concat("'", name, "' is a floating-point scalar, so it stays an argument"));
   api::Platform platform = api::Platform::assumed(builder.options);
-  compiler::Request request = builder.requestFor(platform, {});
+  compiler::Request request = builder.requestFor(platform, {}, bound.inPlace);
   request.withFallback = emit == "cubin" || emit == "header";
 
   const std::map<std::string, compiler::Level> levels{{"expr", compiler::Level::Expr},
@@ -162,7 +162,7 @@ Report compile(const Job &job, const CompileSettings &settings) {
 Report explain(const Job &job) {
   Case bound(job);
   api::KernelBuilder builder(bound.program, bound.options());
-  api::Explanation explanation(builder, {});
+  api::Explanation explanation(builder, {}, bound.inPlace);
   return {explanation.text(), explanation.json().str()};
 }
 
@@ -170,7 +170,7 @@ Report configs(const Job &job) {
   Case bound(job);
   api::KernelBuilder builder(bound.program, bound.options());
   std::vector<std::string> lines =
-      builder.configurations(api::Platform::assumed(builder.options), {});
+      builder.configurations(api::Platform::assumed(builder.options), {}, bound.inPlace);
   Report report{.json = Json::arrayOf(lines).str()};
   for (const std::string &line : lines)
     report.text += line + "\n";

@@ -204,7 +204,7 @@ Report bench(const Job &job, double seconds, Objective objective) {
 
   api::KernelBuilder &builder = onGpu.kernel->builder;
   api::Platform platform = api::Platform::on(gpu, job.options);
-  compiler::Request request = builder.requestFor(platform, binding.call.bindings());
+  compiler::Request request = builder.requestFor(platform, binding.call.bindings(), bound.inPlace);
   auto [compiled, origin] = builder.compile(platform, request);
   Work work;
   for (const compiler::LaunchReport &launch : compiled.launches) {

@@ -58,7 +58,7 @@ Verification::Verification(const Case &bound, DeviceCase *onDevice) : bound(boun
     api::Platform platform = api::Platform::on(onDevice->device, bound.job.options);
     std::vector<StoredValue> stored =
         compiler::PlannedProgram(
-            onDevice->kernel->builder.requestFor(platform, binding.call.bindings()))
+            onDevice->kernel->builder.requestFor(platform, binding.call.bindings(), bound.inPlace))
             .storedValues();
     if (reference::hasSources(stored))
       runLaunchByLaunch(*onDevice, platform, binding.call, stored);
@@ -83,7 +83,7 @@ void Verification::runLaunchByLaunch(DeviceCase &onDevice, const api::Platform &
   const runtime::Device &device = onDevice.device;
   runtime::Device::Scope scope(device);
   plan::Bindings bindings = call.bindings();
-  tuner::Binary binary = onDevice.kernel->builder.obtain(platform, bindings);
+  tuner::Binary binary = onDevice.kernel->builder.obtain(platform, bindings, bound.inPlace);
   runtime::LoadedKernel kernel(device, runtime::withLoneLaunches(binary.plan), binary.image,
                                {.smLimit = bound.job.options.maxSms});
   std::optional<runtime::Choice> choice = kernel.choose(call);

@@ -1,7 +1,6 @@
 #include "api/jit/Aliasing.h"
 
 #include "runtime/plan/Message.h"
-#include "runtime/plan/Plan.h"
 
 namespace heddle::api {
 namespace {
@@ -59,36 +58,8 @@ bool areOneView(const Binding &binding, std::size_t a, std::size_t b) {
 
 } // namespace
 
-std::vector<bool> findInPlaceInputs(const frontend::Program &program) {
-  using namespace frontend;
-  // With a reduction or a second equation, the compiler is free to read an element more than once.
-  bool isElementwise = program.stages.size() == 1 && program.stages[0].sweeps.empty() &&
-                       std::ranges::none_of(program.nodes, [](const Node &node) {
-                         return std::holds_alternative<Reduce>(node.what) ||
-                                std::holds_alternative<Softmax>(node.what);
-                       });
-  std::vector<bool> inPlace;
-  for (const plan::Parameter &parameter : program.signature.parameters)
-    inPlace.push_back(isElementwise && !parameter.isOutput && !parameter.isSparse);
-  if (!isElementwise)
-    return inPlace;
-
-  const std::vector<IndexId> &point = program.stages[0].equations[0].indices;
-  auto isIndex = [&](NodeId subscript, IndexId index) {
-    const auto *value = std::get_if<IndexValue>(&program.nodes[subscript].what);
-    return value && value->index == index;
-  };
-  for (const Node &node : program.nodes)
-    if (const auto *read = std::get_if<Read>(&node.what))
-      if (auto parameter = program.tensors[read->tensor].parameter)
-        if (!std::ranges::equal(read->subscripts, point, isIndex))
-          inPlace[*parameter] = false;
-  return inPlace;
-}
-
-Aliasing::Aliasing(const Binding &binding, const std::vector<bool> &inPlaceInputs)
-    : tensors(binding.given.size()) {
-  const std::vector<plan::Parameter> &parameters = binding.parameters();
+Aliasing::Aliasing(const Binding &binding)
+    : parameters(binding.parameters()), tensors(binding.given.size()) {
   const runtime::Call &call = binding.call;
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     if (!binding.tensorOf(index))
@@ -108,7 +79,9 @@ Aliasing::Aliasing(const Binding &binding, const std::vector<bool> &inPlaceInput
       if (theirs.isEmpty() || theirs.end <= extent.first || extent.end <= theirs.first)
         continue;
       if (theirs == extent && !parameters[other].isOutput) {
-        if (!inPlaceInputs[other] || !areOneView(binding, index, other))
+        if (!parameters[other].isSparse && areOneView(binding, index, other))
+          tensors[other].overwrittenBy = &parameters[index];
+        else
           reserveCopy(tensors[other]);
       } else if (!interleave({binding, index, extent}, {binding, other, theirs})) {
         if (parameters[other].isOutput)
@@ -118,6 +91,37 @@ Aliasing::Aliasing(const Binding &binding, const std::vector<bool> &inPlaceInput
       }
     }
   }
+}
+
+std::vector<plan::InPlace> Aliasing::inPlace() const {
+  std::vector<plan::InPlace> pairs;
+  for (std::size_t index = 0; index < tensors.size(); ++index)
+    if (const plan::Parameter *output = tensors[index].overwrittenBy)
+      pairs.push_back({parameters[index].name, output->name});
+  return pairs;
+}
+
+bool Aliasing::isAmong(std::size_t input, std::span<const plan::InPlace> pairs) const {
+  return std::ranges::any_of(pairs, [&](const plan::InPlace &pair) {
+    return pair.input == parameters[input].name &&
+           pair.output == tensors[input].overwrittenBy->name;
+  });
+}
+
+bool Aliasing::hasInPlace(std::span<const plan::InPlace> pairs) const {
+  std::size_t count = 0;
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    if (tensors[index].overwrittenBy && !isAmong(index, pairs))
+      return false;
+    count += tensors[index].overwrittenBy != nullptr;
+  }
+  return count == pairs.size();
+}
+
+void Aliasing::copyAllBut(std::span<const plan::InPlace> allowed) {
+  for (std::size_t index = 0; index < tensors.size(); ++index)
+    if (tensors[index].overwrittenBy && !isAmong(index, allowed))
+      reserveCopy(tensors[index]);
 }
 
 std::uint64_t Aliasing::copiesOffset(std::uint64_t codeBytes) {

@@ -1,14 +1,13 @@
 #pragma once
 
 #include "api/jit/Binding.h"
-#include "compiler/frontend/Program.h"
+#include "runtime/plan/Plan.h"
 
-/// Generated code assumes that an output shares no byte with any other tensor. A call gets there in
-/// one of four ways, for each pair of an output and another tensor:
+/// What a call does with each pair of an output and another tensor:
 ///
 ///     apart         their ranges are disjoint, or interleave as column slices do    runs as it is
-///     in place      one view, each element read only to compute itself              runs as it is
-///     one buffer    an input over the very same range                               is copied
+///     in place      an input that is the very same view                  gets code made for that
+///     one buffer    any other input over the very same range                        is copied
 ///     otherwise                                                                     is refused
 namespace heddle::api {
 
@@ -20,14 +19,18 @@ struct Extent {
   bool operator==(const Extent &) const = default;
 };
 
-/// For each parameter, whether it is an input that the output may overwrite as it goes.
-std::vector<bool> findInPlaceInputs(const frontend::Program &program);
-
 /// The memory of one call's tensors, and the inputs that must be read from a copy.
 class Aliasing {
 public:
   /// The call is finished. Throws `Error` for an overlap that has no meaning.
-  Aliasing(const Binding &binding, const std::vector<bool> &inPlaceInputs);
+  explicit Aliasing(const Binding &binding);
+
+  /// In the order of the inputs.
+  std::vector<plan::InPlace> inPlace() const;
+  /// Whether `inPlace()` would give these. It does not allocate.
+  bool hasInPlace(std::span<const plan::InPlace> pairs) const;
+  /// For code that was made for another call: copies the overwritten inputs that it needs whole.
+  void copyAllBut(std::span<const plan::InPlace> allowed);
 
   /// Empty for a scalar, and for a tensor that was not given.
   Extent extentOf(std::size_t parameter) const { return tensors[parameter].extent; }
@@ -48,10 +51,14 @@ private:
   struct Tensor {
     Extent extent;
     std::optional<std::uint64_t> copyOffset;
+    /// Of an input: the output that is the same view.
+    const plan::Parameter *overwrittenBy = nullptr;
   };
 
+  bool isAmong(std::size_t input, std::span<const plan::InPlace> pairs) const;
   void reserveCopy(Tensor &input);
 
+  const std::vector<plan::Parameter> &parameters;
   plan::InlineArray<Tensor, 16> tensors;
   std::uint64_t copiesEnd = 0;
 };

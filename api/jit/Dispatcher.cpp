@@ -41,7 +41,6 @@ void ContextState::checkMemory(const Binding &binding, const Aliasing &aliasing)
 Dispatcher::Dispatcher(frontend::Program program, Options options)
     : builder(std::move(program), std::move(options)),
       layout(builder.program.signature, builder.fixed),
-      inPlaceInputs(findInPlaceInputs(builder.program)),
       persisting(findPersisting(builder.program.signature, builder.options.persist)) {}
 
 ContextState &Dispatcher::contextFor(const Binding &binding, CUstream stream) {
@@ -86,15 +85,17 @@ std::span<const std::int64_t> Dispatcher::sizesOf(const runtime::Call &call) con
   return call.slots().first(layout.signature().sizes.size());
 }
 
-bool Dispatcher::isInBucket(const Variant &variant, const runtime::Call &call) const {
-  return std::ranges::equal(variant.bucket, sizesOf(call), {}, {}, tuner::bucketOf);
+bool Dispatcher::isMadeFor(const Variant &variant, const runtime::Call &call,
+                           const Aliasing &aliasing) const {
+  return std::ranges::equal(variant.bucket, sizesOf(call), {}, {}, tuner::bucketOf) &&
+         aliasing.hasInPlace(variant.inPlace);
 }
 
-std::optional<Selection> Dispatcher::findLoaded(ContextState &context,
-                                                const runtime::Call &call) const {
+std::optional<Selection> Dispatcher::findLoaded(ContextState &context, const runtime::Call &call,
+                                                const Aliasing &aliasing) const {
   std::optional<runtime::Choice> choice;
   Variant *found = context.variants.find([&](const Variant &variant) {
-    if (variant.isRetired.load(std::memory_order_relaxed) || !isInBucket(variant, call))
+    if (variant.isRetired.load(std::memory_order_relaxed) || !isMadeFor(variant, call, aliasing))
       return false;
     choice = variant.code.choose(call);
     return choice && (choice->isPreferred || !variant.canBeBettered);
@@ -102,14 +103,15 @@ std::optional<Selection> Dispatcher::findLoaded(ContextState &context,
   return found ? std::optional(Selection{*found, *choice}) : std::nullopt;
 }
 
-Selection Dispatcher::select(ContextState &context, const runtime::Call &call) {
-  if (std::optional<Selection> warm = findLoaded(context, call))
+Selection Dispatcher::select(ContextState &context, const runtime::Call &call,
+                             const Aliasing &aliasing) {
+  if (std::optional<Selection> warm = findLoaded(context, call, aliasing))
     return *warm;
   std::lock_guard lock(compileMutex);
-  if (std::optional<Selection> justLoaded = findLoaded(context, call))
+  if (std::optional<Selection> justLoaded = findLoaded(context, call, aliasing))
     return *justLoaded;
 
-  tuner::Binary binary = builder.obtain(context.platform, call.bindings());
+  tuner::Binary binary = builder.obtain(context.platform, call.bindings(), aliasing.inPlace());
   runtime::LoadedKernel code(context.device, std::move(binary.plan), binary.image,
                              loadOptionsFor(call));
   std::optional<runtime::Choice> choice = code.choose(call);
@@ -118,16 +120,16 @@ Selection Dispatcher::select(ContextState &context, const runtime::Call &call) {
   std::vector<std::int64_t> bucket;
   std::ranges::transform(sizesOf(call), std::back_inserter(bucket), tuner::bucketOf);
   ++variantCount;
-  return {context.variants.add(std::move(bucket), std::move(code), binary.configuration,
-                               choice->isPreferred),
+  return {context.variants.add(std::move(bucket), aliasing.inPlace(), std::move(code),
+                               binary.configuration, choice->isPreferred),
           *choice};
 }
 
 void Dispatcher::retireAllBut(ContextState &context, const runtime::Call &call,
-                              const std::string &configuration) {
+                              const Aliasing &aliasing, const std::string &configuration) {
   std::lock_guard lock(compileMutex);
   context.variants.find([&](Variant &variant) {
-    if (variant.configuration != configuration && isInBucket(variant, call) &&
+    if (variant.configuration != configuration && isMadeFor(variant, call, aliasing) &&
         variant.code.choose(call))
       variant.isRetired = true;
     return false;

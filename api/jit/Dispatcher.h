@@ -17,6 +17,8 @@ namespace heddle::api {
 
 struct Variant {
   std::vector<std::int64_t> bucket;
+  /// The pairs that it was made for.
+  std::vector<plan::InPlace> inPlace;
   runtime::LoadedKernel code;
   std::string configuration;
   /// False if it missed the preferences of the very call that it was made for, so that compiling
@@ -52,24 +54,24 @@ public:
 
   KernelBuilder builder;
   const runtime::CallLayout layout;
-  const std::vector<bool> inPlaceInputs;
   std::atomic<std::int64_t> variantCount = 0;
 
   /// Where a call runs: in the stream's context, else the thread's, else the first GPU's.
   ContextState &contextFor(const Binding &binding, CUstream stream);
 
   /// Compiles if it must. The call is finished.
-  Selection select(ContextState &context, const runtime::Call &call);
+  Selection select(ContextState &context, const runtime::Call &call, const Aliasing &aliasing);
 
   /// Makes later calls like this one look for the configuration that a search has just found.
-  void retireAllBut(ContextState &context, const runtime::Call &call,
+  void retireAllBut(ContextState &context, const runtime::Call &call, const Aliasing &aliasing,
                     const std::string &configuration);
 
 private:
   runtime::LoadOptions loadOptionsFor(const runtime::Call &call) const;
   std::span<const std::int64_t> sizesOf(const runtime::Call &call) const;
-  bool isInBucket(const Variant &variant, const runtime::Call &call) const;
-  std::optional<Selection> findLoaded(ContextState &context, const runtime::Call &call) const;
+  bool isMadeFor(const Variant &variant, const runtime::Call &call, const Aliasing &aliasing) const;
+  std::optional<Selection> findLoaded(ContextState &context, const runtime::Call &call,
+                                      const Aliasing &aliasing) const;
 
   /// The parameter to keep in the L2.
   const std::optional<std::size_t> persisting;

@@ -10,7 +10,8 @@ namespace heddle::api {
 namespace {
 
 std::string textOf(const tuner::CaseKey &key) {
-  return concat(key.bucket, "|", key.layout, "|", key.arch, "|", key.card, "|", key.smCount);
+  return concat(key.bucket, "|", key.layout, "|", key.flags, "|", key.arch, "|", key.card, "|",
+                key.smCount);
 }
 
 } // namespace
@@ -32,11 +33,12 @@ KernelBuilder::KernelBuilder(frontend::Program checked, Options chosen)
     fail("the most SMs to use must be positive, or 0 for all, but it is ", options.maxSms);
 }
 
-compiler::Request KernelBuilder::requestFor(const Platform &platform,
-                                            plan::Bindings example) const {
+compiler::Request KernelBuilder::requestFor(const Platform &platform, plan::Bindings example,
+                                            std::vector<plan::InPlace> inPlace) const {
   return {.program = program,
           .target = platform.target,
-          .options = {options.fastAccum, options.deterministic, options.requireFast},
+          .options = {options.fastAccum, options.deterministic, options.requireFast,
+                      std::move(inPlace)},
           .fixed = fixed,
           .example = std::move(example),
           .configuration = options.configuration};
@@ -98,13 +100,14 @@ compiler::Assembly KernelBuilder::assemble(const compiler::Assembler &assembler,
   return assembly;
 }
 
-tuner::Binary KernelBuilder::obtain(const Platform &platform, plan::Bindings example) {
+tuner::Binary KernelBuilder::obtain(const Platform &platform, plan::Bindings example,
+                                    std::vector<plan::InPlace> inPlace) {
   std::optional<compiler::Assembler> assembler = platform.findAssembler();
   tuner::Toolchain toolchain = toolchainOf(assembler);
   if (assembler && platform.cubinArch != platform.target.arch)
     toolchain.assembler += " for " + platform.cubinArch;
 
-  const compiler::Request request = requestFor(platform, std::move(example));
+  const compiler::Request request = requestFor(platform, std::move(example), std::move(inPlace));
   compiler::Request configured = request;
   std::optional<tuner::Binary> binary;
   auto isCached = [&](const std::string &configuration) {
@@ -130,9 +133,11 @@ tuner::Binary KernelBuilder::obtain(const Platform &platform, plan::Bindings exa
 }
 
 std::vector<std::string> KernelBuilder::configurations(const Platform &platform,
-                                                       plan::Bindings example) const {
-  auto launches = compiler::PlannedProgram(requestFor(platform, std::move(example)))
-                      .candidates(compiler::Configuration(options.configuration));
+                                                       plan::Bindings example,
+                                                       std::vector<plan::InPlace> inPlace) const {
+  auto launches =
+      compiler::PlannedProgram(requestFor(platform, std::move(example), std::move(inPlace)))
+          .candidates(compiler::Configuration(options.configuration));
   std::erase_if(launches, [](const auto &candidates) { return candidates.empty(); });
   std::vector<std::string> best;
   for (const auto &candidates : launches)

@@ -36,7 +36,8 @@ public:
   std::atomic<std::int64_t> compiles = 0, cacheHits = 0;
 
   /// With the pinned configuration, and not the tuned one.
-  compiler::Request requestFor(const Platform &platform, plan::Bindings example) const;
+  compiler::Request requestFor(const Platform &platform, plan::Bindings example,
+                               std::vector<plan::InPlace> inPlace) const;
 
   using Use = std::function<void(const compiler::PlannedProgram &, const std::string &)>;
   /// Plans the request, and calls `use` with the best configuration that is known for its launches.
@@ -48,14 +49,16 @@ public:
 
   /// Code that the platform can load and that serves `example`: from the cache, or compiled and
   /// stored.
-  tuner::Binary obtain(const Platform &platform, plan::Bindings example);
+  tuner::Binary obtain(const Platform &platform, plan::Bindings example,
+                       std::vector<plan::InPlace> inPlace);
   tuner::Binary assemble(const Platform &platform, compiler::Compiled compiled) const;
   /// Also adds spills to the reports, which may refuse the code if a fast form is required.
   compiler::Assembly assemble(const compiler::Assembler &assembler, std::string_view arch,
                               compiler::Compiled &compiled) const;
 
   /// The legal configurations, each for all launches, best guess first.
-  std::vector<std::string> configurations(const Platform &platform, plan::Bindings example) const;
+  std::vector<std::string> configurations(const Platform &platform, plan::Bindings example,
+                                          std::vector<plan::InPlace> inPlace) const;
 
   /// Keeps a search's result, so that it serves even if the cache could not store it.
   void remember(const tuner::CaseKey &key, const tuner::Tuned &tuned);

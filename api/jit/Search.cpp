@@ -41,7 +41,8 @@ tuner::TuneResult search(Dispatcher &kernel, Binding &binding, const TuneOptions
   refuseCapture(device.driver(), options.stream);
   if (device.driver().isEmulator)
     fail("tuning needs a GPU, and tensors in its memory: the emulator measures no time");
-  context.checkMemory(binding, Aliasing(binding, kernel.inPlaceInputs));
+  Aliasing aliasing(binding);
+  context.checkMemory(binding, aliasing);
   device.synchronize(options.stream);
 
   bool isCancelled = false;
@@ -57,12 +58,13 @@ tuner::TuneResult search(Dispatcher &kernel, Binding &binding, const TuneOptions
   settings.isCancelled = [&] { return isCancelled; };
 
   KernelBuilder &builder = kernel.builder;
-  compiler::Request request = builder.requestFor(context.platform, binding.call.bindings());
+  compiler::Request request =
+      builder.requestFor(context.platform, binding.call.bindings(), aliasing.inPlace());
   tuner::TuneResult result = tuner::tune(
       tunerCallFor(request, binding.call, device, context.platform), builder.cache, settings);
   if (result.best.seconds > 0) {
     builder.remember(result.key, result.best);
-    kernel.retireAllBut(context, binding.call, result.best.configuration);
+    kernel.retireAllBut(context, binding.call, aliasing, result.best.configuration);
   }
   return result;
 }

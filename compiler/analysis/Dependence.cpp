@@ -93,6 +93,11 @@ Value limitOf(Value index) {
   return sizeOf(limit) == extentOf(index) ? nullptr : limit;
 }
 
+Value withoutCondition(Value subscript) {
+  ApplyOp choice = matchApply(subscript, Function::Select);
+  return choice && isConstant(choice.getInputs()[2], -1) ? choice.getInputs()[1] : subscript;
+}
+
 ValueSet conjunctsOf(Value condition) {
   ValueSet conjuncts, seen;
   for (SmallVector<Value> work{condition}; !work.empty();) {

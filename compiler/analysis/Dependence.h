@@ -67,4 +67,14 @@ inline expr::WriteOp soleWriteOf(expr::EquationOp equation) {
   return *equation.getOps<expr::WriteOp>().begin();
 }
 
+/// Until fusion is done: whether an equation writes only some points of a tensor.
+inline bool isUpdate(expr::EquationOp equation) {
+  return llvm::any_of(equation.getOps<expr::WriteOp>(), [](expr::WriteOp write) {
+    return !llvm::all_of(write.getSubscripts(), llvm::IsaPred<BlockArgument>);
+  });
+}
+
+/// A write's subscript, without the condition that may send it outside the tensor.
+Value withoutCondition(Value subscript);
+
 } // namespace heddle::compiler

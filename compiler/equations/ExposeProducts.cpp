@@ -58,7 +58,9 @@ static void splitTerm(AccumulateOp sum, Facts &facts) {
   if (!sides)
     return;
 
-  // A condition zeroes each side that has all of its indices, or else the result.
+  // A condition zeroes each side that has all of its indices, or else the result. An index that
+  // only conditions have belongs to both sides.
+  ValueSet ofFactors = dependence.of(factors.varying);
   std::array<ValueSet, 2> conditions;
   ValueSet onResult;
   bool leaks = false;
@@ -68,10 +70,11 @@ static void splitTerm(AccumulateOp sum, Facts &facts) {
       continue;
     }
     int zeroed = 0;
+    ValueSet indices = llvm::set_intersection(dependence.of(condition), ofFactors);
     for (auto [side, own] : llvm::zip(*sides, conditions))
       if (side.size() == 1 && isZeroUnless(side.front(), condition))
         ++zeroed;
-      else if (llvm::set_is_subset(dependence.of(condition), dependence.of(side)))
+      else if (llvm::set_is_subset(indices, dependence.of(side)))
         zeroed += own.insert(condition);
     if (zeroed == 0)
       return;

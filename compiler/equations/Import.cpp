@@ -46,7 +46,6 @@ private:
                   std::optional<NodeId> where, Body term);
 
   Value divide(Value dividend, Value divisor, bool isRelaxed);
-  Value negate(Value condition, int depth = 0);
 
   Value emit(NodeId id);
   Value emit(NodeId id, const frontend::Constant &constant);
@@ -280,29 +279,6 @@ Value Importer::emit(NodeId id, const frontend::Cast &conversion) {
   return read(outlinedFor[id].front());
 }
 
-Value Importer::negate(Value condition, int depth) {
-  constexpr int deepest = 4;
-  using enum Function;
-  auto op = condition.getDefiningOp<ApplyOp>();
-  if (!op)
-    return b.apply(Not, condition);
-  Value x = op.getInputs().front(), y = op.getInputs().back();
-  switch (op.getFunction()) {
-  case Not:
-    return x;
-  case Or:
-    return depth < deepest ? b.both(negate(x, depth + 1), negate(y, depth + 1))
-                           : b.apply(Not, condition);
-  case Less:
-  case LessEqual:
-    if (!isFloat(dtypeOf(x)))
-      return b.apply(op.getFunction() == Less ? LessEqual : Less, {y, x});
-    [[fallthrough]];
-  default:
-    return b.apply(Not, condition);
-  }
-}
-
 Value Importer::divide(Value dividend, Value divisor, bool isRelaxed) {
   Value quotient = b.apply(Function::Div, {dividend, divisor});
   if (ApplyOp division = matchApply(quotient, Function::Div); division && quotient != dividend)
@@ -316,7 +292,7 @@ Value Importer::emit(NodeId id, const frontend::Apply &apply) {
   // Passes know a mask by a constant in its `else`, and people write it either way round.
   if (function == Function::Select && isFloat(dtypeOf(inputs[1])) && constantOf(inputs[1]) &&
       !constantOf(inputs[2]))
-    inputs = {negate(inputs[0]), inputs[2], inputs[1]};
+    inputs = {negate(b, inputs[0]), inputs[2], inputs[1]};
   return function == Function::Div ? divide(inputs[0], inputs[1], program.nodes[id].isRelaxed)
                                    : b.apply(function, inputs);
 }

@@ -34,7 +34,7 @@ static EquationOp findElementwiseWriter(Value tensor) {
     return nullptr;
   auto writer = cast<EquationOp>(writes.front()->getParentOp());
   bool isSimple = isa<KernelOp>(writer->getParentOp()) && writer.getOps<ReduceOp>().empty() &&
-                  writer.getBody()->getOperations().size() <= mostOperations;
+                  !writer.getCopy() && writer.getBody()->getOperations().size() <= mostOperations;
   return isSimple ? writer : nullptr;
 }
 

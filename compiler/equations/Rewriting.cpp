@@ -133,6 +133,31 @@ SmallVector<Value> digitsOf(Builder &b, Value number, ArrayRef<plan::Expr> radic
   return digits;
 }
 
+Value negate(Builder &b, Value condition, int depth) {
+  constexpr int deepest = 4;
+  using enum Function;
+  auto op = condition.getDefiningOp<ApplyOp>();
+  if (!op)
+    return b.apply(Not, condition);
+  Value x = op.getInputs().front(), y = op.getInputs().back();
+  switch (op.getFunction()) {
+  case Not:
+    return x;
+  case NotEqual:
+    return b.apply(Equal, {x, y});
+  case Or:
+    return depth < deepest ? b.both(negate(b, x, depth + 1), negate(b, y, depth + 1))
+                           : b.apply(Not, condition);
+  case Less:
+  case LessEqual:
+    if (!isFloat(dtypeOf(x)))
+      return b.apply(op.getFunction() == Less ? LessEqual : Less, {y, x});
+    [[fallthrough]];
+  default:
+    return b.apply(Not, condition);
+  }
+}
+
 Value conjunctionOf(Builder &b, const ValueSet &conditions) {
   Value all;
   for (Value condition : conditions)

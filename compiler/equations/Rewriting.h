@@ -31,6 +31,8 @@ Value viewAs(Value tensor, expr::TensorType type);
 /// The digits of a number, the last the fastest. The first is not reduced.
 SmallVector<Value> digitsOf(Builder &b, Value number, ArrayRef<plan::Expr> radices);
 
+/// As a conjunction of comparisons, where it can be one.
+Value negate(Builder &b, Value condition, int depth = 0);
 Value conjunctionOf(Builder &b, const ValueSet &conditions);
 
 /// The names of the user's equations that an equation computes, for `heddle explain`.

@@ -211,6 +211,8 @@ void Fuser::decide(EquationOp equation) {
   StringAttr name = tensor.getNameAttr();
   if (llvm::any_of(tensor->getUsers(), isSettled))
     return tensor.setNote("a recurrence or a scatter uses it");
+  if (isUpdate(equation) || equation.getCopy())
+    return;
   if (decisions.stored.contains(name))
     return tensor.setNote("that is cheaper than computing it in its readers");
   bool isOutput = tensor.getRole() == Role::Output || decisions.exported.contains(name);

@@ -50,7 +50,8 @@ bool Fuser::tryMerge(ReadOp a, ReadOp b) {
   if (held[small].size() == 1 && held[large].size() == 1 && !mapping.contains(held[small][0]) &&
       extentOf(held[small][0]) == extentOf(held[large][0]) && missing.remove(held[large][0]))
     mapping.map(held[small][0], held[large][0]);
-  if (mapping.getValueMap().size() != small.getIndices().size())
+  if (mapping.getValueMap().size() != small.getIndices().size() ||
+      (!missing.empty() && (isUpdate(small) || isUpdate(large))))
     return false;
   // Elementwise work can join a reduction along its rows, by holding them.
   bool startsHolding = hasLoop(small) && !hasLoop(large);

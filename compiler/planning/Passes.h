@@ -5,7 +5,16 @@
 /// The passes that cut a program into launches. `Pipeline.cpp` says what each does.
 namespace heddle::compiler {
 
+/// Null for an input that fusion has dropped, since nothing reads it.
+inline expr::TensorOp findParameter(expr::KernelOp kernel, StringRef name) {
+  for (auto tensor : kernel.getOps<expr::TensorOp>())
+    if (tensor.getRole() != expr::Role::Temporary && tensor.getName() == name)
+      return tensor;
+  return nullptr;
+}
+
 void findScatters(expr::KernelOp kernel, Context &context);
+void findUpdates(expr::KernelOp kernel, Context &context);
 void findScans(expr::KernelOp kernel, Context &context);
 void planRecurrences(expr::KernelOp kernel, Context &context);
 void typeOperands(expr::KernelOp kernel, Context &context);
@@ -22,6 +31,7 @@ void splitReductions(expr::KernelOp kernel, Context &context);
 void splitScans(expr::KernelOp kernel, Context &context);
 void continueSums(expr::KernelOp kernel, Context &context);
 void formLaunches(expr::KernelOp kernel, Context &context);
+void orderUpdates(expr::KernelOp kernel, Context &context);
 void allocateWorkspace(expr::KernelOp kernel, Context &context);
 
 } // namespace heddle::compiler

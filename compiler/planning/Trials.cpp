@@ -154,7 +154,8 @@ bool Trials::tryStoring(EquationOp equation) {
 bool Trials::tryRecomputing(EquationOp equation) {
   Value tensor = soleWriteOf(equation).getTensor();
   EquationOp writer = writerOf(tensor);
-  if (!writer || hasLoop(equation) || declarationOf(tensor).getRole() != Role::Temporary ||
+  if (!writer || hasLoop(equation) || equation.getCopy() ||
+      declarationOf(tensor).getRole() != Role::Temporary ||
       decisions.stored.contains(nameOfTensor(tensor)) || llvm::any_of(tensor.getUsers(), isSettled))
     return false;
   Launches launches;

@@ -1,6 +1,7 @@
 // The generator's reads and writes.
 
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Linear.h"
 #include "compiler/tiles/Generator.h"
 
 #include "llvm/Support/SaveAndRestore.h"
@@ -159,19 +160,35 @@ void Generator::emitStagedRead(ReadOp read, Access access, const Staging &stagin
   values.map(read.getResult(), tile::FetchOp::create(b, type, sharedTiles[read].tile));
 }
 
+/// Whether the points past an index's end would land on others of the tensor, and not outside it.
+static bool spillsOver(Value subscript, Value index, const plan::Expr &size, Dependence &dependence,
+                       Facts &facts) {
+  std::optional<plan::Expr> slope = dependence.slope(subscript, index);
+  if (subscript == index && extentOf(index) == size)
+    return false;
+  if (llvm::any_of(dependence.of(subscript), [&](Value other) {
+        return facts.estimate(dependence.slope(subscript, other).value_or(0)) >
+               facts.estimate(slope.value_or(0));
+      }))
+    return true;
+  std::optional<Linear> sum = linearOf(subscript);
+  return slope && !(sum && facts.holds(atMost(size, sum->offset + *slope * extentOf(index))));
+}
+
 tile::StoreOp Generator::emitStore(WriteOp write, Value value) {
   Access access = buildAccess(write.getTensor(), write.getSubscripts(), /*isGuarded=*/false);
-  // The overhang of an index that is only a low part of a subscript would land on other points.
-  for (auto [subscript, computed] : llvm::zip(access.subscripts, write.getSubscripts()))
-    for (Value index : dependence.of(computed))
-      if (auto slopeOf =
-              [&](Value of) { return facts.estimate(dependence.slope(computed, of).value_or(0)); };
-          tiling.indices.contains(index) &&
-          llvm::any_of(dependence.of(computed),
-                       [&](Value other) { return slopeOf(other) > slopeOf(index); }) &&
+  for (auto [d, computed] : llvm::enumerate(write.getSubscripts())) {
+    Value isInside;
+    for (Value index : dependence.of(withoutCondition(computed)))
+      if (tiling.indices.contains(index) &&
+          (computed == index || !llvm::is_contained(write.getSubscripts(), index)) &&
+          spillsOver(withoutCondition(computed), index, access.type().getSize(d), dependence,
+                     facts) &&
           mayOverhang(index))
-        subscript = {b.select(b.isInRange(values.lookup(index), extentOf(index)),
-                              values.lookup(computed), b.like(computed, -1))};
+        isInside = b.both(isInside, b.isInRange(values.lookup(index), extentOf(index)));
+    if (isInside)
+      access.subscripts[d] = {b.select(isInside, values.lookup(computed), b.like(computed, -1))};
+  }
   return cast<tile::StoreOp>(
       b.create(access.state(b.getLoc(), tile::StoreOp::getOperationName(), value)));
 }

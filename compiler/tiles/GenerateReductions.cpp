@@ -39,15 +39,20 @@ Generator::StepRange Generator::buildStepRange(Pass &pass, Value index) {
   plan::Expr extent = extentOf(index);
   StepRange range{b.size(0), b.size(ceilDiv(extent, span)), b.size(0),
                   b.size(floorDiv(extent, span))};
-  if (pass.loop.getPart() && index == pass.loop.getIndices().back()) {
-    Value steps = b.size(floorDiv(*pass.loop.getChunk(), span));
-    range.begin = b.mul(values.lookup(pass.loop.getPart()), steps);
+  Value part = index == pass.loop.getIndices().back() ? pass.loop.getPart() : nullptr;
+  auto takePart = [&](Value steps) {
+    range.begin = b.add(range.begin, b.mul(values.lookup(part), steps));
     range.end = b.min(range.end, b.add(range.begin, steps));
-  }
+  };
+  auto takeChunk = [&] {
+    if (part)
+      takePart(b.size(floorDiv(*pass.loop.getChunk(), span)));
+    return range;
+  };
   if (Value limit = limitOf(index); limit && !masksLimit(index))
     range.end = b.min(range.end, values.lookup(limit));
   if (index != (pass.index ? pass.index : pass.loop.getIndices().back()))
-    return range;
+    return takeChunk();
 
   // A step can be skipped if it adds nothing to any accumulator.
   std::optional<ValueSet> common;
@@ -63,6 +68,7 @@ Generator::StepRange Generator::buildStepRange(Pass &pass, Value index) {
     position = b.quotient(b.add(position, wide(roundsUp ? span - 1 : 0)), wide(span));
     return b.convert(position, DType::i32, /*isExact=*/true);
   };
+  bool isBoundedByData = false;
   for (Value condition : conditions) {
     std::optional<Bounds> bounds =
         buildBounds(b, condition, index, [&](Value value) { return intervalOf(value, pass.loop); });
@@ -76,8 +82,14 @@ Generator::StepRange Generator::buildStepRange(Pass &pass, Value index) {
     if (common->contains(condition)) {
       range.begin = b.max(range.begin, stepOf(bounds->some.low, 0, false));
       range.end = b.min(range.end, stepOf(bounds->some.high, 1, true));
+      isBoundedByData |= isChosenByCaller(condition, pass.loop);
     }
   }
+  if (!part || !isBoundedByData)
+    return takeChunk();
+  // The parts share the steps that are really taken, however far the extent lies beyond them.
+  Value parts = b.size(extentOf(part)), count = b.max(b.sub(range.end, range.begin), b.size(0));
+  takePart(b.quotient(b.add(count, b.sub(parts, b.size(1))), parts));
   return range;
 }
 

@@ -291,11 +291,26 @@ private:
       for (std::size_t j = 0; j < i && parameters[i].isOutput; ++j)
         if (!parameters[j].isScalar())
           out << "  "
-              << refuseIf(concat("heddle2_overlap(ranges[", i, "], ranges[", j, "])"),
+              << refuseIf(concat("heddle2_overlap(ranges[", i, "], ranges[", j, "])",
+                                 unlessInPlace(parameters[j], parameters[i])),
                           "the output '", parameters[i].name, "' overlaps '", parameters[j].name,
                           "'")
               << "\n";
     }
+  }
+
+  /// What excuses an overlap: that the two are one view, and the chosen variant allows it.
+  std::string unlessInPlace(const Parameter &input, const Parameter &output) const {
+    std::string allows;
+    for (const Variant &variant : plan.variants)
+      if (std::ranges::count(variant.inPlace, InPlace{input.name, output.name}))
+        allows +=
+            concat(allows.empty() ? "" : " || ", "variant == ", &variant - plan.variants.data());
+    if (allows.empty())
+      return "";
+    // A tensor's strides follow its address, and a variant lists only pairs of one shape.
+    return concat(" && !((", allows, ") && !memcmp(in + ", slotOf(addressOf(input.name)), ", in + ",
+                  slotOf(addressOf(output.name)), ", ", 1 + output.shape.size(), " * sizeof *in))");
   }
 
   void writeInterface() {

@@ -54,7 +54,7 @@ void fields(auto &field, Launch &launch) {
   field("entry", launch.entry);
   field("clusters", launch.clusters);
   field("repeats", launch.repeats);
-  field.flag("interleaved", launch.isInterleaved);
+  field.optional("interleaved", launch.isInterleaved);
   field("persistent", launch.isPersistent);
   field("blocks_per_cluster", launch.blocksPerCluster);
   field("threads_per_block", launch.threadsPerBlock);
@@ -63,11 +63,17 @@ void fields(auto &field, Launch &launch) {
   field("arguments", launch.arguments);
 }
 
+void fields(auto &field, InPlace &pair) {
+  field("input", pair.input);
+  field("output", pair.output);
+}
+
 void fields(auto &field, Variant &variant) {
   field("guards", variant.guards);
   field("preferences", variant.preferences);
   field("workspace_bytes", variant.workspaceBytes);
   field("launches", variant.launches);
+  field.optional("in_place", variant.inPlace);
 }
 
 void fields(auto &field, Plan &plan) {
@@ -85,10 +91,11 @@ concept Plain = std::integral<Value> || std::same_as<Value, std::string>;
 
 struct Writer {
   void operator()(const char *name, auto &value) { object[name] = write(value); }
-  /// A field that is left out where it is false.
-  void flag(const char *name, bool value) {
-    if (value)
-      object[name] = true;
+  /// A field that is left out where it is false or empty.
+  template <typename Value>
+  void optional(const char *name, Value &value) {
+    if (value != Value())
+      object[name] = write(value);
   }
 
   static Json write(Plain auto &value) { return value; }
@@ -132,7 +139,10 @@ struct Writer {
 
 struct Reader {
   void operator()(const char *name, auto &value) const { read(object.at(name), value); }
-  void flag(const char *name, bool &value) const { value = object.value(name, false); }
+  void optional(const char *name, auto &value) const {
+    if (object.contains(name))
+      read(object.at(name), value);
+  }
 
   static void read(const Json &json, std::string &text) { json.get_to(text); }
   static void read(const Json &json, bool &flag) { json.get_to(flag); }

@@ -61,6 +61,13 @@ struct Launch {
   bool isInterleaved = false;
 };
 
+/// An input and an output that are one view of one buffer.
+struct InPlace {
+  std::string input, output;
+
+  bool operator==(const InPlace &) const = default;
+};
+
 /// Code for one class of calls.
 struct Variant {
   /// The code is right only for calls on which all of these hold.
@@ -69,12 +76,15 @@ struct Variant {
   std::vector<Expr> preferences;
   Expr workspaceBytes;
   std::vector<Launch> launches;
+  /// The pairs that a call may have. Any other output must share no byte with another tensor.
+  std::vector<InPlace> inPlace;
 
   /// The launch after the last that shares a loop with `first`.
   std::size_t endOfLoop(std::size_t first) const {
-    while (++first < launches.size() && launches[first].isInterleaved)
-      ;
-    return first;
+    std::size_t end = first + 1;
+    while (end < launches.size() && launches[end].isInterleaved)
+      ++end;
+    return end;
   }
 };
 

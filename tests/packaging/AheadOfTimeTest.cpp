@@ -7,6 +7,7 @@
 #include <gtest/gtest.h>
 #include <heddle/heddle.h>
 
+#include <append.h>
 #include <layer.h>
 #include <steps.h>
 
@@ -181,6 +182,27 @@ TEST(AheadOfTime, TheLaunchesOfAStepTakeTurns) {
   steps_unload(&kernel);
   // The states are (1, 2), (33, 4), (66, 42) and (139, 108).
   EXPECT_EQ(last, (std::array{139 + 139, 108 + 139}));
+}
+
+TEST(AheadOfTime, UpdatesInPlace) {
+  runtime::Device device(runtime::shimmedDriver());
+  runtime::Device::Scope scope(device);
+  std::array<std::int32_t, 4> values{1, 2, 3, 4};
+  DeviceBuffer cache(device, std::as_bytes(std::span(values))), other(device, sizeof values);
+  append_arguments call = append_defaults();
+  call.size_T = 4;
+  call.in_value = 9;
+  call.in_place = 2;
+  call.in_old = call.out_cache = cache.address();
+
+  append_kernel kernel;
+  ASSERT_EQ(append_load(&kernel), CUDA_SUCCESS);
+  EXPECT_EQ(append_launch(&kernel, &call, 0, 0, nullptr, nullptr), CUDA_SUCCESS);
+  call.out_cache = other.address();
+  EXPECT_EQ(append_launch(&kernel, &call, 0, 0, nullptr, nullptr), CUDA_ERROR_INVALID_VALUE);
+  cache.read(std::as_writable_bytes(std::span(values)));
+  append_unload(&kernel);
+  EXPECT_EQ(values, (std::array{1, 2, 9, 4}));
 }
 
 TEST(AheadOfTime, ServesAnySizesAndStrides) {

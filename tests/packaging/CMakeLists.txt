@@ -1,10 +1,12 @@
 # Headers that hold PTX, which both a GPU's driver and the emulator load.
-foreach(name layer steps)
+set(append_flags --in-place old=cache)
+foreach(name append layer steps)
   add_custom_command(OUTPUT ${name}.h DEPENDS ${name}.hd heddle-cli Heddle VERBATIM
     COMMAND ${CMAKE_COMMAND} -E env HEDDLE_PTXAS=none $<TARGET_FILE:heddle-cli> compile
-            ${CMAKE_CURRENT_SOURCE_DIR}/${name}.hd --arch sm_90a --cache :none: --emit header -o ${name}.h)
+            ${CMAKE_CURRENT_SOURCE_DIR}/${name}.hd --arch sm_90a --cache :none: ${${name}_flags}
+            --emit header -o ${name}.h)
 endforeach()
-heddle_test(AheadOfTimeTest AheadOfTimeTest.cpp layer.h steps.h
+heddle_test(AheadOfTimeTest AheadOfTimeTest.cpp append.h layer.h steps.h
   USES Heddle HeddleDriver HeddleDriverShim HeddleEmulator HeddleTensor)
 target_include_directories(AheadOfTimeTest SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 heddle_pack_test(AheadOfTimeTest)

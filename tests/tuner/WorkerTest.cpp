@@ -246,6 +246,17 @@ TEST_P(WorkerTest, ASearchCachesOnlyWhatIsRight) {
   EXPECT_EQ(cache.findTuned(key).value().configuration, "flaw=rounding");
 }
 
+TEST_P(WorkerTest, AnUpdateInPlaceStartsFromTheInputEachTime) {
+  WorkerSettings inPlace = settings();
+  inPlace.inPlace = {{"x", "y"}};
+  start(inPlace);
+  EXPECT_EQ(verdictOn("none"), "ok");
+  EXPECT_EQ(verdictOn("rounding"), "ok");
+  for (const char *flaw : {"half", "one-wrong", "gap"})
+    EXPECT_NE(verdictOn(flaw), "ok") << flaw;
+  EXPECT_EQ(verdictOn("none"), "ok");
+}
+
 TEST_P(WorkerTest, OnlyAGpuGivesTimes) {
   std::vector<Contender> both{std::make_shared<Binary>(binaryWith("none")),
                               std::make_shared<Binary>(binaryWith("rounding"))};

@@ -34,6 +34,8 @@ static cl::opt<std::string>
     through("through", cl::desc("Run the pipeline up to and with this pass"), cl::cat(category));
 static cl::list<std::string> sizes("D", cl::desc("Compile in a size: NAME=VALUE"),
                                    cl::cat(category));
+static cl::list<std::string> inPlace("in-place", cl::desc("Make one buffer of two: IN=OUT"),
+                                     cl::cat(category));
 static cl::opt<std::string> kernelName("k", cl::desc("The kernel of a .hd file"),
                                        cl::cat(category));
 static cl::opt<std::string> arch("arch", cl::desc("The target"), cl::init("sm_90a"),
@@ -111,7 +113,10 @@ static LogicalResult process(std::unique_ptr<llvm::MemoryBuffer> text, llvm::raw
   mlir.loadAllAvailableDialects();
   mlir.printOpOnDiagnostic(!expectsErrors);
   auto makeContext = [](plan::Bindings example) {
-    return Context{Target::forArch(arch), {}, Facts(std::move(example), true)};
+    Options options;
+    for (StringRef pair : inPlace)
+      options.inPlace.push_back({pair.split('=').first.str(), pair.split('=').second.str()});
+    return Context{Target::forArch(arch), options, Facts(std::move(example), true)};
   };
   if (StringRef(input).ends_with(".hd")) {
     frontend::Program program = frontend::parseProgram(text->getBuffer(), input, kernelName);

@@ -125,6 +125,7 @@ private:
         ->check(CLI::Range(1, 1 << 20));
     addText(command, "--config", "TEXT", options.configuration,
             "A line of `heddle configs`, or some of its key=value fields");
+    addRepeated(command, "--in-place", "IN=OUT", inPlace, "Make an input and an output one buffer");
     addCacheFlag(command);
     command.add_flag("--fast-accum", options.fastAccum,
                      "Let FP8 products accumulate in reduced precision");
@@ -148,6 +149,7 @@ private:
     Job result = job;
     result.defines = std::move(values);
     result.inputs = parsePairs(inputs, "--in", "X=x.npy");
+    result.inPlace = parsePairs(inPlace, "--in-place", "K0=K");
     result.note = printNote;
     return result;
   }
@@ -354,7 +356,7 @@ private:
   commands::RunSettings running;
   commands::TuneSettings tuning;
   commands::ProbeSettings probing;
-  std::vector<std::string> defines, inputs, outputs, files;
+  std::vector<std::string> defines, inputs, inPlace, outputs, files;
   std::string emit, output, prefix, objective, type, maxSize, age, device;
   std::string budget = "10s", duration = "1s", shard = "0/1";
   bool wantsVersion = false, wantsJson = false, prunes = false;

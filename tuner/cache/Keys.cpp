@@ -66,6 +66,12 @@ std::string flagsOf(const compiler::Request &request) {
   std::vector<std::string> flags{request.options.deterministic ? "deterministic" : "",
                                  request.options.fastAccum ? "fast-accum" : "",
                                  request.options.requireFast ? "require-fast" : ""};
+  const plan::Signature &signature = request.program.signature;
+  auto positionOf = [&](const std::string &name) {
+    return signature.find(name) - signature.parameters.data();
+  };
+  for (const plan::InPlace &pair : request.options.inPlace)
+    flags.push_back(concat("in-place:", positionOf(pair.input), ':', positionOf(pair.output)));
   for (const auto &[key, value] : parseFields(request.configuration))
     flags.push_back(concat(key, '=', value));
   return joinWords(flags);

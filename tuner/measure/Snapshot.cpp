@@ -57,7 +57,8 @@ Number valueOf(const plan::Parameter &scalar, const plan::Bindings &bindings,
 
 Snapshot::Snapshot(const plan::Signature &signature, const plan::Bindings &bindings,
                    const std::map<std::string, double> &reals,
-                   std::span<const compiler::StoredValue> stored) {
+                   std::span<const compiler::StoredValue> stored,
+                   std::span<const plan::InPlace> inPlace) {
   for (const std::string &name : signature.sizes)
     call.values.emplace_back(name, plan::Expr::variable(name).evaluate(bindings));
   std::int64_t offset = 0;
@@ -79,6 +80,9 @@ Snapshot::Snapshot(const plan::Signature &signature, const plan::Bindings &bindi
     }
     Placement &tensor = call.tensors.emplace_back(placementOf(parameter, bindings));
     tensor.parameter = position;
+    if (auto pair = std::ranges::find(inPlace, parameter.name, &plan::InPlace::input);
+        pair != inPlace.end())
+      tensor.overwrittenBy = signature.find(pair->output) - signature.parameters.data();
     auto listed = std::ranges::find(stored, parameter.name, &compiler::StoredValue::name);
     if (!tensor.isOutput)
       share(tensor);

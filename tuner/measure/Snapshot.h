@@ -2,6 +2,7 @@
 
 #include "compiler/reference/StoredValue.h"
 #include "runtime/driver/Driver.h"
+#include "runtime/plan/Plan.h"
 #include "tuner/worker/Protocol.h"
 
 #include <functional>
@@ -17,7 +18,8 @@ public:
   /// The workload's results are those of `stored`, in order, and then any other outputs.
   Snapshot(const plan::Signature &signature, const plan::Bindings &bindings,
            const std::map<std::string, double> &reals,
-           std::span<const compiler::StoredValue> stored = {});
+           std::span<const compiler::StoredValue> stored = {},
+           std::span<const plan::InPlace> inPlace = {});
   Snapshot(const Snapshot &) = delete;
   Snapshot &operator=(const Snapshot &) = delete;
   ~Snapshot();

@@ -27,7 +27,7 @@ WorkerMeasurer::WorkerMeasurer(const frontend::Program &program, const plan::Bin
                                const std::map<std::string, double> &reals,
                                const runtime::Driver &driver, WorkerSettings settings)
     : program(program), driver(driver), settings(withoutNeedlessStops(std::move(settings))),
-      snapshot(program.signature, bindings, reals, this->settings.stored) {
+      snapshot(program.signature, bindings, reals, this->settings.stored, this->settings.inPlace) {
   spawn();
 }
 

@@ -16,6 +16,7 @@ struct WorkerSettings {
   double patienceSeconds = 1;
   /// Where the program can be checked launch by launch.
   std::vector<compiler::StoredValue> stored;
+  std::vector<plan::InPlace> inPlace;
 };
 
 /// Measures in `heddle-worker`. After a fault or a hang it starts another and carries on.

@@ -8,7 +8,7 @@
 /// the socket as they lie in memory. Each request gets one reply, which starts with a `Status`.
 namespace heddle::tuner {
 
-constexpr int protocolVersion = 2;
+constexpr int protocolVersion = 3;
 /// The worker's descriptors for the socket and for the file in memory that the two share.
 constexpr int socketDescriptor = 3, inputsDescriptor = 4;
 
@@ -55,6 +55,8 @@ struct Placement {
   std::int64_t first, bytes;
   /// For an input or a source, where the span lies in the shared file.
   std::int64_t fileOffset;
+  /// For an input, the output that is the same view, or -1.
+  std::int64_t overwrittenBy = -1;
 };
 
 /// An output, or a temporary whose `address` is its offset in the workspace.

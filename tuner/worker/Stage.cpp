@@ -56,15 +56,27 @@ void Stage::restoreInputs() {
     for (std::size_t set = 1; set < setCount; ++set)
       copy(slot.spanOf(set), slot.spanOf(0), slot.placement.bytes);
   }
+  for (std::size_t set = 0; set < setCount; ++set)
+    refillOverwritten(set);
   device.synchronize();
+}
+
+const Stage::Slot &Stage::slotOf(std::size_t parameter) const {
+  return *std::ranges::find(slots, parameter,
+                            [](const Slot &each) { return each.placement.parameter; });
+}
+
+void Stage::refillOverwritten(std::size_t set) const {
+  for (const Slot &slot : slots)
+    if (slot.placement.overwrittenBy >= 0)
+      copy(slotOf(slot.placement.overwrittenBy).spanOf(set), slot.spanOf(0), slot.placement.bytes);
 }
 
 Stage::Region Stage::regionOf(const Result &result) const {
   const Placement &tensor = result.placement;
   if (!tensor.isOutput)
     return {workspace.address() + tensor.address, tensor.bytes, 0};
-  const Slot &slot = *std::ranges::find(slots, tensor.parameter,
-                                        [](const Slot &each) { return each.placement.parameter; });
+  const Slot &slot = slotOf(tensor.parameter);
   return {slot.sets.address(), slot.pitch, slot.lead};
 }
 
@@ -81,7 +93,8 @@ std::pair<runtime::Call, runtime::Choice> Stage::bind(const runtime::LoadedKerne
     call.setValue(name, value);
   for (const Slot &slot : slots) {
     const Placement &tensor = slot.placement;
-    call.setTensor(tensor.parameter, TensorView(slot.spanOf(set) - tensor.first, tensor.type,
+    const Slot &home = tensor.overwrittenBy < 0 ? slot : slotOf(tensor.overwrittenBy);
+    call.setTensor(tensor.parameter, TensorView(home.spanOf(set) - tensor.first, tensor.type,
                                                 tensor.shape, tensor.strides));
   }
   call.finish();
@@ -130,6 +143,7 @@ void Stage::runPoisoned(const Sequence &sequence, Pace pace, bool isAdopting, co
   for (const Result &result : results)
     if (result.placement.isOutput)
       poison(result);
+  refillOverwritten(0);
   workspaceUsed = workspaceBytesOf(sequence);
   fill(workspace.address(), filler, workspaceUsed + guardBytes);
 
@@ -196,7 +210,11 @@ std::vector<Finding> Stage::check(const Sequence &sequence, Pace pace,
     std::int64_t width = storageBits(tensor.type) / 8;
     Finding &finding = findings[i];
     finding = comparer.value().compare(expected, address, bytes / width, tensor.type, probes.at(i));
-    finding.gaps = bytes / width - runtime::elementCount(tensor.shape);
+    // What lies between the rows of an overwritten input came with it, and is compared.
+    bool isRefilled = tensor.isOutput && std::ranges::count(workload.tensors, tensor.parameter,
+                                                            &Placement::overwrittenBy) > 0;
+    finding.gaps =
+        bytes / width - (isRefilled ? tensor.bytes / width : runtime::elementCount(tensor.shape));
     for (std::int64_t &suspect : finding.suspects)
       suspect -= lead / width;
     finding.suspectBits = comparer->gather(address + lead, tensor.type, finding.suspects);

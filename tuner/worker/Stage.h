@@ -53,6 +53,9 @@ private:
   /// Hears of each result, by its position, once it is written.
   using Visit = std::function<void(std::size_t)>;
 
+  const Slot &slotOf(std::size_t parameter) const;
+  /// An overwritten input stays whole in its own slot, and calls get the output's.
+  void refillOverwritten(std::size_t set) const;
   Region regionOf(const Result &result) const;
   void copy(CUdeviceptr to, CUdeviceptr from, std::size_t bytes) const;
   std::pair<runtime::Call, runtime::Choice> bind(const runtime::LoadedKernel &kernel,

@@ -296,7 +296,7 @@ void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
     depths = {16, 32, 8};
   else
     depths = {line, 2 * line, line / 2, 4 * line};
-  if (s.mma != Mma::Fma && depths.size() == 4 && shape.length(last.product.depth) <= line / 4)
+  if (s.mma != Mma::Fma && depths.size() == 4 && 4 * shape.length(last.product.depth) <= line)
     depths.push_back(line / 4);
   auto keepWithinBlocks = [&](SmallVector<int> &sizes, Value index) {
     if (int64_t block = shape.blockSizes.lookup(index);
