@@ -1,5 +1,7 @@
 """The Python package in one process with PyTorch: on the emulator for its CPU tensors, and on the GPU."""
 
+import pickle
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -133,6 +135,34 @@ def test_overwriting_a_saved_tensor_is_noticed(device: str, way: str) -> None:
         reads_output.backward()
 
 
+def test_a_warm_call_is_checked_as_the_first_was() -> None:
+    kernel, x, y = heddle.Kernel.from_source(DOUBLE), torch.ones(2, 2), torch.zeros(2, 2)
+    kernel(x, y, workspace=torch.zeros(8))
+    kernel(x, y)
+    for given, message in [
+        (x.clone().requires_grad_(), "requires a gradient"),
+        (torch.complex(x, x).conj().imag, "negated"),
+        (x.to("meta"), "'meta'"),
+        (x.half(), "f16"),
+        (x[0], "rank 1"),
+    ]:
+        with pytest.raises(heddle.Error, match=f"'x'.*{message}"):
+            kernel(given, y)
+    with pytest.raises(heddle.Error, match=r"'workspace'.*contiguous"):
+        kernel(x, y, workspace=torch.zeros(8)[::2])
+    assert (y == 2).all()
+
+
+def test_a_kernel_that_has_been_called_is_freed_at_once() -> None:
+    kernel = heddle.Kernel.from_source(DOUBLE)
+    kernel(torch.ones(2, 2))
+    handle = weakref.ref(kernel._handle)
+    with pytest.raises(TypeError, match="source"):
+        pickle.dumps(kernel)
+    del kernel
+    assert handle() is None
+
+
 def test_a_tensor_without_plain_memory_is_named() -> None:
     with pytest.raises(heddle.Error, match="'x'"):
         heddle.Kernel.from_source(DOUBLE)(torch.eye(2).to_sparse(), torch.eye(2))
@@ -184,6 +214,19 @@ def test_a_given_stream_waits_for_its_inputs_and_holds_them() -> None:
         torch.full_like(x, -1)
         stream.synchronize()
         assert (y == 2 * value).all()
+
+
+@needs_gpu
+def test_a_given_stream_holds_a_new_output() -> None:
+    kernel, stream = heddle.Kernel.from_source(DOUBLE), torch.cuda.Stream()
+    x = torch.ones(1024, 1024, device="cuda")
+    assert (kernel(x) == 2).all()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(10**8)
+    kernel(x, stream=stream)
+    bystander = torch.zeros_like(x)
+    torch.cuda.synchronize()
+    assert not bystander.any()
 
 
 @needs_gpu

@@ -3,6 +3,7 @@
 Stand-ins for those libraries run on the emulator, and show what each is told. The real ones need a GPU.
 """
 
+import contextlib
 import ctypes
 import sys
 from types import SimpleNamespace
@@ -34,7 +35,7 @@ class Array:
         library.heddle_buffer_data.restype = ctypes.POINTER(ctypes.c_float)
         self.values = np.ctypeslib.as_array(library.heddle_buffer_data(self.buffer), (len(values),))
         self.values[:] = values
-        self.ptr = self.values.ctypes.data
+        self.ptr, self.shape = self.values.ctypes.data, self.values.shape
         self.told: dict[str, Any] = {}
 
     def __del__(self) -> None:
@@ -61,7 +62,8 @@ def cupy(monkeypatch: pytest.MonkeyPatch) -> Any:
 
     module = type(sys)("cupy")
     vars(module).update(
-        ndarray=type("ndarray", (Array,), {}),
+        ndarray=type("ndarray", (Array,), {"device": contextlib.nullcontext()}),
+        empty=lambda shape, dtype: module.ndarray(np.zeros(shape, dtype)),
         cuda=SimpleNamespace(get_current_stream=lambda: state, alloc=allocate),
     )
     state.array = module.ndarray
@@ -83,6 +85,11 @@ def test_a_librarys_current_stream_is_used_and_nothing_waits(cupy: Any) -> None:
     emulated(DOUBLE)(x, y)
     assert list(y.values) == [2, 4] and cupy.waits == []
     assert x.told == {"stream": PER_THREAD, "max_version": (1, 1)} and y.told == {**x.told, "copy": False}
+
+
+def test_a_given_stream_follows_the_allocation_of_a_new_output(cupy: Any) -> None:
+    y = emulated(DOUBLE)(cupy.array([1, 2]), stream=LEGACY)
+    assert type(y) is cupy.array and list(y.values) == [2, 4] and y.told["stream"] == LEGACY
 
 
 def test_a_producer_is_told_the_stream_of_a_later_tensor(cupy: Any) -> None:
@@ -109,6 +116,60 @@ def test_a_workspace_is_the_librarys_where_that_is_safe(cupy: Any, case: str) ->
     emulated(REVERSE)(x, x, stream=LEGACY if case == "other stream" else None)
     assert list(x.values) == [3, 2, 1]
     assert [list(each.values[:3]) for each in cupy.lent] == ([[1, 2, 3]] if case == "current stream" else [])
+
+
+@pytest.fixture
+def torch_on_gpu(cupy: Any, monkeypatch: pytest.MonkeyPatch) -> Any:
+    """PyTorch with tensors that say they are a GPU's, and that must take the quick route."""
+    torch = pytest.importorskip("torch")
+    state = SimpleNamespace(waits=cupy.waits, lent=cupy.lent, freed=[], held=[])
+
+    class Tensor(torch.Tensor):  # type: ignore[misc, name-defined]
+        is_cuda = True
+
+        def record_stream(self, stream: object) -> None:
+            state.held.append(self.data_ptr())
+
+    def tensor(values: Any) -> Any:
+        array = Array(values)
+        made = torch.from_numpy(array.values).as_subclass(Tensor)
+        made.array = array
+        return made
+
+    state.tensor, state.Stream = tensor, type("Stream", (), {"cuda_stream": PER_THREAD})
+    allocate = sys.modules["cupy"].cuda.alloc
+    native = {
+        "getCurrentRawStream": lambda _: LEGACY,
+        "getDevice": lambda: -1,
+        "cudaCachingAllocator_raw_alloc": lambda size, _: allocate(size).ptr,
+        "cudaCachingAllocator_raw_delete": state.freed.append,
+    }
+    for name, function in native.items():
+        monkeypatch.setattr(torch._C, f"_cuda_{name}", function, raising=False)
+    monkeypatch.setattr(torch.cuda, "Stream", state.Stream)
+    monkeypatch.setattr(torch, "empty", lambda size, **_: tensor(np.zeros(size)))
+    monkeypatch.delattr("heddle._launcher.Call")
+    return state
+
+
+def test_pytorch_lends_a_workspace_unless_one_is_given(torch_on_gpu: Any) -> None:
+    reverse, x = emulated(REVERSE), torch_on_gpu.tensor([1, 2, 3])
+    reverse(x, x)
+    assert x.tolist() == [3, 2, 1] and torch_on_gpu.freed == [each.ptr for each in torch_on_gpu.lent] != []
+    reverse(x, x, workspace=(workspace := torch_on_gpu.tensor(np.zeros(256))))
+    assert x.tolist() == [1, 2, 3] and workspace.tolist()[:3] == [3, 2, 1] and len(torch_on_gpu.lent) == 1
+    for launch, options in [(reverse, {"workspace": x}), (reverse.prepare(x, x), {})]:
+        with pytest.raises(heddle.Error, match=r"workspace.* bytes"):
+            launch(x, x, **options)
+    assert torch_on_gpu.waits == []
+
+
+def test_a_given_stream_follows_pytorchs_and_holds_new_outputs(torch_on_gpu: Any) -> None:
+    double, x = emulated(DOUBLE), torch_on_gpu.tensor([1, 2])
+    assert double(x, stream=PER_THREAD).tolist() == [2, 4] and torch_on_gpu.held == []
+    y = double(x, stream=torch_on_gpu.Stream())
+    assert y.tolist() == [2, 4] and torch_on_gpu.held == [x.data_ptr(), y.data_ptr()]
+    assert torch_on_gpu.waits == [(PER_THREAD, LEGACY)] * 2
 
 
 def test_an_output_is_never_a_copy() -> None:

@@ -1,8 +1,8 @@
 """Heddle: kernels for NVIDIA GPUs from index notation.
 
     linear = heddle.Kernel.from_file("linear.hd")
-    linear.tune(X=x, W=w, bias=b, Y=y, budget=10)
-    linear(X=x, W=w, bias=b, Y=y)
+    linear.tune(x, w, b, budget=10)
+    y = linear(x, w, b)
 
 Tensors are anything that speaks DLPack. Those in host memory run on the emulator.
 """

@@ -7,6 +7,7 @@ tensors that require gradients.
 import ctypes
 import functools
 import math
+import numbers
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,29 +19,32 @@ from ._library import Error, c_string, check, library
 _ELEMENT_BITS = dict(f64=64, f32=32, tf32=32, f16=16, bf16=16, e4m3=8, e5m2=8)
 _ELEMENT_BITS |= dict(i64=64, i32=32, i16=16, i8=8, u8=8, bool=8, i4=4, u4=4, b1=1)
 TYPES = list(_ELEMENT_BITS)
-_TORCH_TYPES = {
-    "torch.float64": "f64",
-    "torch.float32": "f32",
-    "torch.float16": "f16",
-    "torch.bfloat16": "bf16",
-    "torch.float8_e4m3fn": "e4m3",
-    "torch.float8_e5m2": "e5m2",
-    "torch.int64": "i64",
-    "torch.int32": "i32",
-    "torch.int16": "i16",
-    "torch.int8": "i8",
-    "torch.uint8": "u8",
-    "torch.bool": "bool",
-}
+PACKED_TYPES = ("i4", "u4", "b1")
+# What the libraries call each type. They all agree on those that they have.
+NUMPY_TYPES = dict(f64="float64", f32="float32", tf32="float32", f16="float16")
+NUMPY_TYPES |= dict(i64="int64", i32="int32", i16="int16", i8="int8", u8="uint8", bool="bool")
+TORCH_TYPES = NUMPY_TYPES | dict(bf16="bfloat16", e4m3="float8_e4m3fn", e5m2="float8_e5m2")
 
-_TENSOR, INTEGER, REAL = range(3)
-_STRIDED, _HOST = 1, 2
+# `HeddleKind`, and a tensor that is passed as a `View`.
+TENSOR, INTEGER, REAL, VIEW = range(4)
+STRIDED, HOST = 1, 2
 _MAX_RANK = 8
 _DLPACK_READ_ONLY, _DLPACK_COPIED = 1, 2
 
-# `HeddleArgument`, with padding in place of the dimensions that a rank does not use.
-_TENSOR_LAYOUTS = [struct.Struct(f"=Q4iQ{r}q{64 - 8 * r}x{r}q{80 - 8 * r}x") for r in range(_MAX_RANK + 1)]
-_SCALAR_LAYOUT = struct.Struct("=Qi148xqd")
+
+def tensor_format(rank: int, header: str = "24s") -> str:
+    """`HeddleArgument`, with padding in place of the dimensions that a rank does not use."""
+    return f"{header}Q{rank}q{64 - 8 * rank}x{rank}q{80 - 8 * rank}x"
+
+
+def number_format(kind: int) -> str:
+    """`HeddleArgument`, from a name, a kind and a value."""
+    return "Qi148xq8x" if kind == INTEGER else "Qi156xd"
+
+
+pack_header = struct.Struct("=Q4i").pack
+_TENSOR_LAYOUTS = [struct.Struct(tensor_format(rank, "=Q4i")) for rank in range(_MAX_RANK + 1)]
+_NUMBER_LAYOUTS = {kind: struct.Struct("=" + number_format(kind)) for kind in (INTEGER, REAL)}
 
 # Type, flags, address, shape and strides.
 Tensor = tuple[int, int, int, Sequence[int], Sequence[int]]
@@ -90,18 +94,17 @@ def stored_name(name: str) -> tuple[int, Any]:
     return ctypes.addressof(text), text
 
 
-@functools.cache
-def _torch_type(dtype: object) -> int:
-    if str(dtype) not in _TORCH_TYPES:
-        raise Error(f"Heddle has no type for {dtype}")
-    return TYPES.index(_TORCH_TYPES[str(dtype)])
+def kind_of(value_type: type) -> int:
+    if issubclass(value_type, numbers.Real):
+        return INTEGER if issubclass(value_type, numbers.Integral) else REAL
+    return VIEW if value_type is View else TENSOR
 
 
 def contiguous_bytes(tensor: Tensor) -> int:
     type, flags, _, shape, strides = tensor
     elements = 1
     for size, stride in zip(reversed(shape), reversed(strides), strict=True):
-        if flags & _STRIDED and size > 1 and stride != elements and 0 not in shape:
+        if flags & STRIDED and size > 1 and stride != elements and 0 not in shape:
             raise Error("it must be contiguous")
         elements *= size
     return elements * _ELEMENT_BITS[TYPES[type]] // 8
@@ -109,14 +112,12 @@ def contiguous_bytes(tensor: Tensor) -> int:
 
 def _compressed_bytes(type: int, shape: Sequence[int]) -> int:
     size = ctypes.c_size_t()
-    check(library.heddle_sparsify(pack_tensor(0, (type, _HOST, 0, shape, shape)), False, None, size))
+    check(library.heddle_sparsify(pack_tensor(0, (type, HOST, 0, shape, shape)), False, None, size))
     return size.value
 
 
 def pack_scalar(name: int, kind: int, value: Any) -> bytes:
-    if kind == INTEGER:
-        return _SCALAR_LAYOUT.pack(name, kind, int(value), 0)
-    return _SCALAR_LAYOUT.pack(name, kind, 0, float(value))
+    return _NUMBER_LAYOUTS[kind].pack(name, kind, int(value) if kind == INTEGER else float(value))
 
 
 @functools.cache
@@ -128,7 +129,7 @@ def _packer(rank: int) -> Callable[..., bytes]:
 
 def pack_tensor(name: int, tensor: Tensor) -> bytes:
     type, flags, address, shape, strides = tensor
-    return _packer(len(shape))(name, _TENSOR, type, len(shape), flags, address, *shape, *strides)
+    return _packer(len(shape))(name, TENSOR, type, len(shape), flags, address, *shape, *strides)
 
 
 def unpack_tensor(packed: bytes) -> Tensor:
@@ -136,18 +137,20 @@ def unpack_tensor(packed: bytes) -> Tensor:
     return type, flags, data, dims[:rank], dims[_MAX_RANK : _MAX_RANK + rank]
 
 
-def pack_torch(name: int, tensor: Any) -> bytes:
+def pack_torch(name: int, tensor: Any, types: Mapping[Any, int]) -> bytes:
     if tensor.is_cuda:
-        flags = _STRIDED
+        flags = STRIDED
     elif tensor.is_cpu:
-        flags = _STRIDED | _HOST
+        flags = STRIDED | HOST
     else:
         raise Error(f"it is on the device '{tensor.device}'")
     if tensor.is_neg():
         raise Error("it is negated lazily; pass its resolve_neg()")
-    type, address, strides = _torch_type(tensor.dtype), tensor.data_ptr(), tensor.stride()
+    if (type := types.get(tensor.dtype)) is None:
+        raise Error(f"Heddle has no type for {tensor.dtype}")
+    address, strides = tensor.data_ptr(), tensor.stride()
     rank = len(strides)
-    return _packer(rank)(name, _TENSOR, type, rank, flags, address, *tensor.shape, *strides)
+    return _packer(rank)(name, TENSOR, type, rank, flags, address, *tensor.shape, *strides)
 
 
 def from_dlpack(value: Any, is_output: bool, options: Mapping[str, int]) -> tuple[Tensor, object]:
@@ -166,7 +169,7 @@ def from_dlpack(value: Any, is_output: bool, options: Mapping[str, int]) -> tupl
         address = header + 32
     else:
         address = _capsule_pointer(capsule, b"dltensor")
-    argument = ctypes.create_string_buffer(_SCALAR_LAYOUT.size)
+    argument = ctypes.create_string_buffer(_TENSOR_LAYOUTS[0].size)
     check(library.heddle_argument_from_dlpack(address, argument))
     return unpack_tensor(argument.raw), capsule
 
@@ -190,4 +193,4 @@ def viewed(tensor: Tensor, view: View, parameter: Parameter) -> Tensor:
     held = contiguous_bytes(tensor)
     if held != needed:
         raise Error(f"it has {held} bytes, but {view.type}{list(view.shape)} takes {needed}")
-    return TYPES.index(view.type), flags & _HOST, address, view.shape, view.shape
+    return TYPES.index(view.type), flags & HOST, address, view.shape, view.shape

@@ -1,18 +1,24 @@
-"""What a call owes to each array library beyond DLPack: its stream, its allocator and its autograd.
+"""What a call owes to each array library beyond DLPack: its stream, its allocators and its autograd.
 
 No library is imported here: a caller who has its tensors has imported it already.
 """
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ._arguments import NUMPY_TYPES, TORCH_TYPES, TYPES, Parameter
 from ._library import Error, is_capturing
 
 _DLPACK_CUDA = (2, 13)
 _PER_THREAD_STREAM = 2
+
+NEEDS_GRADIENT = (
+    "it requires a gradient, and this call records none; call the kernel under torch.no_grad(),"
+    " pass the tensor's detach(), or wrap the call in a custom operator that has a gradient"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +63,44 @@ class Framework:
         """None, or memory beside `tensor` for the work put on `stream` while the result lives. Its address is `ptr`."""
         return None
 
+    def empty(self, tensor: Any, output: Parameter, shape: Sequence[int]) -> Any:
+        """A new, dense output on the device of `tensor`."""
+        kind = type(tensor).__name__
+        if not hasattr(tensor, "__dlpack__"):
+            raise Error(f"the first tensor must speak DLPack, and {kind} does not")
+        raise Error(
+            f"the output '{output.name}' must be passed: new ones come from the first tensor's library,"
+            f" and {kind} is not a tensor of PyTorch, NumPy, CuPy or JAX"
+        )
+
+
+def _dtype_of(output: Parameter, library: str, types: Mapping[str, str]) -> str:
+    if output.type not in types:
+        raise Error(
+            f"{library} has no type for the output '{output.name}', which is {output.type}:"
+            f' pass it as heddle.view(array, "{output.type}"), with an array of integers of that width'
+        )
+    return types[output.type]
+
+
+class NumPy(Framework):
+    def __init__(self, numpy: Any) -> None:
+        self._numpy = numpy
+
+    def empty(self, tensor: Any, output: Parameter, shape: Sequence[int]) -> Any:
+        return self._numpy.empty(shape, _dtype_of(output, "NumPy", NUMPY_TYPES))
+
 
 class Jax(Framework):
+    def __init__(self, jax: Any) -> None:
+        self._jax = jax
+
+    def empty(self, tensor: Any, output: Parameter, shape: Sequence[int]) -> Any:
+        dtype = getattr(self._jax.numpy, TORCH_TYPES[output.type]).dtype
+        if self._jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise Error(f"JAX has no type for the output '{output.name}', which is {output.type}: set jax_enable_x64")
+        return self._jax.numpy.empty(shape, dtype, device=tensor.device)
+
     def admit(self, operands: Sequence[Operand], arguments: Sequence[Any], stream: Any) -> None:
         for operand in operands:
             if operand.is_output and getattr(arguments[operand.index], "_npy_value", None) is not None:
@@ -69,7 +111,7 @@ class CuPy(Framework):
     rank = 1
 
     def __init__(self, cupy: Any) -> None:
-        self._cuda = cupy.cuda
+        self._cupy, self._cuda = cupy, cupy.cuda
 
     def is_on_gpu(self, tensor: Any) -> bool:
         return True
@@ -83,6 +125,10 @@ class CuPy(Framework):
             return None
         return self._cuda.alloc(size)
 
+    def empty(self, tensor: Any, output: Parameter, shape: Sequence[int]) -> Any:
+        with tensor.device:
+            return self._cupy.empty(tuple(shape), _dtype_of(output, "CuPy", NUMPY_TYPES))
+
 
 class PyTorch(Framework):
     """It calls `torch._C` where the public wrapper alone would take longer than a launch."""
@@ -90,7 +136,9 @@ class PyTorch(Framework):
     rank = 2
 
     def __init__(self, torch: Any) -> None:
-        self._torch = torch
+        self.torch = torch
+        #: The `HeddleType` of each dtype.
+        self.types = {getattr(torch, name): TYPES.index(ours) for ours, name in TORCH_TYPES.items() if ours != "tf32"}
         self._forward_ad = torch.autograd.forward_ad
         self._increment_version = torch.autograd.graph.increment_version
 
@@ -98,20 +146,16 @@ class PyTorch(Framework):
         return tensor.is_cuda  # type: ignore[no-any-return]
 
     def current_stream(self, tensor: Any) -> int:
-        return self._torch._C._cuda_getCurrentRawStream(tensor.get_device())  # type: ignore[no-any-return]
+        return self.torch._C._cuda_getCurrentRawStream(tensor.get_device())  # type: ignore[no-any-return]
 
     def admit(self, operands: Sequence[Operand], arguments: Sequence[Any], stream: Any) -> None:
         may_be_dual = self._forward_ad._current_level >= 0
         # Only PyTorch's own streams are sure to last until a tensor is freed.
-        is_side_stream = stream is not None and type(stream) is self._torch.cuda.Stream
+        is_side_stream = stream is not None and type(stream) is self.torch.cuda.Stream
         for operand in operands:
             tensor = arguments[operand.index]
-            if tensor.requires_grad and self._torch.is_grad_enabled():
-                raise blame(
-                    operand.label,
-                    "it requires a gradient, and this call records none; call the kernel under torch.no_grad(),"
-                    " pass the tensor's detach(), or wrap the call in a custom operator that has a gradient",
-                )
+            if tensor.requires_grad and self.torch.is_grad_enabled():
+                raise blame(operand.label, NEEDS_GRADIENT)
             if may_be_dual and self._forward_ad.unpack_dual(tensor).tangent is not None:
                 raise blame(operand.label, "this call would drop its forward-mode gradient; pass its detach()")
             if is_side_stream and tensor.is_cuda:
@@ -124,10 +168,13 @@ class PyTorch(Framework):
         # Its allocator takes each handle for one stream, and keeps memory only for graphs of its own.
         if stream == _PER_THREAD_STREAM or (stream != self.current_stream(tensor) and is_capturing(stream)):
             return None
-        native = self._torch._C
+        native = self.torch._C
         if tensor.get_device() != native._cuda_getDevice():
             return None
         return _Block(native._cuda_cudaCachingAllocator_raw_alloc(size, stream), native)
+
+    def empty(self, tensor: Any, output: Parameter, shape: Sequence[int]) -> Any:
+        return self.torch.empty(shape, dtype=getattr(self.torch, TORCH_TYPES[output.type]), device=tensor.device)
 
 
 class _Block:
@@ -140,8 +187,8 @@ class _Block:
         self._free(self.ptr)
 
 
-_OTHER, _JAX = Framework(), Jax()
-_pytorch, _cupy = functools.cache(PyTorch), functools.cache(CuPy)
+_OTHER = Framework()
+_pytorch, _cupy, _numpy, _jax = map(functools.cache, (PyTorch, CuPy, NumPy, Jax))
 
 
 def framework_of(kind: type) -> Framework:
@@ -149,4 +196,10 @@ def framework_of(kind: type) -> Framework:
         return _pytorch(torch)
     if (cupy := sys.modules.get("cupy")) and issubclass(kind, cupy.ndarray):
         return _cupy(cupy)
-    return _JAX if kind.__module__.partition(".")[0] in ("jax", "jaxlib") else _OTHER
+    if (numpy := sys.modules.get("numpy")) and issubclass(kind, numpy.ndarray):
+        return _numpy(numpy)
+    if (jax := sys.modules.get("jax")) and kind.__module__.partition(".")[0] in ("jax", "jaxlib"):
+        if issubclass(kind, jax.core.Tracer):
+            raise Error("a kernel needs arrays that have memory, so it cannot be called under jax.jit, grad or vmap")
+        return _jax(jax)
+    return _OTHER

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import os
 import signal
 import threading
@@ -12,9 +13,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from . import _library
 from ._arguments import Parameter
-from ._call import Call, Signature
-from ._library import Error, Handle, c_string, check, library, report_from
-from ._streams import Stream
+from ._call import Call
+from ._entry import Entry
+from ._launcher import Launchable, Launcher
+from ._library import Error, Handle, c_string, library, report_from
+from ._signature import Signature
 
 if TYPE_CHECKING:
     from typing import Unpack
@@ -52,7 +55,7 @@ class Statistics(TypedDict):
     variants: int
 
 
-class Kernel:
+class Kernel(Launchable):
     """A checked kernel, which compiles as calls need it to.
 
     Arguments go by position (inputs, then outputs) or by name; sizes go by name. A parameter that
@@ -65,7 +68,7 @@ class Kernel:
             raise TypeError(f"unknown option '{min(unknown)}': choose from {', '.join(Options.__annotations__)}")
         if options.get("device") not in _DEVICES:
             raise Error(f"unknown device '{options['device']}': choose gpu or emulator")
-        fixed = Call(Signature(), (), options.get("fixed") or {})
+        fixed = Call.of(Signature(), (), options.get("fixed") or {})
         settings = _library.Options(
             size=ctypes.sizeof(_library.Options),
             kernel=c_string(options.get("kernel") or ""),
@@ -86,7 +89,8 @@ class Kernel:
         signature = report_from(library.heddle_kernel_signature, self._handle)
         self.name: str = signature["name"]
         self.parameters = [Parameter(**{**each, "shape": tuple(each["shape"])}) for each in signature["parameters"]]
-        self._signature = Signature(self.parameters)
+        self._signature = Signature(self.name, self.parameters, options.get("fixed"))
+        super().__init__(Launcher(Entry(self._handle, is_plan=False), self._signature, (text, options)))
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **options: Unpack[Options]) -> Kernel:
@@ -101,19 +105,9 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<heddle.Kernel {self.name}({', '.join(each.name for each in self.parameters)})>"
 
-    def __call__(self, /, *arguments: Any, stream: Any = None, workspace: Any = None, **named: Any) -> None:
-        """Enqueues the kernel, in order with the work of its tensors' libraries."""
-        call = Call(self._signature, arguments, named, stream, workspace, launches=True)
-        launch = self._handle, call.data, call.count, call.stream.handle
-        if workspace is not None:
-            check(library.heddle_kernel_call(*launch, *call.workspace))
-        elif needed := library.heddle_kernel_try_call(*launch, None, 0):
-            _launch_with_workspace(launch, call.stream, needed)
-        call.finish()
-
     def prepare(self, /, *arguments: Any, stream: Any = None, **named: Any) -> Plan:
         """Compiles and loads now. Outputs that are left out are taken to be dense and aligned."""
-        call = Call(self._signature, arguments, named, stream)
+        call = Call.of(self._signature, arguments, named, stream)
         handle = Handle(
             library.heddle_plan_free,
             library.heddle_kernel_prepare,
@@ -122,7 +116,7 @@ class Kernel:
             call.count,
             call.stream.handle,
         )
-        return Plan(handle, self._signature, self.output_shapes(*arguments, **named))
+        return Plan(handle, self._launcher, self.output_shapes(*arguments, **named))
 
     def tune(
         self,
@@ -145,7 +139,7 @@ class Kernel:
             raise Error(f"unknown objective '{objective}': choose time or energy")
         if not budget > 0:
             raise Error(f"the budget must be a positive number of seconds, not {budget}")
-        call = Call(self._signature, arguments, named, stream)
+        call = Call.of(self._signature, arguments, named, stream)
         with _deferred_exceptions() as raised:
 
             def on_progress(_: object, fraction: float, best_seconds: float) -> bool:
@@ -188,34 +182,25 @@ class Kernel:
         return result
 
     def _report(self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        call = Call(self._signature, arguments, named)
+        call = Call.of(self._signature, arguments, named)
         return report_from(function, self._handle, call.data, call.count)
 
 
-class Plan:
-    """A kernel made ready for one set of sizes and strides. `Kernel.prepare` makes one."""
+class Plan(Launchable):
+    """A kernel made ready for one set of sizes and strides. `Kernel.prepare` makes one.
 
-    def __init__(self, handle: Handle, signature: Signature, shapes: dict[str, tuple[int, ...]]) -> None:
-        self._handle = handle
-        self._signature = signature
+    A call of it never compiles, and allocates nothing but the outputs that are left out.
+    """
+
+    def __init__(self, handle: Handle, kernel: Launcher, shapes: dict[str, tuple[int, ...]]) -> None:
         self.output_shapes = shapes
         self.workspace_bytes: int = library.heddle_plan_workspace_bytes(handle)
-
-    def __call__(self, /, *arguments: Any, stream: Any = None, workspace: Any = None, **named: Any) -> None:
-        """Enqueues the kernel without compiling or allocating device memory."""
-        call = Call(self._signature, arguments, named, stream, workspace, launches=True)
-        check(library.heddle_plan_launch(self._handle, call.data, call.count, call.stream.handle, *call.workspace))
-        call.finish()
-
-
-def _launch_with_workspace(launch: tuple[object, ...], stream: Stream, needed: int) -> None:
-    """Goes on from a first try that lacked `needed` bytes, or failed."""
-    # A search on another thread may change the code between two tries.
-    while needed > 0:
-        if (memory := stream.allocate(needed)) is None:
-            return check(library.heddle_kernel_call(*launch, None, 0))
-        needed = library.heddle_kernel_try_call(*launch, memory.ptr, needed)
-    check(needed)
+        tensors = [
+            dataclasses.replace(each, shape=tuple(map(str, shapes[each.name]))) if each.is_output else each
+            for each in kernel.signature.tensors
+        ]
+        signature = Signature(kernel.signature.name, tensors)
+        super().__init__(Launcher(Entry(handle, is_plan=True), signature, (kernel.key, shapes)))
 
 
 @contextmanager

@@ -108,6 +108,13 @@ def check(status: int) -> None:
         raise Error(library.heddle_last_error().decode(errors="replace"))
 
 
+def unconverted(function: Any) -> Any:
+    """The function without the time that ctypes takes to convert its arguments, which the caller must do."""
+    bare = library[function.__name__]
+    bare.restype = function.restype
+    return bare
+
+
 def is_capturing(stream: int) -> bool:
     answer = c_int()
     check(library.heddle_stream_is_capturing(stream, answer))

@@ -1,0 +1,103 @@
+"""Calls of a kernel or a plan: each way of calling gets a route, which later calls look up."""
+
+import hashlib
+import itertools
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from types import NoneType
+from typing import Any
+
+from ._arguments import kind_of
+from ._call import Call
+from ._entry import Entry
+from ._frameworks import PyTorch, framework_of
+from ._outputs import NewOutputs
+from ._shortcut import shortcut
+from ._signature import Place, Signature, places_of
+
+#: Takes the stream, the workspace, and the arguments with the named ones last.
+Route = Callable[..., Any]
+
+#: By their keys, which is how a compiled graph refers to them.
+launchers: "weakref.WeakValueDictionary[str, Launcher]" = weakref.WeakValueDictionary()
+_serials = itertools.count()
+
+
+class Launcher(dict[tuple[Any, ...], Route]):
+    """The routes of a kernel or a plan, by the names and then the types of what they take."""
+
+    def __init__(self, entry: Entry, signature: Signature, origin: object) -> None:
+        self.entry, self.signature = entry, signature
+        # The digest keeps a graph that another process saved from finding some other kernel.
+        self.key = f"{digest_of(origin)}-{next(_serials)}"
+        launchers[self.key] = self
+
+    def __deepcopy__(self, _: object) -> "Launcher":
+        return self
+
+    def __reduce__(self) -> Any:
+        return self.entry.handle.__reduce__()
+
+    def __missing__(self, key: tuple[Any, ...]) -> Route:
+        names: list[Place] = [each for each in key if isinstance(each, str)]
+        stream_type, workspace_type, *types = key[len(names) :]
+        places = places_of(len(types), names)
+        if workspace_type is not NoneType:
+            places, types = [*places, None], [*types, workspace_type]
+        outputs = NewOutputs(self.signature, places, [kind_of(each) for each in types])
+        route = _general_route(self.entry, self.signature, names, outputs)
+        libraries = {framework_of(each) for each, parameter in zip(types, outputs.matched, strict=True) if parameter}
+        if (
+            len(libraries) == 1
+            and isinstance(only := libraries.pop(), PyTorch)
+            and self.signature.fits(outputs.matched)
+        ):
+            route = shortcut(self.entry, only, stream_type, places, types, outputs, route)
+        self[key] = route
+        return route
+
+
+class Launchable:
+    """What a kernel and a plan have in common."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        # `torch.compile` reads this alone, and so guards nothing else.
+        self._key = launcher.key
+
+    def __call__(self, /, *arguments: Any, stream: Any = None, workspace: Any = None, **named: Any) -> Any:
+        """Enqueues the kernel, in order with the work of its tensors' libraries.
+
+        Allocates and returns the outputs that are left out: None, one tensor, or a named tuple.
+        """
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            from ._operator import trace
+
+            return trace(self, self._key, arguments, named, stream, workspace)
+        if named:
+            values = (stream, workspace, *arguments, *named.values())
+            return self._launcher[(*named, *map(type, values))](*values)
+        values = (stream, workspace) + arguments  # noqa: RUF005 (unpacking is slower)
+        return self._launcher[tuple(map(type, values))](*values)
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def _general_route(entry: Entry, signature: Signature, names: Sequence[Place], outputs: NewOutputs) -> Route:
+    """Takes the tensors of any library, and explains every fault."""
+    names = (*names, *outputs.names)
+
+    def route(stream: Any, workspace: Any, *values: Any) -> Any:
+        # First, so that the call is ordered after their allocation as it is after the inputs.
+        new = outputs.allocate((*values, workspace))
+        call = Call(signature, (*values, *new), names, stream, workspace, launches=True)
+        launch = call.data, call.count, call.stream.handle
+        if status := entry.function(workspace is not None)(entry.handle, *launch, *call.workspace):
+            entry.resume(status, workspace is not None, launch, call.stream.allocate)
+        call.finish()
+        return outputs.result(new)
+
+    return route
