@@ -174,6 +174,7 @@ def _all() -> Iterator[Target]:
     yield from _scatters()
     yield Target("costs", "Cold compile", [Row("costs/compile", "costs.cold_compile")], 0.8)
     yield Target("costs", "Host time of a call", [Row("costs/host", "costs.host_time")], 0.7)
+    yield Target("costs", "Host time of a Python call", [Row("costs/python", "costs.python_time")], 2.0)
     tuned = [row for target in kernels if target.group in ("gemm", "attention", "rows") for row in target.rows]
     for kind, work, geomean in (("default", "Untuned", 0.90), ("search", "A 10 s search", 0.98)):
         rows = [

@@ -10,11 +10,17 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from . import products, triton_product
+import heddle
+
+from . import products, triton_product, triton_sum
 from .contest import Ours, check
 from .results import ROOT, Result, Settings, entry_of
 
 Measure = Callable[[str, Settings], Result]
+
+_ADD = "kernel add(a: f32[N], b: f32[N]) -> (c: f32[N]) { c[i] = a[i] + b[i] }"
+#: Few enough that the launch queue never fills, so the GPU's speed does not show.
+_CALLS_IN_BATCH = 200
 
 
 def _result(name: str, peer: str, configuration: str, ours: Sequence[float], theirs: Sequence[float]) -> Result:
@@ -62,5 +68,42 @@ def host_time() -> Measure:
         rounds = [json.loads(line) for line in done.stdout.splitlines()]
         ours, theirs = [each["heddle"] for each in rounds], [each["driver"] for each in rounds]
         return _result(name, "a bare driver launch", "", ours, theirs)
+
+    return measure
+
+
+def python_time() -> Measure:
+    """A warm call on PyTorch's tensors. Both sides are given their output, and Triton its grid."""
+
+    def measure(name: str, settings: Settings) -> Result:
+        os.environ["TRITON_CACHE_DIR"] = f"{settings.scratch}/triton"
+        a, b, c = (torch.randn(triton_sum.BLOCK, device="cuda") for _ in range(3))
+        add = heddle.Kernel.from_source(_ADD, cache=f"{settings.scratch}/python.sqlite")
+
+        def our_batch(calls: int) -> None:
+            for _ in range(calls):
+                add(a, b, c)
+
+        def their_batch(calls: int) -> None:
+            triton_sum.run(a, b, c, calls)
+
+        def timed(batch: Callable[[int], None]) -> float:
+            start = time.perf_counter()
+            batch(_CALLS_IN_BATCH)
+            seconds = time.perf_counter() - start
+            torch.cuda.synchronize()
+            return seconds / _CALLS_IN_BATCH
+
+        for batch in (our_batch, their_batch):
+            c.zero_()
+            timed(batch)
+            if not torch.equal(c, a + b):
+                raise ValueError(f"{batch.__name__} gave a wrong result")
+        ours, theirs = [], []
+        for _ in range(settings.rounds):
+            times = [timed(batch) for batch in (their_batch, our_batch, our_batch, their_batch)]
+            ours.append((times[1] + times[2]) / 2)
+            theirs.append((times[0] + times[3]) / 2)
+        return _result(name, "Triton", "", ours, theirs)
 
     return measure
