@@ -4,7 +4,7 @@
 # Compiles a kernel ahead of time into the C99 header NAME.h, and makes NAME a library whose users
 # can include it and call NAME_launch. They need cuda.h and the driver, as from CUDA::cuda_driver.
 # The header depends on these arguments alone: neither this machine's GPU nor, unless CACHE names
-# one, a tuning cache has a say.
+# one, a tuning cache has a say. It is made again when the source or one of its imports changes.
 function(heddle_add_kernel name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "SOURCE;KERNEL;ARCH;CONFIG;CACHE" "DEFINES;OPTIONS")
   if(NOT DEFINED arg_SOURCE OR DEFINED arg_UNPARSED_ARGUMENTS)
@@ -38,6 +38,8 @@ function(heddle_add_kernel name)
   file(MAKE_DIRECTORY "${folder}")
   add_custom_command(OUTPUT "${folder}/${name}.h"
     COMMAND Heddle::tool compile "${source}" ${flags} --emit header -o "${folder}/${name}.h"
+            --depfile "${folder}/${name}.d"
+    DEPFILE "${folder}/${name}.d"
     DEPENDS ${inputs} Heddle::tool "$<TARGET_FILE:Heddle::heddle>"
     COMMENT "Compiling the kernel ${name}" VERBATIM)
   add_custom_target(${name}-header DEPENDS "${folder}/${name}.h")

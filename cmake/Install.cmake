@@ -12,7 +12,7 @@ install(TARGETS heddle-worker DESTINATION bin)
 install(DIRECTORY api/include/ runtime/include/ DESTINATION include)
 install(DIRECTORY api/python/heddle DESTINATION lib/python3/dist-packages
   PATTERN __pycache__ EXCLUDE)
-install(DIRECTORY docs samples DESTINATION share/heddle OPTIONAL)
+install(DIRECTORY docs library samples DESTINATION share/heddle OPTIONAL)
 install(PROGRAMS tuner/tune-sweep.sbatch DESTINATION share/heddle/tuner)
 
 include(CMakePackageConfigHelpers)

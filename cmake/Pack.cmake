@@ -30,7 +30,7 @@ foreach(program IN LISTS programs)
   set_target_properties(${program} PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 endforeach()
 
-install(DIRECTORY benchmarks samples tests DESTINATION . OPTIONAL USE_SOURCE_PERMISSIONS ${pack}
+install(DIRECTORY benchmarks library samples tests DESTINATION . OPTIONAL USE_SOURCE_PERMISSIONS ${pack}
   PATTERN __pycache__ EXCLUDE)
 install(PROGRAMS packaging/run-gpu-tests packaging/env.sh DESTINATION . ${pack})
 

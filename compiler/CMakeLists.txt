@@ -14,17 +14,20 @@ heddle_library(HeddlePasses
   analysis/Linear.cpp
   equations/CheapenArithmetic.cpp
   equations/CollapseIndices.cpp
+  equations/EquationBuilder.cpp
   equations/ExposeProducts.cpp
   equations/Import.cpp
   equations/Inlining.cpp
   equations/Isolation.cpp
   equations/MergeReductions.cpp
   equations/NarrowIntegers.cpp
+  equations/Ranks.cpp
   equations/Rewriting.cpp
   equations/SplitIndices.cpp
   equations/SplitResidues.cpp
   equations/Terms.cpp
   lanes/GenerateScatter.cpp
+  lanes/GenerateSort.cpp
   lanes/GenerateSteps.cpp
   lanes/GenerateWavefront.cpp
   lanes/LaneBuilder.cpp
@@ -47,12 +50,15 @@ heddle_library(HeddlePasses
   mapping/forms/ProductShape.cpp
   mapping/forms/ScanForm.cpp
   mapping/forms/ScatterForm.cpp
+  mapping/forms/SortForm.cpp
   mapping/forms/StepwiseForm.cpp
   mapping/forms/WavefrontForm.cpp
   mapping/forms/WindowForm.cpp
   planning/AllocateWorkspace.cpp
+  planning/BoundRows.cpp
   planning/ContinueSums.cpp
   planning/Copies.cpp
+  planning/CountingSort.cpp
   planning/Estimator.cpp
   planning/ExposeSemirings.cpp
   planning/FindScans.cpp
@@ -67,8 +73,11 @@ heddle_library(HeddlePasses
   planning/MergeLaunches.cpp
   planning/OrderUpdates.cpp
   planning/PackOperands.cpp
+  planning/PlanRanks.cpp
   planning/PlanRecurrences.cpp
   planning/RepackOperands.cpp
+  planning/SortRows.cpp
+  planning/Sorter.cpp
   planning/SplitReductions.cpp
   planning/SplitScans.cpp
   planning/StoredValues.cpp
@@ -106,6 +115,7 @@ heddle_library(HeddleNvvm
   nvvm/Launch.cpp
   nvvm/LowerToNvvm.cpp
   nvvm/Outlining.cpp
+  nvvm/Random.cpp
   nvvm/Reductions.cpp
   nvvm/Roles.cpp
   nvvm/ScalarProducts.cpp

@@ -16,6 +16,9 @@ ArrayRef<Pass> pipeline() {
   using enum Level;
   // clang-format off
   static constexpr Pass passes[] = {
+    // These two write scatters and scans of their own.
+    {"plan-ranks",         planRanks,         Expr, "Count, select or sort for each rank"},
+    {"sort-rows",          sortRows,          Expr, "Sort the rows of a product by the weights that they choose"},
     // These four settle their launches, which fusion then leaves alone.
     {"find-scatters",      findScatters,      Expr, "Turn reductions that data keys into one pass over the data"},
     {"find-updates",       findUpdates,       Expr, "Write only the points of an output that differ from the input it overwrites"},
@@ -51,6 +54,8 @@ ArrayRef<Pass> pipeline() {
     {"repack-operands",    repackOperands,    Expr, "Copy operands that a product cannot read as they are"},
     // After the copies, which all phases then share.
     {"unroll-phases",      unrollPhases,      Expr, "Give one tile the phases that interleave in the output"},
+    // Once the rows are known.
+    {"bound-rows",         boundRows,         Expr, "Find the range of the bounds that data gives a block of rows"},
     // It leaves a reduction for each part's total.
     {"split-scans",        splitScans,        Expr, "Cut long scans with few rows into parts"},
     {"split-reductions",   splitReductions,   Expr, "Cut long reductions with few results into parts"},

@@ -18,9 +18,7 @@ Value Builder::apply(Function function, ValueRange inputs, bool isExact) {
   SmallVector<tile::Axis> axes;
   for (Value input : inputs)
     axes.append(tile::axesOf(input));
-  DType type = givesBool(function)          ? DType::boolean
-               : function == Function::Rank ? DType::i32
-                                            : expr::dtypeOf(inputs.back());
+  DType type = resultTypeOf(function, expr::dtypeOf(inputs.back()));
   return createOrFold<expr::ApplyOp>(tile::tileOf(axes, typeOf(type)), function, inputs, isExact,
                                      /*coarse=*/false);
 }

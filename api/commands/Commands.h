@@ -41,6 +41,8 @@ struct CompileSettings {
   std::string path;
   /// Of the names in a header; by default the kernel's name.
   std::string prefix;
+  /// Where to list the files that `path` is made from, for a build system.
+  std::string depfile;
 };
 HEDDLE_API Report compile(const Job &job, const CompileSettings &settings);
 

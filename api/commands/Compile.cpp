@@ -4,10 +4,13 @@
 #include "api/commands/Case.h"
 #include "api/commands/Outputs.h"
 #include "compiler/frontend/Frontend.h"
+#include "compiler/frontend/Library.h"
 #include "runtime/io/Files.h"
 #include "runtime/plan/CHeader.h"
 #include "runtime/plan/Manifest.h"
 #include "runtime/plan/Message.h"
+
+#include <filesystem>
 
 namespace heddle::commands {
 namespace {
@@ -72,6 +75,22 @@ std::vector<std::string> claimOutputs(runtime::OutputFiles &files,
   return {path, manifestPathFor(path)};
 }
 
+std::string depfileFor(const std::string &target, const frontend::Program &program) {
+  auto escaped = [](const std::string &path) {
+    if (path.find_first_of("\r\n") != std::string::npos)
+      fail("a depfile cannot name a path that has a line break");
+    std::string text;
+    for (char c : std::filesystem::absolute(path).string())
+      text += concat(c == '$' ? "$" : c == ' ' || c == '#' ? "\\" : "", c);
+    return text;
+  };
+  std::string rule = escaped(target) + ":";
+  for (const std::string &file : program.files)
+    if (!frontend::isInLibrary(file) || &file == &program.files.front())
+      rule += " \\\n  " + escaped(file);
+  return rule + "\n";
+}
+
 Emitted emitCode(const Job &job, const api::KernelBuilder &builder, api::Build build,
                  const CompileSettings &settings) {
   const std::string &emit = settings.emit;
@@ -120,6 +139,8 @@ Report compile(const Job &job, const CompileSettings &settings) {
   const std::string &emit = settings.emit, &path = settings.path;
   runtime::OutputFiles files = outputsSparing(job.options.cache, job.file);
   std::vector<std::string> paths = claimOutputs(files, settings);
+  if (!settings.depfile.empty())
+    files.claim(settings.depfile, runtime::FileKind::Depfile, "the depfile");
   Case bound(job);
   api::KernelBuilder builder(bound.program, bound.options());
   for (const auto &[name, value] : job.defines)
@@ -149,6 +170,8 @@ Report compile(const Job &job, const CompileSettings &settings) {
     files.put(paths[0], emitted.code);
   if (paths.size() > 1)
     files.put(paths[1], emitted.manifest);
+  if (!settings.depfile.empty())
+    files.put(settings.depfile, depfileFor(path, bound.program));
   files.commit();
   report.json = Json::object({{"kernel", bound.program.signature.name},
                               {"arch", platform.target.arch},

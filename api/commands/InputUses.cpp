@@ -148,6 +148,8 @@ std::optional<Range> Analysis::rangeOf(NodeId id) const {
   if (const auto *search = as<frontend::Reduce>(id);
       search && search->reducer >= frontend::Reducer::ArgMax)
     return Range{0, extentOf(search->indices.front()) - 1};
+  if (const auto *rank = as<frontend::Rank>(id))
+    return Range{0, extentOf(rank->index) - 1};
   return std::nullopt;
 }
 
@@ -183,7 +185,7 @@ void Analysis::makeDemands(const frontend::Apply &call) {
     std::optional<Range> range = ranges[other];
     if (function == Mul && !range) {
       pending.emplace_back(data, Demand{Kind::Factor});
-    } else if ((function >= And && function <= Not) ||
+    } else if ((function >= And && function <= Not) || function == Random ||
                (side == 0 && (frontend::isBitwise(function) || function == Mod))) {
       pending.emplace_back(data, Demand{Kind::Bits});
     } else if (frontend::isComparison(function) && range && range->low < range->high) {

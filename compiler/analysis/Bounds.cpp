@@ -143,6 +143,24 @@ std::optional<Bounds> BoundsBuilder::run(Value condition) {
   return bounds;
 }
 
+std::optional<Clamp> matchClamp(Value value) {
+  constexpr int64_t leastGranule = 32;
+  ApplyOp upper = matchApply(value, Function::Min);
+  ApplyOp lower = upper ? matchApply(upper.getInputs()[0], Function::Max) : nullptr;
+  auto low = lower ? lower.getInputs()[1].getDefiningOp<ReadOp>() : nullptr;
+  auto high = low ? upper.getInputs()[1].getDefiningOp<ReadOp>() : nullptr;
+  if (!high || low.getSubscripts().empty() ||
+      !llvm::equal(low.getSubscripts(), high.getSubscripts()))
+    return std::nullopt;
+  ApplyOp block = matchApply(low.getSubscripts().back(), Function::Quotient);
+  Value index = block ? block.getInputs()[0] : nullptr;
+  int64_t granule = block ? sizeOf(block.getInputs()[1]).value_or(0).constant().value_or(0) : 0;
+  if (granule < leastGranule || !isa<BlockArgument>(index) ||
+      Dependence().of(low.getSubscripts().drop_back()).contains(index))
+    return std::nullopt;
+  return Clamp{low, high, index, granule};
+}
+
 std::optional<Bounds> buildBounds(Builder &b, Value condition, Value index,
                                   function_ref<std::optional<Interval>(Value)> intervalOf) {
   return BoundsBuilder(b, index, intervalOf).run(condition);

@@ -17,6 +17,14 @@ struct Bounds {
   bool hasEnd = false;
 };
 
+/// `min(max(v, low), high)`, where the two ends change only every `granule` values of `index`. A
+/// tile finds the range of such a value from a few of those.
+struct Clamp {
+  Value low, high, index;
+  int64_t granule;
+};
+std::optional<Clamp> matchClamp(Value value);
+
 /// Builds the bounds, if the condition compares sums in which `index` has a constant factor.
 /// `intervalOf` gives the range of the other indices and of values that are the same for the whole
 /// tile, and nothing for any other value.

@@ -59,6 +59,27 @@ double estimateLimit(Value index, const Facts &facts) {
   return total / samples;
 }
 
+double estimateSegments(const ValueSet &conditions, Value index, const Facts &facts) {
+  Dependence dependence;
+  std::array<ValueSet, 2> tables;
+  for (Value part : conditions)
+    for (int side = 0;
+         (matchApply(part, Function::Less) || matchApply(part, Function::LessEqual)) && side < 2;
+         ++side) {
+      Value bound = part.getDefiningOp()->getOperand(side);
+      while (auto conversion = bound.getDefiningOp<CastOp>())
+        bound = conversion.getInput();
+      if (auto read = bound.getDefiningOp<ReadOp>();
+          read && !read.getSubscripts().empty() && !dependence.uses(bound, index) &&
+          dependence.slope(part.getDefiningOp()->getOperand(1 - side), index) == plan::Expr(1))
+        tables[side].insert(read.getTensor());
+    }
+  for (Value table : tables[0])
+    if (tables[1].contains(table))
+      return std::max(facts.estimate(tensorTypeOf(table).getShape().back().getValue()), 1.0);
+  return 1;
+}
+
 double estimateDensity(const ValueSet &conditions, const Facts &facts) {
   constexpr int samples = 256;
   if (conditions.empty())

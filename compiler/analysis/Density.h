@@ -9,6 +9,10 @@ namespace heddle::compiler {
 /// data are taken to hold, unless they pick one value of an index.
 double estimateDensity(const ValueSet &conditions, const Facts &facts);
 
+/// Where the conditions keep an index between two entries of one table, as `first[g] <= m <
+/// first[g + 1]` does, the number of entries. Else 1.
+double estimateSegments(const ValueSet &conditions, Value index, const Facts &facts);
+
 /// Whether a value of an equation depends on more than indices and sizes.
 bool readsData(Value value);
 

@@ -107,7 +107,7 @@ void collapseIndicesOf(EquationOp equation, Facts &facts) {
 void collapseIndices(KernelOp kernel, Context &context) {
   auto collapse = [&](auto loop) {
     while (loop->getNumOperands() == 0 && !loop->template getParentOfType<RecurrenceOp>() &&
-           !isa<ScatterOp>(loop->getParentOp()) && collapseOnePair(loop, context.facts))
+           !isSettledWork(loop->getParentOp()) && collapseOnePair(loop, context.facts))
       ;
   };
   llvm::for_each(collect<EquationOp>(kernel), collapse);

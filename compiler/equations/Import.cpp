@@ -1,6 +1,7 @@
 #include "compiler/equations/Import.h"
 
 #include "compiler/equations/Inlining.h"
+#include "compiler/frontend/Operands.h"
 
 #include <set>
 
@@ -11,7 +12,7 @@ using frontend::IndexId;
 using frontend::NodeId;
 using frontend::Reducer;
 
-static_assert(static_cast<int>(frontend::Function::Round) == static_cast<int>(Function::Round));
+static_assert(static_cast<int>(frontend::Function::Random) == static_cast<int>(Function::Random));
 
 namespace {
 
@@ -45,6 +46,11 @@ private:
   Outlined reduce(Combiner combiner, ArrayRef<IndexId> over, IndexIds used,
                   std::optional<NodeId> where, Body term);
 
+  /// The masked scores, their maximum, and the sum of their weights.
+  SmallVector<Outlined, 3> weigh(NodeId id, ArrayRef<IndexId> over, std::optional<NodeId> where,
+                                 NodeId term);
+  Value shiftFor(const Outlined &top);
+  Value weightOf(const Outlined &score, const Outlined &top);
   Value divide(Value dividend, Value divisor, bool isRelaxed);
 
   Value emit(NodeId id);
@@ -57,6 +63,8 @@ private:
   Value emit(NodeId id, const frontend::Apply &apply);
   Value emit(NodeId id, const frontend::Reduce &reduce);
   Value emit(NodeId id, const frontend::Softmax &softmax);
+  Value emit(NodeId id, const frontend::Rank &rank);
+  Value emitLogSum(NodeId id, const frontend::Reduce &reduce);
   Value emitMean(NodeId id, const frontend::Reduce &mean);
   Value emitPosition(NodeId id, const frontend::Reduce &search);
   DType typeOf(NodeId id) const { return program.nodes[id].type; }
@@ -92,7 +100,7 @@ static void setOrigin(Value tensor, const Origin &origin) {
 }
 
 Location Importer::locate(frontend::Position position) {
-  return mlir::FileLineColLoc::get(b.getStringAttr(program.fileName), position.line,
+  return mlir::FileLineColLoc::get(b.getStringAttr(program.files[position.file]), position.line,
                                    position.column);
 }
 
@@ -117,29 +125,18 @@ Value Importer::declare(const frontend::Tensor &tensor) {
 
 IndexIds Importer::findFreeIndices(const frontend::Node &node) const {
   IndexIds ids;
-  auto add = [&](std::optional<NodeId> operand) {
-    if (operand)
-      ids.insert(freeIndices[*operand].begin(), freeIndices[*operand].end());
-  };
-  if (const auto *index = std::get_if<frontend::IndexValue>(&node.what)) {
-    ids.insert(index->index);
-  } else if (const auto *read = std::get_if<frontend::Read>(&node.what)) {
-    llvm::for_each(read->subscripts, add);
-    add(read->fallback);
-  } else if (const auto *conversion = std::get_if<frontend::Cast>(&node.what)) {
-    add(conversion->operand);
-  } else if (const auto *apply = std::get_if<frontend::Apply>(&node.what)) {
-    llvm::for_each(apply->operands, add);
-  } else if (const auto *reduce = std::get_if<frontend::Reduce>(&node.what)) {
-    add(reduce->term);
-    add(reduce->where);
+  forOperands(node, [&](NodeId operand) {
+    ids.insert(freeIndices[operand].begin(), freeIndices[operand].end());
+  });
+  if (const auto *reduce = std::get_if<frontend::Reduce>(&node.what))
     for (IndexId bound : reduce->indices)
       ids.erase(bound);
-  } else if (const auto *softmax = std::get_if<frontend::Softmax>(&node.what)) {
-    add(softmax->term);
-    add(softmax->where);
-    ids.insert(softmax->index);
-  }
+  std::visit(
+      [&](const auto &what) {
+        if constexpr (requires { what.index; })
+          ids.insert(what.index);
+      },
+      node.what);
   return ids;
 }
 
@@ -300,6 +297,8 @@ Value Importer::emit(NodeId id, const frontend::Apply &apply) {
 Value Importer::emit(NodeId id, const frontend::Reduce &node) {
   if (node.reducer == Reducer::ArgMax || node.reducer == Reducer::ArgMin)
     return emitPosition(id, node);
+  if (node.reducer == Reducer::LogSumExp)
+    return emitLogSum(id, node);
   if (!outlinedFor.contains(id)) {
     Combiner combiner = node.reducer == Reducer::Prod  ? Combiner::Prod
                         : node.reducer == Reducer::Max ? Combiner::Max
@@ -352,9 +351,10 @@ Value Importer::emitPosition(NodeId id, const frontend::Reduce &search) {
       Value term = emit(search.term);
       if (!isMax)
         term = b.apply(isFloat(type) ? Function::Neg : Function::Not, term);
-      Value rank = b.convert(isFloat(type) ? b.apply(Function::Rank, term) : term, DType::i64);
+      Value ordinal =
+          b.convert(isFloat(type) ? b.apply(Function::Ordinal, term) : term, DType::i64);
       return b.apply(Function::Or,
-                     {b.apply(Function::ShiftLeft, {rank, i64(32)}), distanceFromEnd()});
+                     {b.apply(Function::ShiftLeft, {ordinal, i64(32)}), distanceFromEnd()});
     });
     outlinedFor[id] = {best};
   } else if (!outlinedFor.contains(id)) {
@@ -376,33 +376,61 @@ Value Importer::emitPosition(NodeId id, const frontend::Reduce &search) {
                   b.sub(b.size(last), distance));
 }
 
-Value Importer::emit(NodeId id, const frontend::Softmax &softmax) {
-  DType type = typeOf(id);
-  auto unless = [&](Value value, double otherwise) {
-    return softmax.where ? b.select(emit(*softmax.where), value, b.like(value, otherwise)) : value;
-  };
-  // A shift that is finite turns a row of -inf into zeros, and not into NaN.
-  auto weight = [&](const Outlined &score, const Outlined &top) {
-    double lowest = type == DType::f64 ? std::numeric_limits<double>::lowest()
-                                       : std::numeric_limits<float>::lowest();
-    Value shift = b.max(read(top), b.constant(lowest, type));
-    return b.apply(Function::Exp, b.sub(read(score), shift));
-  };
+/// A shift that is finite turns a row of -inf into zeros, and not into NaN.
+Value Importer::shiftFor(const Outlined &top) {
+  Value greatest = read(top);
+  return b.max(greatest, b.like(greatest, dtypeOf(greatest) == DType::f64
+                                              ? std::numeric_limits<double>::lowest()
+                                              : std::numeric_limits<float>::lowest()));
+}
+
+Value Importer::weightOf(const Outlined &score, const Outlined &top) {
+  Value shift = shiftFor(top);
+  return b.apply(Function::Exp, b.sub(read(score), shift));
+}
+
+SmallVector<Outlined, 3> Importer::weigh(NodeId id, ArrayRef<IndexId> over,
+                                         std::optional<NodeId> where, NodeId term) {
   if (!outlinedFor.contains(id)) {
-    const IndexIds &used = freeIndices[id];
+    IndexIds used = freeIndices[id];
+    used.insert(over.begin(), over.end());
     Outlined score = outline(used, "score", [&] {
-      return unless(b.convert(emit(softmax.term), type), -std::numeric_limits<double>::infinity());
+      Value value = b.convert(emit(term), typeOf(id));
+      return where ? b.select(emit(*where), value, b.like(value, -HUGE_VAL)) : value;
     });
-    Outlined top = reduce(Combiner::Max, softmax.index, used, {}, [&] { return read(score); });
-    Outlined total =
-        reduce(Combiner::Sum, softmax.index, used, {}, [&] { return weight(score, top); });
+    Outlined top = reduce(Combiner::Max, over, used, {}, [&] { return read(score); });
+    Outlined total = reduce(Combiner::Sum, over, used, {}, [&] { return weightOf(score, top); });
     outlinedFor[id] = {score, top, total};
   }
-  SmallVector<Outlined, 3> parts = outlinedFor[id];
+  return outlinedFor[id];
+}
+
+Value Importer::emit(NodeId id, const frontend::Softmax &softmax) {
+  SmallVector<Outlined, 3> parts = weigh(id, softmax.index, softmax.where, softmax.term);
   Value total = read(parts[2]), zero = b.like(total, 0);
   Value normaliser = b.select(b.apply(Function::Equal, {total, zero}), zero,
-                              divide(b.like(total, 1), total, type == DType::f32));
-  return unless(b.mul(weight(parts[0], parts[1]), normaliser), 0);
+                              divide(b.like(total, 1), total, typeOf(id) == DType::f32));
+  Value share = b.mul(weightOf(parts[0], parts[1]), normaliser);
+  return softmax.where ? b.select(emit(*softmax.where), share, b.like(share, 0)) : share;
+}
+
+Value Importer::emitLogSum(NodeId id, const frontend::Reduce &reduce) {
+  SmallVector<Outlined, 3> parts = weigh(id, reduce.indices, reduce.where, reduce.term);
+  Value shift = shiftFor(parts[1]);
+  return b.select(b.apply(Function::Equal, {shift, b.like(shift, HUGE_VAL)}), shift,
+                  b.add(shift, b.apply(Function::Log, read(parts[2]))));
+}
+
+Value Importer::emit(NodeId id, const frontend::Rank &rank) {
+  if (!outlinedFor.contains(id)) {
+    Outlined ranks = outline(freeIndices[id], "rank", [&]() -> Value {
+      Value term = emit(rank.term), where = rank.where ? emit(*rank.where) : Value();
+      return RankOp::create(b, b.getI32Type(), term, scope.indices.at(rank.index), where);
+    });
+    setOrigin(ranks.tensor, program.nodes[id]);
+    outlinedFor[id] = {ranks};
+  }
+  return read(outlinedFor[id].front());
 }
 
 void Importer::importStage(const frontend::Stage &stage) {

@@ -1,5 +1,7 @@
 #include "compiler/equations/Inlining.h"
 
+#include "compiler/equations/Ranks.h"
+
 namespace heddle::compiler {
 
 using namespace expr;
@@ -34,7 +36,8 @@ static EquationOp findElementwiseWriter(Value tensor) {
     return nullptr;
   auto writer = cast<EquationOp>(writes.front()->getParentOp());
   bool isSimple = isa<KernelOp>(writer->getParentOp()) && writer.getOps<ReduceOp>().empty() &&
-                  !writer.getCopy() && writer.getBody()->getOperations().size() <= mostOperations;
+                  writer.getOps<RankOp>().empty() && !writer.getCopy() &&
+                  writer.getBody()->getOperations().size() <= mostOperations;
   return isSimple ? writer : nullptr;
 }
 
@@ -87,6 +90,7 @@ void settleHelpers(RecurrenceOp recurrence, const DenseSet<Value> &members) {
       equation->moveBefore(recurrence);
       continue;
     }
+    llvm::for_each(collect<RankOp>(equation), countRank);
     for (Operation *user : llvm::to_vector(tensor.getUsers()))
       if (auto read = dyn_cast<ReadOp>(user))
         inlineAt(equation, read);

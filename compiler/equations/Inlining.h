@@ -7,7 +7,7 @@ namespace heddle::compiler {
 /// Replaces a read by the body of the equation that defines its tensor.
 Value inlineAt(expr::EquationOp equation, expr::ReadOp read);
 
-/// Inlines the small elementwise temporaries that a recurrence or a scatter reads.
+/// Inlines the small elementwise temporaries that a recurrence, a scatter or a sort reads.
 void inlineElementwise(Operation *scope, Value except = nullptr);
 
 /// If a temporary's only reader is a plain copy, erases that and gives its target; else `tensor`.

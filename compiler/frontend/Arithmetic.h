@@ -21,6 +21,9 @@ constexpr bool isRealValued(Function function) {
   return function == Function::Div || (function >= Function::Exp && function <= Function::Erf);
 }
 
+/// Whether its operands have one fixed type, and its result another.
+constexpr bool hasFixedTypes(Function function) { return function >= Function::Bits; }
+
 /// `%`, which takes the divisor's sign.
 inline double realModulo(double a, double b) {
   double rest = std::fmod(a, b);
@@ -38,7 +41,7 @@ Real realFloorDivide(Real a, Real b) {
   return near - below > Real(0.5) ? below + 1 : below;
 }
 
-/// Any function but `Select` and the bitwise ones. Conditions are 0 or 1.
+/// Any function but `Select`, the bitwise ones and those of fixed types. Conditions are 0 or 1.
 [[gnu::always_inline]] inline double applyReal(Function function, double a, double b = 0) {
   using enum Function;
   // clang-format off
@@ -61,6 +64,7 @@ Real realFloorDivide(Real a, Real b) {
   case IsNan:     return std::isnan(a);
   case Exp:       return std::exp(a);
   case Exp2:      return std::exp2(a);
+  case Expm1:     return std::expm1(a);
   case Log:       return std::log(a);
   case Log2:      return std::log2(a);
   case Log1p:     return std::log1p(a);

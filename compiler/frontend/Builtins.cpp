@@ -1,5 +1,6 @@
 #include "compiler/frontend/Builtins.h"
 
+#include <algorithm>
 #include <span>
 
 namespace heddle::frontend {
@@ -17,20 +18,30 @@ std::optional<Meaning> lookUp(std::span<const Entry<Meaning>> table, std::string
 }
 
 constexpr Entry<Reducer> reducers[] = {
-    {"sum", Reducer::Sum},       {"prod", Reducer::Prod}, {"mean", Reducer::Mean},
-    {"max", Reducer::Max},       {"min", Reducer::Min},   {"argmax", Reducer::ArgMax},
-    {"argmin", Reducer::ArgMin},
+    {"sum", Reducer::Sum},       {"prod", Reducer::Prod},
+    {"mean", Reducer::Mean},     {"max", Reducer::Max},
+    {"min", Reducer::Min},       {"argmax", Reducer::ArgMax},
+    {"argmin", Reducer::ArgMin}, {"logsumexp", Reducer::LogSumExp},
 };
 
 constexpr Entry<Function> functions[] = {
-    {"abs", Function::Abs},           {"min", Function::Min},     {"max", Function::Max},
-    {"exp", Function::Exp},           {"exp2", Function::Exp2},   {"log", Function::Log},
-    {"log2", Function::Log2},         {"log1p", Function::Log1p}, {"sqrt", Function::Sqrt},
-    {"rsqrt", Function::Rsqrt},       {"sin", Function::Sin},     {"cos", Function::Cos},
-    {"tanh", Function::Tanh},         {"erf", Function::Erf},     {"floor", Function::Floor},
-    {"ceil", Function::Ceil},         {"round", Function::Round}, {"isnan", Function::IsNan},
-    {"popcount", Function::Popcount},
+    {"abs", Function::Abs},           {"min", Function::Min},
+    {"max", Function::Max},           {"exp", Function::Exp},
+    {"exp2", Function::Exp2},         {"log", Function::Log},
+    {"log2", Function::Log2},         {"log1p", Function::Log1p},
+    {"sqrt", Function::Sqrt},         {"rsqrt", Function::Rsqrt},
+    {"sin", Function::Sin},           {"cos", Function::Cos},
+    {"tanh", Function::Tanh},         {"erf", Function::Erf},
+    {"floor", Function::Floor},       {"ceil", Function::Ceil},
+    {"round", Function::Round},       {"isnan", Function::IsNan},
+    {"popcount", Function::Popcount}, {"expm1", Function::Expm1},
+    {"bits", Function::Bits},         {"from_bits", Function::FromBits},
+    {"random", Function::Random},
 };
+
+/// Built-ins that yield to a `def` of their name, as the standard `def`s do.
+constexpr std::string_view replaceable[] = {"expm1",  "bits", "from_bits",
+                                            "random", "rank", "logsumexp"};
 
 constexpr std::string_view standardSource = R"(
 def relu(x) = max(x, 0)
@@ -38,6 +49,7 @@ def sigmoid(x) = 1 / (1 + exp(-x))
 def silu(x) = x / (1 + exp(-x))
 def gelu(x) = 0.5 * x * (1 + erf(x * 0.7071067811865476))
 def gelu_tanh(x) = 0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)))
+def softplus(x) = max(x, 0) + log1p(exp(min(-x, x)))
 )";
 
 /// What NumPy, PyTorch and C call things, and how they are written here.
@@ -78,7 +90,13 @@ std::optional<Reducer> findReducer(std::string_view name) {
   return lookUp<Reducer>(reducers, name);
 }
 
-bool isReducer(std::string_view name) { return name == "softmax" || findReducer(name); }
+bool isReducer(std::string_view name) { return keepsIndex(name) || findReducer(name); }
+
+bool keepsIndex(std::string_view reducer) { return reducer == "softmax" || reducer == "rank"; }
+
+bool isReserved(std::string_view name) {
+  return (isCallable(name) || isReducer(name)) && std::ranges::count(replaceable, name) == 0;
+}
 
 std::optional<Function> findFunction(std::string_view name) {
   return lookUp<Function>(functions, name);
@@ -98,7 +116,8 @@ std::vector<std::string_view> callableNames() {
 }
 
 const std::vector<syntax::Def> &standardDefs() {
-  static const std::vector<syntax::Def> defs = syntax::parse({"<standard>", standardSource}).defs;
+  static constexpr Source source{"<standard>", standardSource};
+  static const std::vector<syntax::Def> defs = syntax::parse(source).defs;
   return defs;
 }
 
@@ -123,7 +142,7 @@ std::string suggestReducer(std::string_view name) {
   std::vector<std::string_view> names;
   for (const auto &entry : reducers)
     names.push_back(entry.first);
-  names.emplace_back("softmax");
+  names.insert(names.end(), {"softmax", "rank"});
   std::string hint = suggest(name, names);
   return hint.empty() ? listOf("the reducers are", names) : hint;
 }

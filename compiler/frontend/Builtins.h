@@ -7,10 +7,14 @@ namespace heddle::frontend {
 
 std::optional<Reducer> findReducer(std::string_view name);
 
-/// Counts `softmax` too.
+/// Counts `softmax` and `rank` too.
 bool isReducer(std::string_view name);
+/// Whether it is one of those two, whose index stays in scope.
+bool keepsIndex(std::string_view reducer);
 
-/// A function of one operand, or `min` or `max`.
+/// Whether a `def` may not have this name.
+bool isReserved(std::string_view name);
+
 std::optional<Function> findFunction(std::string_view name);
 
 /// A function, `clamp` or a type: what can be called without a `def`.

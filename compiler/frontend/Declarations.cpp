@@ -1,20 +1,37 @@
 #include "compiler/frontend/Declarations.h"
 
+#include "compiler/frontend/Builtins.h"
 #include "runtime/plan/Message.h"
+
+#include <algorithm>
 
 namespace heddle::frontend::draft {
 
 using plan::Expr;
 using syntax::Opcode;
 
-Declarations::Declarations(Kernel &kernel, const syntax::Kernel &written)
+Declarations::Declarations(Kernel &kernel, const syntax::Kernel &written, Module &module)
     : kernel(kernel), source(kernel.source) {
   kernel.signature.name = written.name.text;
   declareParameters(written);
-  for (const syntax::Equation &equation : written.equations)
-    declareEquation(equation);
+  std::map<std::size_t, const syntax::Call *> calls;
+  for (const auto &[tensor, indices, value, call] : written.equations) {
+    auto isFunction = [&](std::string_view name) {
+      return isCallable(name) || module.defs().contains(name);
+    };
+    if (call && (value.steps.empty() || module.isKernel(call->callee.text) ||
+                 (!isFunction(call->callee.text) &&
+                  !suggest(call->callee.text, module.kernelNames()).empty()))) {
+      calls[kernel.equations.size()] = &*call;
+      declareCall(*call, module);
+    } else {
+      declareEquation(declareTarget(tensor, indices.size()), tensor.span, {indices, &value});
+    }
+  }
   refuseMissingEquations();
   declareSizesOfBounds(written);
+  for (auto [equation, call] : calls)
+    bindArguments(*call, equation);
 }
 
 void Declarations::declareParameters(const syntax::Kernel &written) {
@@ -55,9 +72,16 @@ TensorId Declarations::declareTensor(Tensor tensor) {
   return id;
 }
 
-void Declarations::declareEquation(const syntax::Equation &equation) {
-  auto [name, span] = equation.tensor;
-  std::size_t rank = equation.indices.size();
+TensorId Declarations::declareUnnamed(const syntax::Name &place, const plan::Parameter &parameter) {
+  kernel.tensors.push_back({.name = {parameter.name, place.span},
+                            .type = parameter.type,
+                            .shape = std::vector<Expr>(parameter.shape.size()),
+                            .isOfCall = true});
+  return TensorId(kernel.tensors.size() - 1);
+}
+
+TensorId Declarations::declareTarget(const syntax::Name &target, std::size_t rank) {
+  auto [name, span] = target;
   auto bare = bareNames.find(name);
   if (bare != bareNames.end() && bare->second.form == Form::Size && rank == 0)
     source.refuse(span, quote(name) + " is a size, and cannot be assigned");
@@ -65,7 +89,7 @@ void Declarations::declareEquation(const syntax::Equation &equation) {
   auto known = tensors.find(name);
   TensorId id = known != tensors.end()
                     ? known->second
-                    : declareTensor({equation.tensor, DType::boolean, std::vector<Expr>(rank)});
+                    : declareTensor({target, DType::boolean, std::vector<Expr>(rank)});
   Tensor &tensor = kernel.tensors[id];
   if ((bare != bareNames.end() && bare->second.form == Form::Scalar) ||
       (tensor.parameter && !kernel.signature.parameters[*tensor.parameter].isOutput))
@@ -79,8 +103,13 @@ void Declarations::declareEquation(const syntax::Equation &equation) {
   if (rank != tensor.shape.size())
     source.refuse(span, concat(quote(name), " has ", countOf(tensor.shape.size(), "dimension"),
                                ", but its left side has ", rank));
-  tensor.equation = std::int32_t(kernel.equations.size());
-  kernel.equations.push_back({id, span});
+  return id;
+}
+
+void Declarations::declareEquation(TensorId tensor, Span at, RightSide side) {
+  rightSides[kernel.equations.size()] = side;
+  kernel.tensors[tensor].equation = std::int32_t(kernel.equations.size());
+  kernel.equations.push_back({tensor, at});
 }
 
 void Declarations::refuseMissingEquations() const {

@@ -2,6 +2,8 @@
 
 #include "compiler/frontend/Draft.h"
 
+#include <span>
+
 namespace heddle::frontend::draft {
 
 /// The names that hold throughout a kernel. Making it gives the kernel its signature, its tensors,
@@ -19,20 +21,33 @@ public:
     std::string_view noun() const { return form == Form::Size ? "size" : "scalar"; }
   };
 
-  Declarations(Kernel &kernel, const syntax::Kernel &written);
+  struct RightSide {
+    std::span<const syntax::Binder> indices;
+    const syntax::Expression *value;
+  };
+
+  Declarations(Kernel &kernel, const syntax::Kernel &written, Module &module);
 
   /// The value of a size expression. Within a `def` it may name nothing.
   plan::Expr evaluateSize(const syntax::Expression &size, bool isInDef = false) const;
 
   std::map<std::string_view, TensorId> tensors;
   std::map<std::string_view, Bare> bareNames;
+  /// What is left to resolve, by the number of its equation.
+  std::map<std::size_t, RightSide> rightSides;
 
 private:
   void declareParameters(const syntax::Kernel &written);
-  void declareEquation(const syntax::Equation &equation);
+  TensorId declareTarget(const syntax::Name &target, std::size_t rank);
+  void declareEquation(TensorId tensor, Span at, RightSide side);
+  void declareCall(const syntax::Call &written, Module &module);
+  void bindArguments(const syntax::Call &written, std::size_t equation);
+  TensorId tensorNamedBy(const syntax::Expression &argument,
+                         const plan::Parameter &parameter) const;
   void declareSizesOfBounds(const syntax::Kernel &written);
   void declareSizes(const syntax::Expression &size, const std::set<std::string_view> &except = {});
   TensorId declareTensor(Tensor tensor);
+  TensorId declareUnnamed(const syntax::Name &place, const plan::Parameter &parameter);
   void refuseMissingEquations() const;
   plan::Expr sizeNamed(const syntax::Name &name, bool isInDef) const;
 

@@ -9,16 +9,26 @@ namespace heddle::frontend {
 
 using syntax::Opcode;
 
-Defs::Defs(const Source &source, const std::vector<syntax::Def> &own) : source(source) {
+Defs::Defs(const Source &source, const std::vector<syntax::Def> &own,
+           const std::vector<const Defs *> &imported)
+    : source(source) {
   for (const syntax::Def &def : own) {
     auto [name, span] = def.name;
-    if (isCallable(name) || isReducer(name))
+    if (isReserved(name))
       source.refuse(span, concat("a def cannot replace the ",
                                  parseDType(name) ? "type " : "built-in ", quote(name)));
     if (auto [earlier, isNew] = entries.emplace(name, describe(def, false)); !isNew)
       source.refuse(span, concat(quote(name), " is already defined on line ",
                                  earlier->second.def->name.span.position.line));
   }
+  for (const Defs *other : imported)
+    for (const auto &[name, entry] : other->entries) {
+      if (entry.isStandard)
+        continue;
+      Entry &known = entries.emplace(name, entry).first->second;
+      if (known.def != entry.def && known.home != this)
+        known.rival = entry.def;
+    }
   for (const syntax::Def &def : standardDefs())
     entries.emplace(def.name.text, describe(def, true));
   for (const syntax::Def &def : own)
@@ -27,7 +37,7 @@ Defs::Defs(const Source &source, const std::vector<syntax::Def> &own) : source(s
 }
 
 Defs::Entry Defs::describe(const syntax::Def &def, bool isStandard) const {
-  Entry entry{&def, isStandard};
+  Entry entry{&def, isStandard, {}, this};
   for (const auto &[name, span] : def.parameters)
     if (!entry.parameters.emplace(name, entry.parameters.size()).second)
       source.refuse(span, "there are two parameters named " + quote(name));
@@ -63,6 +73,8 @@ void Defs::refuseRecursion() const {
   enum class State : std::uint8_t { Unseen, Open, Done };
   std::map<const Entry *, State> states;
   for (const auto &named : entries) {
+    if (named.second.home != this)
+      continue;
     std::vector<std::pair<const Entry *, std::size_t>> path = {{&named.second, 0}};
     while (!path.empty()) {
       auto &[caller, next] = path.back();
@@ -80,7 +92,7 @@ void Defs::refuseRecursion() const {
                       concat(quote(step.name.text), " calls itself",
                              callee == caller ? "" : " through " + quote(caller->def->name.text)),
                       "a def cannot be recursive, but an equation may read earlier points");
-      if (callee)
+      if (callee && callee->home == this)
         path.emplace_back(callee, 0);
     }
   }
@@ -98,7 +110,12 @@ const Defs::Entry *Defs::resolveCall(const syntax::Step &call) const {
   const Entry *entry = found == entries.end() ? nullptr : &found->second;
   if (!entry && !isCallable(name))
     refuseUnknown(call.name);
-  std::size_t wanted = entry ? entry->parameters.size() : name == "clamp" ? 3 : 1;
+  if (entry && entry->rival)
+    refuseAmbiguous(call.name, entry->def->name.span, entry->rival->name.span);
+  std::size_t wanted = entry              ? entry->parameters.size()
+                       : name == "clamp"  ? 3
+                       : name == "random" ? 2
+                                          : 1;
   if (call.count != wanted)
     source.refuse(
         span, concat(quote(name), " takes ", countOf(wanted, "argument"), ", not ", call.count));
@@ -116,6 +133,11 @@ void Defs::refuseUnknown(const syntax::Name &function) const {
   std::string hint = suggestCounterpart(name);
   source.refuse(span, "unknown function " + quote(name),
                 hint.empty() ? suggest(name, names) : hint);
+}
+
+void refuseAmbiguous(const syntax::Name &use, Span one, Span other) {
+  throw Error(use.span.source->describe(use.span, "two imports define " + quote(use.text)) +
+              noteAt(one, "here is one") + noteAt(other, "and here the other"));
 }
 
 } // namespace heddle::frontend

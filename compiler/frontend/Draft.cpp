@@ -169,6 +169,17 @@ void Kernel::requireValidSize(const Expr &size, Span at) {
           subject + " is too large; the limit is 2^31 - 1");
 }
 
+std::vector<TensorId> Kernel::inputsOf(const Equation &equation) const {
+  std::vector<TensorId> inputs;
+  for (TermId read : equation.reads)
+    inputs.push_back(terms[read].subject);
+  if (const std::optional<Call> &call = equation.call)
+    for (std::size_t i = 0; i < call->tensors.size(); ++i)
+      if (call->tensors[i] != none && !call->parameters()[i].isOutput)
+        inputs.push_back(call->tensors[i]);
+  return inputs;
+}
+
 TermId Kernel::add(Term term) {
   bool isFunction = term.form == Form::Apply || term.form == Form::Clamp || term.isLogical;
   if (isFunction)

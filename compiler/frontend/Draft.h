@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/frontend/Defs.h"
+#include "compiler/frontend/Module.h"
 
 #include <ranges>
 
@@ -15,7 +15,7 @@ constexpr std::int32_t none = -1;
 
 enum class Form : std::uint8_t {
   // clang-format off
-  Literal, Size, Scalar, Index, Read, Cast, Apply, Clamp, Reduce, Softmax,
+  Literal, Size, Scalar, Index, Read, Cast, Apply, Clamp, Reduce, Softmax, Rank,
   // clang-format on
 };
 
@@ -47,7 +47,7 @@ struct Term {
   /// It is `and`, `or`, `not`, or the cast that makes a condition of a value.
   bool isLogical = false;
   bool isInSubscript = false;
-  /// A bit for each index of the left side that an enclosing `softmax` runs over.
+  /// A bit for each index of the left side that an enclosing `softmax` or `rank` runs over.
   std::uint8_t softmaxDimensions = 0;
 
   Type type;
@@ -63,6 +63,8 @@ struct Term {
   /// The literal that needs the most bits, of those that a loose integer may itself be.
   TermId widestLiteral = none;
 
+  /// Its operands are any `where`, and then a term.
+  bool isReduction() const { return form >= Form::Reduce; }
   /// It is `min`, `max` or `clamp`.
   bool picksExtreme() const;
   /// It is one of those, or a comparison.
@@ -84,8 +86,26 @@ struct Tensor {
   std::vector<plan::Expr> shape;
   std::optional<std::int32_t> parameter;
   std::int32_t equation = none;
+  /// A temporary whose type a callee declares: a result, or the argument for a scalar.
+  bool isOfCall = false;
+
+  bool takesTypeOfValue() const { return !parameter && !isOfCall; }
 };
 
+struct Call {
+  const Program *callee;
+  syntax::Name name;
+  /// For each of the callee's parameters, the tensor that stands for it, and where. The argument
+  /// for a scalar has an equation of its own, and one that is left out is `none`.
+  std::vector<TensorId> tensors;
+  std::vector<Span> spans;
+  /// The callee's, in terms of the caller's.
+  std::map<std::string, plan::Expr> sizes;
+
+  const std::vector<plan::Parameter> &parameters() const { return callee->signature.parameters; }
+};
+
+/// A call has no terms or indices, and its `tensor` is its first result.
 struct Equation {
   TensorId tensor;
   Span span;
@@ -94,6 +114,7 @@ struct Equation {
   TermId firstTerm = none, endTerm = none;
   TermId value = none;
   std::vector<TermId> reads;
+  std::optional<Call> call;
 
   auto terms() const { return std::views::iota(firstTerm, endTerm); }
 };
@@ -119,6 +140,9 @@ struct Kernel {
                std::string_view hint = {});
   void requireValidSize(const plan::Expr &size, Span at);
 
+  /// The tensors that an equation reads, or passes to its callee.
+  std::vector<TensorId> inputsOf(const Equation &equation) const;
+
   /// Appends a term, or the literal that it folds to.
   TermId add(Term term);
 };
@@ -126,12 +150,13 @@ struct Kernel {
 /// Whether an expression is small enough to build on, which keeps checking linear in the program.
 bool isManageable(const plan::Expr &expr);
 
-/// `expansionLeft` counts down what the whole file may still expand to.
-Kernel resolveNames(const Source &source, const Defs &defs, const syntax::Kernel &written,
-                    std::size_t &expansionLeft);
+/// `expansionLeft` counts down what the files may still expand to.
+Kernel resolveNames(Module &module, const syntax::Kernel &written, std::size_t &expansionLeft);
 void inferExtents(Kernel &kernel);
 void orderStages(Kernel &kernel);
 void inferTypes(Kernel &kernel);
+/// Checks arguments against parameters, and takes on what each callee requires.
+void checkCalls(Kernel &kernel, std::size_t &expansionLeft);
 void requireReadsInRange(Kernel &kernel);
 Program lower(const Kernel &kernel);
 /// Repeats the `where` of each softmax on the sums that its weights scale.

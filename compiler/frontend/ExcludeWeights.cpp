@@ -3,6 +3,7 @@
 
 #include "compiler/frontend/Draft.h"
 #include "compiler/frontend/Limits.h"
+#include "compiler/frontend/Operands.h"
 #include "runtime/plan/Message.h"
 
 #include <algorithm>
@@ -12,25 +13,6 @@
 
 namespace heddle::frontend {
 namespace {
-
-template <typename Visit>
-void forOperands(Node &node, Visit visit) {
-  auto visitOption = [&](std::optional<NodeId> &operand) { operand ? visit(*operand) : void(); };
-  if (auto *read = std::get_if<Read>(&node.what)) {
-    std::ranges::for_each(read->subscripts, visit);
-    visitOption(read->fallback);
-  } else if (auto *cast = std::get_if<Cast>(&node.what)) {
-    visit(cast->operand);
-  } else if (auto *apply = std::get_if<Apply>(&node.what)) {
-    std::ranges::for_each(apply->operands, visit);
-  } else if (auto *reduce = std::get_if<Reduce>(&node.what)) {
-    visitOption(reduce->where);
-    visit(reduce->term);
-  } else if (auto *softmax = std::get_if<Softmax>(&node.what)) {
-    visitOption(softmax->where);
-    visit(softmax->term);
-  }
-}
 
 /// A multiple of softmax weights, which counts only where all the conditions hold.
 struct Weight {
@@ -71,7 +53,7 @@ public:
 private:
   NodeId add(decltype(Node::what) what, DType type) {
     if (program.nodes.size() > 2 * limits::expandedFile)
-      fail(program.fileName, ":", position.line, ":", position.column,
+      fail(program.files[position.file], ":", position.line, ":", position.column,
            ": error: the conditions of this term's softmax weights are too large");
     program.nodes.push_back({std::move(what), type, position});
     return NodeId(program.nodes.size() - 1);
@@ -172,13 +154,13 @@ private:
       if (auto *reduce = std::get_if<Reduce>(&node.what))
         for (IndexId &bound : reduce->indices)
           bound = indexAt(bound)->index;
-      // A softmax runs over an index, and no other subscript can take its place.
-      if (auto *softmax = std::get_if<Softmax>(&node.what)) {
-        const IndexValue *index = indexAt(softmax->index);
-        if (!index || std::ranges::count(read.subscripts, places.at(softmax->index)) > 1 ||
-            program.indices[index->index].extent != program.indices[softmax->index].extent)
+      // A softmax or a rank runs over an index, and no other subscript can take its place.
+      if (IndexId *kept = keptIndexOf(node)) {
+        const IndexValue *index = indexAt(*kept);
+        if (!index || std::ranges::count(read.subscripts, places.at(*kept)) > 1 ||
+            program.indices[index->index].extent != program.indices[*kept].extent)
           return std::nullopt;
-        softmax->index = index->index;
+        *kept = index->index;
       }
       copies[id] = add(std::move(node.what), node.type);
     }

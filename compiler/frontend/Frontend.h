@@ -4,11 +4,12 @@
 
 namespace heddle::frontend {
 
-/// Parses and checks every kernel of a file, of which there is at least one. A fault is an `Error`
-/// that reads `file:line:column: error: ...`, then the line, a caret and perhaps a hint.
+/// Parses and checks every kernel of a file, of which there is at least one. Imports are read from
+/// beside `fileName`. A fault is an `Error` that reads `file:line:column: error: ...`, then the
+/// line, a caret and perhaps a hint.
 std::vector<Program> parsePrograms(std::string_view source, std::string_view fileName);
 
-/// The kernel called `name`, or the file's only one if `name` is empty.
+/// The kernel called `name`, or with no name the file's only one that no other calls.
 Program parseProgram(std::string_view source, std::string_view fileName, std::string_view name);
 
 /// Text that identifies what a program computes, and that comments and spacing do not change.

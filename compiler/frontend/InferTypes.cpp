@@ -39,14 +39,16 @@ public:
         widenCycle(stage);
       for (std::int32_t id : stage.equations) {
         const Equation &equation = kernel.equations[id];
+        if (equation.call)
+          continue;
         Tensor &tensor = kernel.tensors[equation.tensor];
         DType type = inferEquation(equation);
-        if (!tensor.parameter && stage.sweeps.empty())
+        if (tensor.takesTypeOfValue() && stage.sweeps.empty())
           tensor.type = type;
         if (isFloat(type) && !isFloat(tensor.type))
           refuse(equation.span,
-                 concat(quote(tensor.name.text), " is ", nameOf(tensor.type),
-                        ", but its right side is floating point"),
+                 concat(quote(tensor.name.text), " is ", nameOf(tensor.type), ", but its ",
+                        tensor.isOfCall ? "argument" : "right side", " is floating point"),
                  concat("cast it with '", nameOf(tensor.type), "(...)'"));
       }
     }
@@ -86,7 +88,7 @@ private:
       kernel.terms[id].mayExceedI32 = mayExceedI32(kernel.terms[id]);
     }
     const Term &value = kernel.terms[equation.value];
-    if (!kernel.tensors[equation.tensor].parameter)
+    if (kernel.tensors[equation.tensor].takesTypeOfValue())
       fitLiteral(value, value.type.element);
     return value.type.element;
   }
@@ -177,8 +179,11 @@ private:
       term.operandType = term.type.element;
       return;
     case Form::Apply:
-      return term.function == Function::Select ? inferSelect(term) : inferApply(term);
+      return term.function == Function::Select ? inferSelect(term)
+             : hasFixedTypes(term.function)    ? inferFixed(term)
+                                               : inferApply(term);
     case Form::Reduce:
+    case Form::Rank:
     case Form::Softmax:
       return inferReduction(term);
     }
@@ -209,6 +214,25 @@ private:
     term.hasPower = a.hasPower || b.hasPower;
     bool takesSecond = !fits(b, DType::i64) || fits(a, DType::i32);
     term.widestLiteral = isFloat(term.type.element) ? none : (takesSecond ? b : a).widestLiteral;
+  }
+
+  void inferFixed(Term &term) {
+    using enum Function;
+    DType wanted = term.function == Bits       ? DType::f32
+                   : term.function == FromBits ? DType::i32
+                                               : DType::i64;
+    for (TermId id : term.operands) {
+      const Term &operand = kernel.terms[id];
+      auto [given, isLoose] = operand.type;
+      if (isLoose ? isFloat(given) && !isFloat(wanted)
+                  : isFloat(given) != isFloat(wanted) || storageBits(given) > storageBits(wanted))
+        refuse(term.token.span,
+               concat(quote(term.token.text), " takes ", nameOf(wanted), ", not ", nameOf(given)),
+               concat("cast with '", nameOf(wanted), "(...)'"));
+      fitLiteral(operand, wanted);
+    }
+    term.operandType = wanted;
+    term.type = {term.function == Bits ? DType::i32 : DType::f32};
   }
 
   void inferApply(Term &term) {
@@ -244,11 +268,13 @@ private:
   }
 
   void inferReduction(Term &term) {
-    bool isReal = term.form == Form::Softmax || term.reducer == Reducer::Mean;
+    bool isReal = term.form == Form::Softmax || term.reducer == Reducer::Mean ||
+                  term.reducer == Reducer::LogSumExp;
     term.type = widen(term, std::span(term.operands).last(1), isReal);
     term.type.isLoose &= kernel.terms[term.operands.front()].type.isLoose;
     term.operandType = term.type.element;
-    if (term.reducer == Reducer::ArgMax || term.reducer == Reducer::ArgMin)
+    if (term.form == Form::Rank || term.reducer == Reducer::ArgMax ||
+        term.reducer == Reducer::ArgMin)
       term.type = {DType::i32};
     term.hasPower = term.type.isLoose && term.reducer == Reducer::Sum &&
                     kernel.terms[term.operands.back()].hasPower;

@@ -29,6 +29,8 @@ constexpr std::pair<std::string_view, std::string_view> foreignSymbols[] = {
     {"+=", "each tensor has one equation; add terms up with 'sum[k](...)'"},
     {"/*", "a comment starts with '#'"},
     {"\\", "a line break needs no mark"},
+    {"'", "a file's name stands in straight double quotes"},
+    {"\u201c", "a file's name stands in straight double quotes"},
     {"\u2212", "write '-'"},
     {"\u2013", "write '-'"},
     {"\u00d7", "write '*'"},
@@ -77,7 +79,8 @@ public:
 
 private:
   Span here(std::size_t length) const {
-    return {position, std::uint32_t(source.text.size() - rest.size()), std::uint32_t(length)};
+    return {position, std::uint32_t(source.text.size() - rest.size()), std::uint32_t(length),
+            &source};
   }
 
   Token token(Token::Kind kind, std::size_t length) const {
@@ -102,7 +105,7 @@ private:
     while (!rest.empty()) {
       if (rest.front() == '\n' || rest.front() == '\r') {
         advance(rest.starts_with("\r\n") ? 2 : 1);
-        position = {position.line + 1, 1};
+        position = {position.line + 1, 1, source.number};
       } else if (rest.front() == '#') {
         advance(std::min(rest.find_first_of("\r\n"), rest.size()));
       } else if (std::size_t length = match(spaces)) {
@@ -123,6 +126,8 @@ private:
         name.kind = Token::Kind::Keyword;
       return name;
     }
+    if (rest[0] == '"')
+      return string();
     std::size_t length = match(symbols);
     for (auto [symbol, hint] : foreignSymbols)
       if (symbol.size() > length && rest[0] == symbol[0] && rest.starts_with(symbol))
@@ -133,6 +138,14 @@ private:
       source.refuse(here(1), "unexpected character " + quote(rest.substr(0, 1)));
     source.refuse(here(1), concat("unexpected byte 0x", std::hex, rest[0] & 0xff),
                   "outside comments a program is written in ASCII");
+  }
+
+  Token string() const {
+    auto ends = [](unsigned char c) { return c == '"' || c < ' '; };
+    std::size_t end = std::ranges::find_if(rest.substr(1), ends) - rest.begin();
+    if (end == rest.size() || rest[end] != '"')
+      source.refuse(here(1), "this quotation mark is not closed on its line");
+    return token(Token::Kind::String, end + 1);
   }
 
   Token number() const {
@@ -192,7 +205,7 @@ private:
 
   const Source &source;
   std::string_view rest;
-  Position position{1, 1};
+  Position position{1, 1, source.number};
 };
 
 } // namespace

@@ -6,7 +6,7 @@
 namespace heddle::frontend {
 
 struct Token {
-  enum class Kind : std::uint8_t { Name, Keyword, Number, Symbol, End };
+  enum class Kind : std::uint8_t { Name, Keyword, Number, String, Symbol, End };
 
   Kind kind;
   std::string_view text;
@@ -15,8 +15,8 @@ struct Token {
   Literal value;
 };
 
-/// The tokens of a file, the last of which is `End`. `def`, `kernel` and `sparse` come as names,
-/// since they are keywords only where no name could stand.
+/// The tokens of a file, the last of which is `End`. `def`, `kernel`, `import` and `sparse` come as
+/// names, since they are keywords only where no name could stand.
 std::vector<Token> tokenize(const Source &source);
 
 } // namespace heddle::frontend

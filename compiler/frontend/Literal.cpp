@@ -83,6 +83,8 @@ std::optional<Literal> fold(Function function, std::span<const Literal> operands
     Literal chosen = operands[realOf(operands[0]) != 0 ? 1 : 2];
     return isReal(operands[1]) || isReal(operands[2]) ? realOf(chosen) : chosen;
   }
+  if (hasFixedTypes(function))
+    return std::nullopt;
   Literal a = operands.front(), b = operands.back();
   if (!isReal(a) && !isReal(b) && !isRealValued(function) &&
       (function != Function::Pow || realOf(b) >= 0))

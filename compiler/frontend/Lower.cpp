@@ -6,6 +6,7 @@
 #include "compiler/frontend/Arithmetic.h"
 #include "compiler/frontend/Builtins.h"
 #include "compiler/frontend/Draft.h"
+#include "compiler/frontend/Transplant.h"
 
 #include <algorithm>
 #include <unordered_map>
@@ -32,10 +33,12 @@ public:
         indexIds(kernel.indices.size(), none) {}
 
   Program run() {
-    program.fileName = kernel.source.name;
     addNeededTensors();
     for (const Stage &stage : kernel.stages) {
-      if (tensorIds[kernel.equations[stage.equations.front()].tensor] == none)
+      const Equation &first = kernel.equations[stage.equations.front()];
+      if (first.call)
+        inlineCall(*first.call);
+      if (first.call || tensorIds[first.tensor] == none)
         continue;
       frontend::Stage lowered{{}, stage.sweeps};
       for (std::int32_t equation : stage.equations)
@@ -43,10 +46,65 @@ public:
       program.stages.push_back(std::move(lowered));
     }
     program.signature = kernel.signature;
-    return std::move(program);
+    // A callee may need an argument only for a result that is dropped.
+    bool hasCalls = std::ranges::any_of(kernel.equations,
+                                        [](const Equation &each) { return each.call.has_value(); });
+    return hasCalls ? withoutUnneeded(program) : std::move(program);
   }
 
 private:
+  NodeId argumentFor(const Call &call, std::int32_t scalar) {
+    const plan::Parameter &parameter = call.parameters()[scalar];
+    if (call.tensors[scalar] == none)
+      return add(Constant{*parameter.defaultValue}, parameter.type);
+    const Equation &argument = kernel.equations[kernel.tensors[call.tensors[scalar]].equation];
+    if (std::ranges::any_of(argument.terms(),
+                            [&](TermId id) { return kernel.terms[id].isReduction(); }))
+      return add(Read{tensorIds[argument.tensor]}, parameter.type);
+    return satisfy({argument.value, parameter.type});
+  }
+
+  /// For an output whose type or shape is not written as the callee's result is.
+  void assign(TensorId output, TensorId result) {
+    frontend::Equation copy{.tensor = output, .position = position};
+    Read read{result};
+    for (const plan::Expr &extent : program.tensors[output].shape) {
+      copy.indices.push_back(IndexId(program.indices.size()));
+      program.indices.push_back({std::string(1, char('i' + read.subscripts.size())), extent});
+      read.subscripts.push_back(add(IndexValue{copy.indices.back()}, DType::i64));
+    }
+    copy.value = cast(add(read, program.tensors[result].type), program.tensors[output].type);
+    program.stages.push_back({{copy}});
+  }
+
+  void inlineCall(const Call &call) {
+    Transplant moved{.sizes = call.sizes,
+                     .scalar = [&](std::int32_t scalar) { return argumentFor(call, scalar); }};
+    std::map<TensorId, TensorId> assigned;
+    for (TensorId id = 0; id < std::ssize(call.callee->tensors); ++id) {
+      frontend::Tensor declared = call.callee->tensors[id];
+      TensorId own = declared.parameter ? tensorIds[call.tensors[*declared.parameter]] : none;
+      if (own == none)
+        continue;
+      moved.tensors[id] = own;
+      if (!call.parameters()[*declared.parameter].isOutput)
+        continue;
+      if (moved.prefix.empty())
+        moved.prefix = program.tensors[own].name + ".";
+      for (plan::Expr &extent : declared.shape)
+        extent = extent.substitute(call.sizes);
+      if (declared.type != program.tensors[own].type ||
+          declared.shape != program.tensors[own].shape) {
+        moved.tensors[id] = assigned[own] = TensorId(program.tensors.size());
+        program.tensors.push_back({moved.prefix + declared.name, declared.type, declared.shape});
+      }
+    }
+    transplant(*call.callee, program, moved);
+    position = call.name.span.position;
+    for (auto [output, result] : assigned)
+      assign(output, result);
+  }
+
   void addNeededTensors() {
     std::vector<bool> isNeeded(kernel.tensors.size());
     std::vector<TensorId> pending;
@@ -57,8 +115,7 @@ private:
       TensorId id = pending.back();
       pending.pop_back();
       if (std::int32_t equation = kernel.tensors[id].equation; equation != none && !isNeeded[id])
-        for (TermId read : kernel.equations[equation].reads)
-          pending.push_back(kernel.terms[read].subject);
+        std::ranges::copy(kernel.inputsOf(kernel.equations[equation]), std::back_inserter(pending));
       isNeeded[id] = true;
     }
 
@@ -167,18 +224,19 @@ private:
     if (smallExponent(term))
       return meetI32(term, {{term.operands[0], type}});
 
-    bool isReduction = term.form == Form::Reduce || term.form == Form::Softmax;
-    bool changesType = isReduction
-                           ? term.reducer == Reducer::ArgMax || term.reducer == Reducer::ArgMin
-                           : isComparison(term.function) || term.function == Function::IsNan;
+    bool changesType = term.isReduction()
+                           ? term.form == Form::Rank || term.reducer == Reducer::ArgMax ||
+                                 term.reducer == Reducer::ArgMin
+                           : isComparison(term.function) || term.function == Function::IsNan ||
+                                 hasFixedTypes(term.function);
     std::vector<Demand> needs;
     for (TermId operand : term.operands)
       needs.push_back({operand, changesType && term.form != Form::Cast ? term.operandType : type});
     if (term.form == Form::Read)
       for (Demand &subscript : std::span(needs).first(needs.size() - term.hasOption))
         subscript.type = DType::i64;
-    if (isReduction ? term.hasOption
-                    : term.form == Form::Apply && term.function == Function::Select)
+    if (term.isReduction() ? term.hasOption
+                           : term.form == Form::Apply && term.function == Function::Select)
       needs.front().type = DType::boolean;
     return meetI32(term, std::move(needs));
   }
@@ -284,6 +342,10 @@ private:
     case Form::Softmax:
       return add(
           Softmax{indicesFrom(term.subject, 1).front(), option(operands.front()), operands.back()},
+          type);
+    case Form::Rank:
+      return add(
+          Rank{indicesFrom(term.subject, 1).front(), option(operands.front()), operands.back()},
           type);
     default:
       return constant(term.literal, type);

@@ -15,12 +15,13 @@ constexpr std::array functionNames{
     "add", "sub", "mul", "div", "floordiv", "mod", "pow", "neg", "abs", "min", "max",
     "and", "or", "xor", "not", "shl", "shr", "popcount",
     "eq", "ne", "lt", "le", "isnan", "select",
-    "exp", "exp2", "log", "log2", "log1p", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf",
-    "floor", "ceil", "round",
+    "exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf",
+    "floor", "ceil", "round", "bits", "frombits", "random",
     // clang-format on
 };
-constexpr std::array reducerNames{"sum", "prod", "mean", "max", "min", "argmax", "argmin"};
-static_assert(functionNames.size() == std::size_t(Function::Round) + 1);
+constexpr std::array reducerNames{"sum", "prod", "mean",   "logsumexp",
+                                  "max", "min",  "argmax", "argmin"};
+static_assert(functionNames.size() == std::size_t(Function::Random) + 1);
 static_assert(reducerNames.size() == std::size_t(Reducer::ArgMin) + 1);
 
 class Printer {
@@ -64,6 +65,7 @@ private:
   void describe(const Softmax &softmax) {
     line("softmax", softmax.index, softmax.where, softmax.term);
   }
+  void describe(const Rank &rank) { line("rank", rank.index, rank.where, rank.term); }
 
   void line(const auto &...fields) {
     (print(fields), ...);

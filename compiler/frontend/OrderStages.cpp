@@ -86,8 +86,8 @@ private:
     Visit &self = visits[equation] = {visited, visited, true};
     ++visited;
     open.push_back(equation);
-    for (TermId read : kernel.equations[equation].reads) {
-      std::int32_t writer = writerOf(read);
+    for (TensorId input : kernel.inputsOf(kernel.equations[equation])) {
+      std::int32_t writer = kernel.tensors[input].equation;
       if (writer != none && visits[writer].number == none)
         visit(writer);
       if (writer != none && visits[writer].isOpen)
@@ -151,7 +151,20 @@ private:
     return std::nullopt;
   }
 
+  void refuseCallsIn(const std::vector<std::int32_t> &members) const {
+    auto isMember = [&](TensorId input) {
+      return std::ranges::binary_search(members, kernel.tensors[input].equation);
+    };
+    for (std::int32_t member : members)
+      if (const Equation &equation = kernel.equations[member];
+          equation.call && std::ranges::any_of(kernel.inputsOf(equation), isMember))
+        kernel.source.refuse(
+            equation.span, describeCycle(members) + " passes through a call",
+            "a call needs its arguments whole; write a recurrence within one kernel");
+  }
+
   void addStage(const std::vector<std::int32_t> &members) {
+    refuseCallsIn(members);
     Stage stage;
     std::vector<Dependence> left = dependencesOf(members);
     while (std::optional<Sweep> sweep = nextSweep(left)) {

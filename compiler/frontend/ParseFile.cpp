@@ -3,6 +3,7 @@
 #include "compiler/frontend/TokenStream.h"
 #include "runtime/plan/Message.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace heddle::frontend::syntax {
@@ -22,16 +23,27 @@ public:
         file.defs.push_back(def());
       else if (tokens.accept("kernel"))
         file.kernels.push_back(kernel());
+      else if (tokens.accept("import"))
+        file.imports.push_back(path());
       else
         tokens.refuseUnexpected("'kernel' or 'def'",
-                                tokens.isAt("//") ? "a comment starts with '#'"
-                                                  : suggest(tokens.peek().text, {"kernel", "def"}));
+                                tokens.isAt("//")
+                                    ? "a comment starts with '#'"
+                                    : suggest(tokens.peek().text, {"kernel", "def", "import"}));
     }
     file.end = tokens.peek().span;
     return file;
   }
 
 private:
+  Name path() {
+    if (tokens.peek().kind != Token::Kind::String)
+      tokens.refuseUnexpected("a file's name", "write 'import \"blocks.hd\"'");
+    const Token &quoted = tokens.take();
+    tokens.accept(";");
+    return {quoted.text.substr(1, quoted.text.size() - 2), quoted.span};
+  }
+
   Def def() {
     Def result{tokens.expectName("the name of the def")};
     tokens.expect("(");
@@ -54,8 +66,9 @@ private:
         source.refuse(tokens.peek().span,
                       concat("too many equations; the limit is ", limits::equations));
       result.equations.push_back(equation());
-      if (!tokens.accept(";"))
-        refuseRunOn(result.equations.back().value.steps.back());
+      if (const auto &steps = result.equations.back().value.steps;
+          !tokens.accept(";") && !steps.empty())
+        refuseRunOn(steps.back());
     }
     return result;
   }
@@ -126,7 +139,17 @@ private:
         (tokens.isAt("kernel") || tokens.isAt("def")) && tokens.peek(1).kind == Token::Kind::Name;
     if (startsDeclaration || tokens.peek().kind == Token::Kind::End)
       tokens.refuseUnexpected("'}'", tokens.isAt("def") ? "a def stands outside any kernel" : "");
+    if (tokens.isAt("import") && tokens.peek(1).kind == Token::Kind::String)
+      tokens.refuseUnexpected("'}'", "an import stands outside any kernel");
     Equation result{tokens.expectName("an equation or '}'")};
+    if (std::size_t place = tokens.place(); tokens.isAt(",") || isAtWholeCall()) {
+      result.call = call(result.tensor);
+      if (result.call->results.size() > 1 ||
+          std::ranges::any_of(result.call->arguments,
+                              [](auto &each) { return each.keyword.has_value(); }))
+        return result;
+      tokens.goBackTo(place);
+    }
     if (tokens.accept("[")) {
       constexpr std::string_view hint = "a left side holds only indices, as in 'y[i, j < N]'";
       tokens.parseList("]", [&] {
@@ -145,6 +168,35 @@ private:
     return result;
   }
 
+  /// Whether `= name(...)` follows, and no operator after it.
+  bool isAtWholeCall() const {
+    if (!tokens.isAt("=") || tokens.peek(1).kind != Token::Kind::Name || tokens.peek(2).text != "(")
+      return false;
+    const Token &next = tokens.peekPastBrackets(2);
+    return next.kind == Token::Kind::Name || next.text == ";" || next.text == "}";
+  }
+
+  Call call(Name firstResult) {
+    constexpr std::string_view hint = "several results come from a kernel: 'y, scale = norm(x)'";
+    Call result{{firstResult}};
+    while (tokens.accept(",") && !tokens.isAt("="))
+      result.results.push_back(tokens.expectName("the name of a result"));
+    tokens.expect("=", hint);
+    result.callee = tokens.expectName("the name of a kernel");
+    tokens.expect("(", hint);
+    if (!tokens.isAt(")"))
+      tokens.parseList(")", [&] {
+        std::optional<Name> keyword;
+        if (tokens.peek(1).text == "=") {
+          keyword = tokens.expectName("the name of a parameter");
+          tokens.take();
+        }
+        result.arguments.push_back({keyword, parseExpression(tokens)});
+      });
+    tokens.closeList(")");
+    return result;
+  }
+
   /// Nothing ends an equation, so a missing operator would look like a faulty next one.
   void refuseRunOn(const Step &last) const {
     if (tokens.isAt("where"))
@@ -153,7 +205,8 @@ private:
     const Token &afterLeftSide =
         tokens.peek(1).text == "[" ? tokens.peekPastBrackets(1) : tokens.peek(1);
     bool isOnSameLine = tokens.peek().span.position.line == last.name.span.position.line;
-    if (isOnSameLine && tokens.peek().kind == Token::Kind::Name && afterLeftSide.text != "=")
+    if (isOnSameLine && tokens.peek().kind == Token::Kind::Name && afterLeftSide.text != "=" &&
+        afterLeftSide.text != ",")
       tokens.refuseUnexpected("an operator or the next equation",
                               isReducer(last.name.text) && last.opcode == Opcode::Read
                                   ? "a reduction's term goes in parentheses"

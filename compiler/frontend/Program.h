@@ -4,7 +4,7 @@
 
 #include <memory>
 
-/// A kernel once it is checked: names resolved, `def`s expanded, every conversion written out.
+/// A kernel once it is checked: names resolved, `def`s and calls expanded, conversions written out.
 /// Nothing here is left to infer, so the evaluator and the compiler cannot disagree on types.
 namespace heddle::frontend {
 
@@ -15,21 +15,25 @@ using TensorId = std::int32_t;
 
 struct Position {
   int line = 0, column = 0;
+  /// Which of the program's files.
+  int file = 0;
 };
 
 /// Scalar functions. Operands and result share one of `f64`, `f32`, `i64` and `i32`, except that
 /// comparisons and `IsNan` give `bool`; `And`, `Or`, `Xor` and `Not` also work on `bool`; and
-/// `Select` takes a `bool` and then two values of any one type.
+/// `Select` takes a `bool` and then two values of any one type. `Bits` takes an `f32` to an `i32`,
+/// `FromBits` does the reverse, and `Random` takes two `i64` to an `f32`.
 enum class Function : std::uint8_t {
   // clang-format off
   Add, Sub, Mul, Div, FloorDiv, Mod, Pow, Neg, Abs, Min, Max,
   And, Or, Xor, Not, ShiftLeft, ShiftRight, Popcount,
   Equal, NotEqual, Less, LessEqual, IsNan, Select,
-  Exp, Exp2, Log, Log2, Log1p, Sqrt, Rsqrt, Sin, Cos, Tanh, Erf, Floor, Ceil, Round,
+  Exp, Exp2, Expm1, Log, Log2, Log1p, Sqrt, Rsqrt, Sin, Cos, Tanh, Erf, Floor, Ceil, Round,
+  Bits, FromBits, Random,
   // clang-format on
 };
 
-enum class Reducer : std::uint8_t { Sum, Prod, Mean, Max, Min, ArgMax, ArgMin };
+enum class Reducer : std::uint8_t { Sum, Prod, Mean, LogSumExp, Max, Min, ArgMax, ArgMin };
 
 struct Constant {
   Number value;
@@ -74,9 +78,15 @@ struct Softmax {
   std::optional<NodeId> where;
   NodeId term;
 };
+/// Like a softmax it keeps its index. The term has an arithmetic type, and the node is an `i32`.
+struct Rank {
+  IndexId index;
+  std::optional<NodeId> where;
+  NodeId term;
+};
 
 struct Node {
-  std::variant<Constant, Size, Scalar, IndexValue, Read, Cast, Apply, Reduce, Softmax> what;
+  std::variant<Constant, Size, Scalar, IndexValue, Read, Cast, Apply, Reduce, Softmax, Rank> what;
   DType type;
   Position position;
   /// A division or a mean whose quotient may be approximated. Any other is correctly rounded.
@@ -119,7 +129,8 @@ struct Stage {
 };
 
 struct Program {
-  std::string fileName;
+  /// The source, and then all that it imports.
+  std::vector<std::string> files;
   plan::Signature signature;
   std::vector<Tensor> tensors;
   std::vector<Index> indices;

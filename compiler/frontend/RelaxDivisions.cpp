@@ -28,7 +28,7 @@ Need blurred(Need need) { return need == Need::Decisive ? need : Need::None; }
 Need ofOperands(Function function, Need need) {
   using enum Function;
   if (isComparison(function) || function == IsNan || function == FloorDiv || function == Mod ||
-      function == Floor || function == Ceil || function == Round)
+      function == Floor || function == Ceil || function == Round || function == Bits)
     return Need::Decisive;
   // It rounds its argument once more, and no whole result but 1 comes of a round one.
   if (function == Exp)
@@ -39,6 +39,8 @@ Need ofOperands(Function function, Need need) {
 Need ofTerm(Reducer reducer, Need need) {
   if (reducer == Reducer::ArgMax || reducer == Reducer::ArgMin)
     return Need::Decisive;
+  if (reducer == Reducer::LogSumExp)
+    return Need::None;
   return reducer == Reducer::Sum || reducer == Reducer::Mean ? blurred(need) : need;
 }
 
@@ -77,6 +79,8 @@ std::vector<Need> findNeeds(const Program &program) {
         raise(operand, ofOperands(apply->function, need));
     } else if (const auto *reduce = std::get_if<Reduce>(&node.what)) {
       raise(reduce->term, ofTerm(reduce->reducer, need));
+    } else if (const auto *rank = std::get_if<Rank>(&node.what)) {
+      raise(rank->term, Need::Decisive);
     }
   }
   return needs;

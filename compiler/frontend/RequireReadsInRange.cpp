@@ -6,6 +6,7 @@
 ///
 /// A floating-point value is bounded by the whole numbers around it, and may always be NaN.
 
+#include "compiler/frontend/Arithmetic.h"
 #include "compiler/frontend/Draft.h"
 #include "compiler/frontend/Interval.h"
 #include "compiler/frontend/Limits.h"
@@ -139,7 +140,11 @@ private:
           combine(Function::Max, operand(term.operands[0], type), operand(term.operands[1], type)),
           operand(term.operands[2], type));
     case Form::Apply:
-      return boundApply(term);
+      return hasFixedTypes(term.function) ? anyValueOf(type) : boundApply(term);
+    case Form::Rank: {
+      Bounds last = boundIndex(term.subject);
+      return {{0, last.inCall.high + term.hasOption}, {0, last.always.high + term.hasOption}};
+    }
     case Form::Reduce:
       if (term.reducer == Reducer::ArgMax || term.reducer == Reducer::ArgMin) {
         Bounds found = boundIndex(term.subject);

@@ -16,13 +16,13 @@ using syntax::Step;
 
 class EquationResolver {
 public:
-  EquationResolver(Kernel &kernel, const Declarations &declared, const Defs &defs,
+  EquationResolver(Kernel &kernel, const Declarations &declared, const Module &module,
                    Equation &equation, std::size_t &expansionLeft)
-      : kernel(kernel), source(kernel.source), declared(declared), defs(defs), equation(equation),
-        expansionLeft(expansionLeft) {}
+      : kernel(kernel), source(kernel.source), declared(declared), module(module),
+        defs(module.defs()), equation(equation), expansionLeft(expansionLeft) {}
 
-  void run(const syntax::Equation &written) {
-    frames.push_back({&written.value});
+  void run(const Declarations::RightSide &written) {
+    frames.push_back({written.value});
     equation.firstIndex = IndexId(kernel.indices.size());
     equation.firstTerm = TermId(kernel.terms.size());
     bind(written.indices);
@@ -127,7 +127,7 @@ private:
     return none;
   }
 
-  void bind(const std::vector<syntax::Binder> &binders) {
+  void bind(std::span<const syntax::Binder> binders) {
     const Defs::Entry *def = frames.back().def;
     auto first = IndexId(kernel.indices.size());
     for (const syntax::Binder &binder : binders) {
@@ -232,10 +232,15 @@ private:
 
   void call(const Step &step) {
     auto [text, span] = step.name;
-    if (declared.tensors.contains(text) && !isCallable(text) && !defs.contains(text))
+    const Defs::Entry *caller = frames.back().def;
+    if (!caller && module.isKernel(text))
+      source.refuse(
+          span, quote(text) + " is a kernel, which gives whole tensors",
+          concat("call it by itself, as in 'y = ", text, "(...)', and then read 'y[...]'"));
+    if (!caller && declared.tensors.contains(text) && !isCallable(text) && !defs.contains(text))
       source.refuse(span, quote(text) + " is a tensor, not a function",
                     concat("read it with '", text, "[...]'"));
-    if (const Defs::Entry *def = defs.resolveCall(step)) {
+    if (const Defs::Entry *def = (caller ? *caller->home : defs).resolveCall(step)) {
       bool isInSubscript = step.isInSubscript || frames.back().isInSubscript;
       return frames.push_back(
           {&def->def->body, def, pop(step.count), span, isInSubscript, scope.size()});
@@ -283,23 +288,23 @@ private:
   void open(const Step &step) {
     auto [text, span] = step.name;
     const auto &binders = frames.back().code->binders[step.count];
-    bool takesOneIndex = text == "softmax" || text.starts_with("arg");
+    bool takesOneIndex = keepsIndex(text) || text.starts_with("arg");
     if (takesOneIndex && binders.size() > 1)
       source.refuse(binders[1].name.span, quote(text) + " takes one index");
     reductions.push_back({scope.size(), softmaxDimensions, IndexId(kernel.indices.size())});
-    if (text != "softmax")
+    if (!keepsIndex(text))
       return bind(binders);
 
     const syntax::Binder &binder = binders.front();
     IndexId index = reductions.back().index = findIndex(binder.name.text);
     if (index == none)
       source.refuse(binder.name.span,
-                    "the index of a softmax must be in scope, and " + quote(binder.name.text) +
-                        " is not",
-                    "a softmax keeps its index: 'p[i, j] = softmax[j](s[i, j])'");
+                    concat("the index of a ", text, " must be in scope, and ",
+                           quote(binder.name.text), " is not"),
+                    concat("a ", text, " keeps its index: 'p[i, j] = ", text, "[j](s[i, j])'"));
     if (binder.extent)
-      source.refuse(binder.extent->start, "the index of a softmax already has an extent",
-                    "limit it with 'softmax[j where j < n]'");
+      source.refuse(binder.extent->start, concat("the index of a ", text, " already has an extent"),
+                    concat("limit it with '", text, "[j where j < n]'"));
     if (std::size_t d = index - equation.firstIndex;
         d < kernel.tensors[equation.tensor].shape.size())
       softmaxDimensions |= 1U << d;
@@ -308,7 +313,10 @@ private:
   void close(const Step &step) {
     countOperations(1);
     std::optional<Reducer> reducer = findReducer(step.name.text);
-    Term term = start(reducer ? Form::Reduce : Form::Softmax, step, 1 + step.hasOption);
+    Term term = start(reducer                    ? Form::Reduce
+                      : step.name.text == "rank" ? Form::Rank
+                                                 : Form::Softmax,
+                      step, 1 + step.hasOption);
     term.reducer = reducer.value_or(Reducer::Sum);
     term.subject = reductions.back().index;
     if (step.hasOption)
@@ -322,6 +330,7 @@ private:
   Kernel &kernel;
   const Source &source;
   const Declarations &declared;
+  const Module &module;
   const Defs &defs;
   Equation &equation;
   std::size_t &expansionLeft;
@@ -336,13 +345,11 @@ private:
 
 } // namespace
 
-Kernel resolveNames(const Source &source, const Defs &defs, const syntax::Kernel &written,
-                    std::size_t &expansionLeft) {
-  Kernel kernel{source};
-  Declarations declared(kernel, written);
-  for (std::size_t i = 0; i < written.equations.size(); ++i)
-    EquationResolver(kernel, declared, defs, kernel.equations[i], expansionLeft)
-        .run(written.equations[i]);
+Kernel resolveNames(Module &module, const syntax::Kernel &written, std::size_t &expansionLeft) {
+  Kernel kernel{module.source};
+  Declarations declared(kernel, written, module);
+  for (const auto &[equation, side] : declared.rightSides)
+    EquationResolver(kernel, declared, module, kernel.equations[equation], expansionLeft).run(side);
   return kernel;
 }
 

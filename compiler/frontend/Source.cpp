@@ -62,6 +62,8 @@ std::size_t editDistance(std::string_view a, std::string_view b) {
 } // namespace
 
 std::string Source::describe(Span at, std::string_view message, std::string_view hint) const {
+  if (at.source != this)
+    return at.source->describe(at, message, hint);
   std::size_t first = at.offset, last = at.offset;
   while (first > 0 && !isLineBreak(text[first - 1]) && at.offset - first < context)
     --first;
@@ -80,6 +82,11 @@ std::string Source::describe(Span at, std::string_view message, std::string_view
 
 void Source::refuse(Span at, std::string_view message, std::string_view hint) const {
   throw Error(describe(at, message, hint));
+}
+
+std::string noteAt(Span at, std::string_view message) {
+  return concat('\n', at.source->name, ':', at.position.line, ':', at.position.column,
+                ": note: ", message);
 }
 
 std::string quote(std::string_view name) { return "'" + std::string(name) + "'"; }

@@ -71,10 +71,25 @@ struct Parameter {
   std::optional<Number> defaultValue;
 };
 
+struct Argument {
+  std::optional<Name> keyword;
+  Expression value;
+};
+
+/// `a, b = callee(x, size = 3)`
+struct Call {
+  std::vector<Name> results;
+  Name callee;
+  std::vector<Argument> arguments;
+};
+
+/// `y = f(x)` has both a value and a call, since only the meaning of `f` tells which it is. What
+/// can only be a call has a value of no steps.
 struct Equation {
   Name tensor;
   std::vector<Binder> indices;
   Expression value;
+  std::optional<Call> call;
 };
 
 struct Kernel {
@@ -90,6 +105,8 @@ struct Def {
 };
 
 struct File {
+  /// Without their quotation marks.
+  std::vector<Name> imports;
   std::vector<Def> defs;
   std::vector<Kernel> kernels;
   Span end;

@@ -6,13 +6,15 @@ namespace heddle::frontend::syntax {
 
 TokenStream::TokenStream(const Source &source)
     : source(source), tokens(tokenize(source)), closers(tokens.size(), tokens.size()) {
-  std::vector<std::size_t> open;
-  for (std::size_t i = 0; i < tokens.size(); ++i) {
-    if (tokens[i].text == "[") {
-      open.push_back(i);
-    } else if (tokens[i].text == "]" && !open.empty()) {
-      closers[open.back()] = i;
-      open.pop_back();
+  for (auto [opener, closer] : {std::pair("[", "]"), std::pair("(", ")")}) {
+    std::vector<std::size_t> open;
+    for (std::size_t i = 0; i < tokens.size(); ++i) {
+      if (tokens[i].text == opener) {
+        open.push_back(i);
+      } else if (tokens[i].text == closer && !open.empty()) {
+        closers[open.back()] = i;
+        open.pop_back();
+      }
     }
   }
 }

@@ -13,11 +13,13 @@ public:
   const Token &peek(std::size_t ahead = 0) const;
   const Token &take();
   bool isAt(std::string_view text) const { return peek().text == text; }
+  std::size_t place() const { return next; }
+  void goBackTo(std::size_t earlier) { next = earlier; }
   bool accept(std::string_view text);
   void expect(std::string_view text, std::string_view hint = {});
   Name expectName(std::string_view what);
 
-  /// The token after the `]` that closes the `[` which is `ahead` tokens on.
+  /// The token after the bracket that closes the `[` or `(` which is `ahead` tokens on.
   const Token &peekPastBrackets(std::size_t ahead) const;
 
   /// Reads items between commas up to `closer`, which it leaves. The last may have a comma too.
@@ -37,7 +39,7 @@ public:
 
 private:
   std::vector<Token> tokens;
-  /// For each `[`, where its `]` is.
+  /// For each opening bracket, where it is closed.
   std::vector<std::size_t> closers;
   std::size_t next = 0;
 };

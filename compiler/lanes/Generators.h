@@ -7,6 +7,8 @@ namespace heddle::compiler {
 
 void generate(const ScatterMapping &mapping, const Schedule &schedule, Context &context,
               StringRef name);
+void generate(const SortMapping &mapping, const Schedule &schedule, Context &context,
+              StringRef name);
 void generate(const StepwiseMapping &mapping, const Schedule &schedule, Context &context,
               StringRef name);
 void generate(const WavefrontMapping &mapping, const Schedule &schedule, Context &context,

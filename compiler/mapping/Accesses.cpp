@@ -3,6 +3,8 @@
 #include "compiler/analysis/Alignment.h"
 #include "compiler/mapping/LoopNest.h"
 
+#include "llvm/ADT/SetOperations.h"
+
 namespace heddle::compiler {
 
 using namespace expr;
@@ -91,6 +93,46 @@ std::optional<SmallVector<Value>> LoopNest::findBox(ReadOp read, const ValueSet 
   return indices;
 }
 
+std::optional<SmallVector<Value>> LoopNest::findRows(ReadOp read, const ValueSet &tiled) {
+  TensorType type = read.getTensor().getType();
+  std::optional<int> contiguous = unitDimension(type);
+  if (!contiguous || type.isEncoded() || read.getSubscripts().size() < 2)
+    return std::nullopt;
+  auto tiledIn = [&](ValueRange subscripts) {
+    return llvm::set_intersection(dependence.of(subscripts), tiled);
+  };
+  SmallVector<Value> others(read.getSubscripts());
+  Value along = others[*contiguous];
+  others.erase(others.begin() + *contiguous);
+  ValueSet rows = tiledIn(others), columns = tiledIn(along);
+  if (rows.size() != 1 || columns.size() != 1 || rows == columns ||
+      dependence.slope(along, columns[0]) != plan::Expr(1) ||
+      llvm::any_of(coneOf(read.getSubscripts(), equation), llvm::IsaPred<ReduceOp, AccumulateOp>) ||
+      !isMultiple(along, 128 / storageBits(dtypeOf(read)), facts, columns[0]) ||
+      !areRowsAligned(read.getTensor(), *contiguous, 16, facts))
+    return std::nullopt;
+  return SmallVector{rows[0], columns[0]};
+}
+
+int LoopNest::findRepeat(ReadOp read, Value depth, Value along) {
+  constexpr int mostRepeats = 32;
+  ValueRange subscripts = read.getSubscripts();
+  int last = static_cast<int>(subscripts.size()) - 1;
+  auto varies = [&](Value subscript) {
+    return dependence.uses(subscript, depth) || dependence.uses(subscript, along);
+  };
+  if (last < 1 || subscripts[last] != along || llvm::count_if(subscripts, varies) != 2 ||
+      read.getTensor().getType().isEncoded())
+    return 1;
+  std::optional<PageSplit> split =
+      matchPageSplit(*llvm::find_if(subscripts, varies), Function::Quotient);
+  int64_t repeat = split && split->index == depth ? split->size.constant().value_or(1) : 1;
+  return repeat <= mostRepeats && llvm::isPowerOf2_64(repeat) &&
+                 suitsTensorMap(read.getTensor(), last, facts)
+             ? repeat
+             : 1;
+}
+
 bool canBeCleared(ReadOp read, AccumulateOp product) {
   Operation *value = read;
   while (value->hasOneUse() && isa<CastOp>(*value->user_begin()))
@@ -112,6 +154,16 @@ static bool variesOnlyAlongSum(Value condition, const Product &product, Dependen
          llvm::none_of(coneOf(condition, product.loop()), llvm::IsaPred<ReduceOp, AccumulateOp>);
 }
 
+/// Elsewhere the operands can change places, so that this one is widened in registers.
+static bool isWidenedOnItsWay(Value value, EquationOp equation) {
+  auto widening = value.getDefiningOp<CastOp>();
+  auto read = widening ? widening.getInput().getDefiningOp<ReadOp>() : nullptr;
+  auto isNested = [&](AccumulateOp op) { return op->getParentOp()->getParentOp() != equation; };
+  return read && read->hasOneUse() && storageBits(dtypeOf(read)) == 8 &&
+         storageBits(dtypeOf(value)) == 16 && dtypeOf(read) != DType::boolean &&
+         productsIn(equation).size() > 1 && llvm::any_of(productsIn(equation), isNested);
+}
+
 ReadOp LoopNest::findPlainRead(const Product &product, Value term) {
   auto mask = term.getDefiningOp<MaskOp>();
   if (!mask || (term == product.a() && product.pieces() > 1))
@@ -121,6 +173,8 @@ ReadOp LoopNest::findPlainRead(const Product &product, Value term) {
   if (auto rounding = value.getDefiningOp<CastOp>();
       rounding && dtypeOf(value) == DType::tf32 && dtypeOf(rounding.getInput()) == DType::f32)
     value = rounding.getInput();
+  if (term == product.b() && isWidenedOnItsWay(value, equation))
+    value = value.getDefiningOp()->getOperand(0);
   auto read = value.getDefiningOp<ReadOp>();
   if (!read || (mask.getWhere() && !(canBeCleared(read, product.op) &&
                                      variesOnlyAlongSum(mask.getWhere(), product, dependence))))
@@ -129,7 +183,12 @@ ReadOp LoopNest::findPlainRead(const Product &product, Value term) {
   for (auto [d, subscript] : llvm::enumerate(read.getSubscripts()))
     if (subscript == product.depth && read.getTensor().getType().getSize(d) == extent)
       return read;
-  // Otherwise the tensor goes on past the sum, and no step may overhang it.
+  // Otherwise the tensor goes on past the sum. Only rows that are gathered can stop short of that.
+  if (isGather(read) && !findPageStep(read, product.depth) &&
+      !dependence.uses(read.getSubscripts().back(), product.depth) &&
+      findRows(read, ValueSet(llvm::from_range,
+                              std::array{product.depth, Value(read.getSubscripts().back())})))
+    return read;
   if (std::optional<plan::Expr> page = findPage(read, product.depth))
     return *page * floorDiv(extent, *page) == extent ? read : nullptr;
   return extent.knownDivisor() * storageBits(dtypeOf(term)) % 1024 == 0 ? read : nullptr;
@@ -152,13 +211,26 @@ std::optional<Operand> LoopNest::findOperand(const Product &product, bool isA,
   Value term = isA ? product.a() : product.b();
   if (ReadOp read = findPlainRead(product, term)) {
     std::optional<SmallVector<Value>> box = findBox(read, tiled);
-    // Tensor cores transpose only 16-bit operands; `f64` and the rest are read element by element.
     DType type = dtypeOf(term);
+    bool isWidened = storageBits(type) > storageBits(dtypeOf(read));
+    // Where many tiles would each gather the same rows, one copy costs less.
+    constexpr double mostReuse = 4096;
+    bool isGathered = !box &&
+                      (isGather(read) || read.getSubscripts().size() > plan::maxTensorMapRank) &&
+                      (productsIn(equation).size() > 1 ||
+                       pointsOf(isA ? product.columns : tiled.front()) <= mostReuse);
+    if (isGathered)
+      box = findRows(read, tiled);
+    if (box && isWidened &&
+        !facts.divides(
+            8, read.getTensor().getType().getSize(*unitDimension(read.getTensor().getType()))))
+      return std::nullopt;
+    // Tensor cores transpose only 16-bit operands; `f64` and the rest are read element by element.
     bool mayTranspose = storageBits(type) == 16 || type == DType::f64 || !usesTensorCores(type);
     if (!box || (box->back() != product.depth && !mayTranspose) ||
         (read.getTensor().getType().getSparse() && !(isA && canBeSparse(product, read))))
       return std::nullopt;
-    return Operand{read, {{read, *box}}};
+    return Operand{read, {{read, *box}}, isGathered, isWidened};
   }
   if (!isA || !usesTensorCores(product.type()))
     return std::nullopt;
@@ -180,6 +252,9 @@ std::optional<Operand> LoopNest::findOperand(const Product &product, bool isA,
     if (box && box->size() > 1 && !read.getTensor().getType().getSparse() &&
         storageBits(dtypeOf(read)) > 1)
       operand.staged.emplace_back(read, *box);
+    else if (dependence.uses(read, tiled.front()) &&
+             findRepeat(read, product.depth, tiled.front()) > 1)
+      operand.staged.emplace_back(read, SmallVector{product.depth, Value(tiled.front())});
     else if (isBulk)
       return std::nullopt;
   }

@@ -18,6 +18,8 @@ struct Operand {
   expr::ReadOp direct;
   /// The reads that go through shared memory, each with its box.
   SmallVector<std::pair<expr::ReadOp, SmallVector<Value>>, 1> staged;
+  /// No copy engine can fetch the direct read: threads find each row's place, or widen its values.
+  bool isGathered = false, isWidened = false;
 };
 
 /// Whether zeros may be written over the shared tile of an operand's read, at each step.

@@ -36,10 +36,11 @@ private:
 } // namespace
 
 static const std::map<Function, std::string_view> costlyFunctions{
-    {Function::Pow, "pow"},   {Function::Exp, "exp"},     {Function::Exp2, "exp2"},
-    {Function::Log, "log"},   {Function::Log2, "log2"},   {Function::Log1p, "log1p"},
-    {Function::Sqrt, "sqrt"}, {Function::Rsqrt, "rsqrt"}, {Function::Sin, "sin"},
-    {Function::Cos, "cos"},   {Function::Tanh, "tanh"},   {Function::Erf, "erf"}};
+    {Function::Pow, "pow"},     {Function::Exp, "exp"},      {Function::Exp2, "exp2"},
+    {Function::Log, "log"},     {Function::Log2, "log2"},    {Function::Log1p, "log1p"},
+    {Function::Sqrt, "sqrt"},   {Function::Rsqrt, "rsqrt"},  {Function::Sin, "sin"},
+    {Function::Cos, "cos"},     {Function::Tanh, "tanh"},    {Function::Erf, "erf"},
+    {Function::Expm1, "expm1"}, {Function::Random, "random"}};
 static const std::map<Combiner, std::string_view> combiners{{Combiner::Sum, "sum"},
                                                             {Combiner::Prod, "prod"},
                                                             {Combiner::Max, "max"},
@@ -74,6 +75,7 @@ std::string Describer::describe(Operation *op) {
                          .Case([](ReduceOp) { return "reduce"; })
                          .Case([](RecurrenceOp) { return "recurrence"; })
                          .Case([](ScatterOp) { return "scatter"; })
+                         .Case([](OrderOp order) { return concat("sort ", order.getBits()); })
                          .Default([](Operation *) { return ""; });
   if (auto read = dyn_cast<ReadOp>(op))
     return concat(name, ' ', describeAccess(read.getTensor(), read.getSubscripts()));

@@ -48,6 +48,7 @@ std::unique_ptr<Form> findScanForm(expr::RecurrenceOp recurrence, Context &conte
 /// It takes any recurrence of one rank.
 std::unique_ptr<Form> findStepwiseForm(expr::RecurrenceOp recurrence, Context &context);
 std::unique_ptr<Form> findScatterForm(expr::ScatterOp scatter, Context &context);
+std::unique_ptr<Form> findSortForm(expr::SortOp sort, Context &context);
 
 /// Of one SM, on this type.
 inline double operationsPerClock(DType type, const Target &target) {

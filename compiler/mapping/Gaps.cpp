@@ -157,8 +157,8 @@ static bool boundsLoop(Value condition, ReduceOp loop, const Tiling &tiling) {
   b.setInsertionPointToStart(&scratch);
   auto intervalOf = [&](Value value) -> std::optional<Interval> {
     auto isTiled = [&](Value other) { return tiling.indices.contains(other); };
-    if (isDefinedIn(value, loop) ||
-        (!isa<BlockArgument>(value) && llvm::any_of(dependence.of(value), isTiled)))
+    if (isDefinedIn(value, loop) || (!isa<BlockArgument>(value) && !matchClamp(value) &&
+                                     llvm::any_of(dependence.of(value), isTiled)))
       return std::nullopt;
     return Interval{b.size(0, DType::i64), b.size(0, DType::i64)};
   };
@@ -221,8 +221,7 @@ static void findMaskedTerms(MappedLaunch &launch, const Tiling &tiling, double s
              unknown != others.end() && seconds >= worthSaying)
       gaps.push_back({unknown->getDefiningOp(), "unbounded-where",
                       message + "even the terms that it masks; a `where` bounds a loop if it "
-                                "compares the index with what is the same for all rows, or "
-                                "with their own indices"});
+                                "compares the index with a sum of indices, sizes and data"});
   }
 }
 

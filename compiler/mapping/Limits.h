@@ -6,16 +6,16 @@
 /// could hold, whatever is fused later. Each gives the reason, or nothing if the way is open.
 namespace heddle::compiler {
 
-/// For products that take an operand from another product's registers, and so must have all of
-/// `columns` in one tile.
+/// For products that take an operand from another product's registers. Each tile of `columns`
+/// computes that product again, which for two tiles still costs less than storing it.
 inline StringRef whyNotBackToBack(const LoopNest &nest, ArrayRef<expr::AccumulateOp> products,
                                   const ValueSet &columns) {
   auto hasNarrowTerm = [](expr::AccumulateOp product) {
     return llvm::any_of(product.getTerms(),
                         [](Value term) { return storageBits(expr::dtypeOf(term)) == 16; });
   };
-  if (columns.size() != 1 || nest.pointsOf(columns.front()) > widestTile)
-    return "the product that reads it has more columns than the 256 that one tile can hold";
+  if (columns.size() != 1 || nest.pointsOf(columns.front()) > 2 * widestTile)
+    return "the product that reads it has more columns than the 512 that two tiles can hold";
   if (!llvm::all_of(products, hasNarrowTerm))
     return "only a 16-bit operand can go from one product's registers into the next";
   return {};

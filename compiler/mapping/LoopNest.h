@@ -31,7 +31,7 @@ struct Refusal {
 ///     orientations()    rows i, columns d, mainloop j; the products are i x j x e and i x d x j
 ///     findBox(Q)        (i, e): a copy engine can fetch it
 ///     findPage(K, j)    16: it is a box too, while a step stays within a page
-///     isGather(K)       no: a whole tile shares the look-up in t
+///     findRows(K)       (j, e): with any other step, threads can gather it row by row
 class LoopNest {
 public:
   LoopNest(expr::EquationOp equation, Context &context)
@@ -66,6 +66,12 @@ public:
   /// last. With `repackedAlong`, the answer is for a well-aligned copy with that index contiguous.
   std::optional<SmallVector<Value>> findBox(expr::ReadOp read, const ValueSet &tiled,
                                             Value repackedAlong = {});
+  /// For a read such as `W[k // 8, n]`, whose rows a copy engine can fetch and each of which serves
+  /// several steps along `depth`: how many. Else 1.
+  int findRepeat(expr::ReadOp read, Value depth, Value along);
+  /// For a read whose rows are aligned but may each lie anywhere, the index that counts them and
+  /// the contiguous one.
+  std::optional<SmallVector<Value>> findRows(expr::ReadOp read, const ValueSet &tiled);
   /// The size of the pages by which a read walks along the index of a reduction, if it does.
   std::optional<plan::Expr> findPage(expr::ReadOp read, Value index);
   /// The longest step, a power of two, that stays within those pages; 0 if the read has none, or if

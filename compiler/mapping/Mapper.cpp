@@ -62,6 +62,7 @@ MappedLaunch::MappedLaunch(LaunchOp op, Context &context) : op(op), context(cont
   bool isMapped =
       TypeSwitch<Operation *, bool>(op.getWork())
           .Case([&](ScatterOp scatter) { return tryForm(findScatterForm(scatter, context)); })
+          .Case([&](SortOp sort) { return tryForm(findSortForm(sort, context)); })
           .Case([&](RecurrenceOp recurrence) {
             if (recurrence.getScan())
               return tryForm(findScanForm(recurrence, context));

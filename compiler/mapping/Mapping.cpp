@@ -36,6 +36,7 @@ static void describe(const Tiling &tiling, llvm::raw_ostream &out) {
       if (auto staging = tiling.staged.find(op); staging != tiling.staged.end()) {
         out << namesOf(staging->second.indices);
         out << " in a ring of " << staging->second.depth << " shared tiles"
+            << (staging->second.gathered ? ", gathered" : "")
             << (staging->second.peers != 1 ? ", multicast\n" : "\n");
       } else {
         out << (tiling.transposed.contains(op) ? "turned in shared memory\n" : "into registers\n");
@@ -67,6 +68,13 @@ static void describe(const ScatterMapping &mapping, llvm::raw_ostream &out) {
         << " wide; slices: " << partition.slices.str() << '\n';
   else
     out << "  bins: in the result\n";
+}
+
+static void describe(const SortMapping &mapping, llvm::raw_ostream &out) {
+  SmallVector<Value> indices(mapping.equation().getIndices());
+  out << "  sorted: " << nameOfIndex(indices.pop_back_val()) << ", " << mapping.items
+      << " keys in each thread, " << mapping.passes() << " digits\n";
+  out << "  over the grid: " << namesOf(indices) << '\n';
 }
 
 static void describe(const StepwiseMapping &mapping, llvm::raw_ostream &out) {

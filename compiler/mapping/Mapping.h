@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/mapping/Scatter.h"
+#include "compiler/mapping/Sort.h"
 #include "compiler/mapping/Steps.h"
 #include "compiler/mapping/Tiling.h"
 #include "compiler/mapping/Wavefront.h"
@@ -8,7 +9,8 @@
 namespace heddle::compiler {
 
 /// How a launch lies on the GPU under one schedule: all that a generator is told.
-using Mapping = std::variant<Tiling, ScatterMapping, StepwiseMapping, WavefrontMapping>;
+using Mapping =
+    std::variant<Tiling, ScatterMapping, SortMapping, StepwiseMapping, WavefrontMapping>;
 
 /// For people, a line for each decision.
 void print(const Mapping &mapping, llvm::raw_ostream &out);

@@ -36,6 +36,13 @@ struct WarpRoles {
   int consumerRegisters = mostRegistersPerThread;
 };
 
+/// How the threads that fill a ring take the rows that they gather: several lanes for each row.
+inline tile::Digit gatheredRows(int rowBytes, int warps, const Target &target) {
+  int lanes = std::gcd(rowBytes, 128) / 16;
+  return {(target.movesRegisters ? tile::warpsPerGroup : warps) * tile::lanesPerWarp / lanes,
+          lanes};
+}
+
 /// What one block is expected to take.
 struct Resources {
   double threads = 0;

@@ -25,6 +25,12 @@ struct Staging {
   /// The tiled indices in the order of the shared tile, the contiguous one last.
   SmallVector<Value> indices;
   int depth = 1, peers = 1;
+  /// If its rows are gathered, how many the copying threads take at once.
+  int gathered = 0;
+  /// Each row serves this many values of the first index.
+  int repeat = 1;
+  /// The type of the shared tile.
+  Type element;
 };
 
 /// The columns of a sparse operand whose metadata, a bit for each, fills the narrowest box.

@@ -127,15 +127,49 @@ void copyByTma(Launch &launch, tile::CopyOp op, Value barrier) {
   }
 }
 
-/// The threads copy the widest pieces that alignment allows, neighbouring lanes
-/// along a row.
+static bool widens(tile::CopyOp op) {
+  return op.getTarget().getType().getElementType() != op.getTensor().getType().getElementType();
+}
+
+static bool isGathered(const tile::Subscript &subscript) {
+  return !tile::axesOf(subscript.base).empty();
+}
+
+bool needsThreads(tile::CopyOp op) {
+  return widens(op) || llvm::any_of(tile::Access::of(op).subscripts, isGathered);
+}
+
+namespace {
+
+/// Eight values on their way to 16 bytes of a shared tile.
+struct Piece {
+  SharedAddress target;
+  Values words;
+  Value hasRow;
+};
+
+} // namespace
+
+static void storeWidened(Launch &launch, tile::CopyOp op, ArrayRef<Piece> pieces) {
+  Thread &b = launch.b;
+  DType from = expr::dtypeOf(op.getTensor().getType().getElementType());
+  for (const Piece &piece : pieces) {
+    Values wide = convertElements(b, b.unpack(piece.words, b.memoryType(from)), from,
+                                  expr::dtypeOf(op.getTarget().getType()), /*isExact=*/true);
+    b.when(piece.hasRow, [&] { launch.storeShared(piece.target, b.pack(wide)); });
+  }
+}
+
+/// The threads copy the widest pieces that alignment allows, neighbouring lanes along a row.
 void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
   Thread &b = launch.b;
   tile::Access access = tile::Access::of(op);
   expr::TensorType tensor = access.type();
   tile::SharedType type = op.getTarget().getType();
   int contiguous = *access.dimensionOf(type.getNames().back());
-  int piece = asyncPieceBytes(access.tensor, contiguous, launch.context.facts);
+  int piece =
+      needsThreads(op) ? 16 : asyncPieceBytes(access.tensor, contiguous, launch.context.facts);
+  int shrink = widens(op) ? 2 : 1;
   int bits = storageBits(expr::dtypeOf(type)), lanes = std::gcd(type.getRowBytes(), 128) / piece,
       rowStep = threads / lanes;
   Value thread = b.rem(launch.thread, threads);
@@ -145,6 +179,8 @@ void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
   auto wide = [&](Value value) { return b.resize(value, 64, /*isSigned=*/true); };
   auto subscriptOf = [&](int d) {
     Value base = access.subscripts[d].base;
+    if (isGathered(access.subscripts[d]))
+      return b.i32(0);
     return convertElements(b, launch.scalarOf(base), expr::dtypeOf(base), DType::i32, false)
         .front();
   };
@@ -160,9 +196,9 @@ void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
   auto distancesAt = [&](Value number) {
     Values distances(tensor.getRank(), b.i32(0));
     for (tile::Axis axis : llvm::reverse(rows)) {
-      int d = *access.dimensionOf(axis.name);
-      distances[d] = b.mul(axis == rows.front() ? number : b.rem(number, axis.size),
-                           access.subscripts[d].step);
+      if (std::optional<int> d = access.dimensionOf(axis.name))
+        distances[*d] = b.mul(axis == rows.front() ? number : b.rem(number, axis.size),
+                              access.subscripts[*d].step);
       number = b.div(number, axis.size);
     }
     return distances;
@@ -171,7 +207,7 @@ void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
       llvm::filter_to_vector(llvm::seq(tensor.getRank()), [&](int d) { return d != contiguous; });
   Values subscripts = distancesAt(ownRow);
   Value start = b.add(launch.integer(expr::addressOf(access.tensor), 64),
-                      b.make<LLVM::AShrOp>(b.mul(wide(first), bits), 3));
+                      b.make<LLVM::AShrOp>(b.mul(wide(first), bits / shrink), 3));
   for (int d : others) {
     subscripts[d] = b.add(subscripts[d], subscriptOf(d));
     start = b.add(start, b.mul(wide(subscripts[d]), strideOf(d)));
@@ -179,11 +215,16 @@ void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
   // Or LLVM would keep a pointer for each row, and advance them all at each step.
   start = b.ptx("", Thread::Effect::None, {}, start, {}).front();
 
+  // A producer that has handed over its registers can hold fewer.
+  size_t mostInFlight = launch.consumerThreads() > tile::threadsPerGroup ? 8 : 16;
+  SmallVector<Piece> inFlight;
   for (int row = 0; row < type.getRows(); row += rowStep) {
     Value hasRow = row + rowStep > type.getRows() ? b.below(ownRow, type.getRows() - row) : nullptr;
     Value isInside, address = start;
     Values distances = distancesAt(b.i32(row));
     for (int d : others) {
+      if (isGathered(access.subscripts[d]))
+        distances[d] = launch.valuesOf(access.subscripts[d].base)[row / rowStep];
       address = b.add(address, b.mul(wide(distances[d]), strideOf(d)));
       if (!access.subscripts[d].isInside)
         isInside = b.both(isInside, b.below(b.add(subscripts[d], distances[d]),
@@ -199,6 +240,15 @@ void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
             8);
       }
       SharedAddress target = shared.at(row, byte);
+      if (shrink > 1) {
+        inFlight.push_back({target,
+                            loadRun(b, b.add(address, byte / shrink), b.both(hasRow, isRead),
+                                    b.getI32Type(), 2, policy),
+                            hasRow});
+        if (inFlight.size() == mostInFlight)
+          storeWidened(launch, op, std::exchange(inFlight, {}));
+        continue;
+      }
       Values operands{b.add(target.base, target.offset), b.add(address, byte),
                       isRead ? b.select(isRead, bytes, b.i32(0)) : bytes};
       if (policy)
@@ -210,6 +260,7 @@ void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
               operands);
     }
   }
+  storeWidened(launch, op, inFlight);
 }
 
 /// Writes a warp's 16 rows from `row` on into a buffer.

@@ -149,11 +149,14 @@ static Value applyReal(Thread &b, expr::Function function, ValueRange inputs, bo
     return LLVM::FCeilOp::create(b, x);
   case Round:
     return LLVM::RoundEvenOp::create(b, x);
-  case Rank: {
+  case Bits:
+    return b.bitcast(x, b.getI32Type());
+  case Ordinal: {
     // Adding 0 joins the two zeros. Negative numbers count down, so their magnitudes are inverted.
-    Value bits = b.bitcast(b.make<LLVM::FAddOp>(x, b.real(type, 0)), b.getI32Type());
-    Value ordered = b.bitXor(bits, b.shr(b.make<LLVM::AShrOp>(bits, 31), 1));
-    return b.select(compare(b, Real::uno, x, x), b.i32(std::numeric_limits<int32_t>::max()),
+    unsigned width = type.getIntOrFloatBitWidth();
+    Value bits = b.bitcast(b.make<LLVM::FAddOp>(x, b.real(type, 0)), b.getIntegerType(width));
+    Value ordered = b.bitXor(bits, b.shr(b.make<LLVM::AShrOp>(bits, width - 1), 1));
+    return b.select(compare(b, Real::uno, x, x), b.constant(bits.getType(), llvm::maxIntN(width)),
                     ordered);
   }
   default:
@@ -241,6 +244,8 @@ static Value applyInteger(Thread &b, expr::Function function, Value x, Value y) 
     return b.compare(Integer::slt, x, y);
   case LessEqual:
     return b.compare(Integer::sle, x, y);
+  case FromBits:
+    return b.bitcast(x, b.getF32Type());
   case Below:
     return b.below(x, y);
   case IsNan:

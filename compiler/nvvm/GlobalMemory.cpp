@@ -125,9 +125,7 @@ static std::string suffixFor(int words, int wordBits) {
   return (words > 1 ? ".v" + std::to_string(words) : "") + ".b" + std::to_string(wordBits);
 }
 
-/// Reads `count` neighbours as one; zeros if the place is outside.
-static Values loadRun(Thread &b, Value address, Value isInside, Type element, int count,
-                      Value policy = {}) {
+Values loadRun(Thread &b, Value address, Value isInside, Type element, int count, Value policy) {
   int bits = element.getIntOrFloatBitWidth(), wordBits = std::max(std::min(bits * count, 32), bits);
   int words = bits * count / wordBits;
   // PTX has no registers of 8 bits.

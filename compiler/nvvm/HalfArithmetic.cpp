@@ -2,7 +2,9 @@
 // 16-bit operation gives, and that takes two elements at once. Small integers get into that form
 // by bit operations alone. Together this is how quantised weights are expanded.
 
+#include "compiler/analysis/Dependence.h"
 #include "compiler/nvvm/Lowerings.h"
+#include "compiler/nvvm/Scalars.h"
 
 namespace heddle::compiler {
 
@@ -27,7 +29,7 @@ public:
 
 private:
   std::optional<Pairs> exact(Value value);
-  std::optional<Pairs> fromInteger(Value value);
+  std::optional<Pairs> fromInteger(Value value, int bits, std::pair<int64_t, int64_t> range);
   std::optional<Pairs> exactSum(ApplyOp sum);
   Values splat(double number);
   Values fma(ValueRange x, ValueRange y, ValueRange z);
@@ -61,12 +63,16 @@ Values PairLowering::fma(ValueRange x, ValueRange y, ValueRange z) {
 }
 
 /// Under the exponent at which the last place is 1, the bits of a fraction count whole numbers.
-std::optional<Pairs> PairLowering::fromInteger(Value value) {
+std::optional<Pairs> PairLowering::fromInteger(Value value, int bits,
+                                               std::pair<int64_t, int64_t> range) {
   DType from = dtypeOf(value);
-  int bits = storageBits(from), unit = 1 << fractionBits;
-  if (from == DType::boolean || bits > fractionBits)
+  if (from == DType::boolean || bits > fractionBits + 1)
     return std::nullopt;
-  auto range = integerRange(from);
+  if (bits > fractionBits)
+    return Pairs{
+        b.pack(convertElements(b, launch.broadcast(value, shape), from, type, /*isExact=*/true)), 0,
+        range};
+  int unit = 1 << fractionBits;
   int exponent = ((type == DType::f16 ? 15 : 127) + fractionBits) << fractionBits;
   Pairs pairs{{}, double(range.first - unit), range};
   Values elements = launch.broadcast(value, shape);
@@ -109,7 +115,14 @@ std::optional<Pairs> PairLowering::exact(Value value) {
   if (dtypeOf(value) == type)
     return Pairs{b.pack(launch.broadcast(value, shape))};
   if (dtypeOf(value) != DType::f32 && dtypeOf(value) != DType::i32)
-    return isFloat(dtypeOf(value)) ? std::nullopt : fromInteger(value);
+    return isFloat(dtypeOf(value))
+               ? std::nullopt
+               : fromInteger(value, storageBits(dtypeOf(value)), integerRange(dtypeOf(value)));
+  // A field of a word.
+  if (ApplyOp field = matchApply(value, Function::And))
+    if (auto mask = sizeOf(field.getInputs()[1]).value_or(0).constant().value_or(0);
+        mask > 0 && llvm::isMask_64(mask))
+      return fromInteger(value, llvm::bit_width<uint64_t>(mask), {0, mask});
   if (auto conversion = value.getDefiningOp<CastOp>();
       conversion && (isFloat(dtypeOf(value)) || !isFloat(dtypeOf(conversion.getInput()))))
     return exact(conversion.getInput());
@@ -123,6 +136,11 @@ std::optional<Values> PairLowering::rounded(Value value) {
   if (std::optional<Pairs> pairs = exact(value))
     return finish(*pairs);
   auto op = value.getDefiningOp<ApplyOp>();
+  if (matchApply(value, Function::Fma) && dtypeOf(value) == DType::f32) {
+    auto parts = llvm::map_to_vector(op.getInputs(), [&](Value input) { return exact(input); });
+    if (parts[0] && parts[1] && parts[2])
+      return fma(finish(*parts[0]), finish(*parts[1]), finish(*parts[2]));
+  }
   if (!op || dtypeOf(value) != DType::f32 || (!isSum(op) && op.getFunction() != Function::Mul))
     return std::nullopt;
   std::optional<Pairs> x = exact(op.getInputs()[0]), y = exact(op.getInputs()[1]);

@@ -136,6 +136,12 @@ bool tryLowerLane(Launch &launch, Operation *op, function_ref<void(Block &)> low
       .Case([&](lane::OutlineOp outline) {
         callOutlined(launch, [&] { lowerBlock(*outline.getBody()); });
       })
+      .Case([&](lane::BallotOp ballot) {
+        Thread &b = launch.b;
+        launch.define(ballot, {NVVM::VoteSyncOp::create(b, b.getI32Type(), b.i32(-1),
+                                                        launch.scalarOf(ballot.getCondition()),
+                                                        NVVM::VoteSyncKind::ballot)});
+      })
       .Case([&](lane::PackedOp pair) {
         Combiner how = pair.getCombiner();
         lowerBinary(launch, pair,

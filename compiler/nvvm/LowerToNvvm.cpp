@@ -94,6 +94,8 @@ void Lowering::lowerScaledSub(expr::ApplyOp op) {
 void Lowering::lowerApply(expr::ApplyOp op) {
   if (op.getFunction() == expr::Function::ScaledSub)
     return lowerScaledSub(op);
+  if (op.getFunction() == expr::Function::Random)
+    return lowerRandom(launch, op);
   auto inputs = llvm::map_to_vector(
       op.getInputs(), [&](Value input) { return launch.broadcast(input, op.getType()); });
   DType type = expr::dtypeOf(op.getInputs().back());

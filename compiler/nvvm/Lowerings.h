@@ -6,6 +6,9 @@
 namespace heddle::compiler {
 
 // GlobalMemory.cpp
+/// Reads `count` neighbours as one; zeros if the place is outside.
+Values loadRun(Thread &b, Value address, Value isInside, Type element, int count,
+               Value policy = {});
 void lower(Launch &launch, tile::LoadOp op);
 void lower(Launch &launch, tile::StoreOp op);
 
@@ -25,8 +28,14 @@ void lower(Launch &launch, tile::ScanOp op);
 /// False if the conversion's input cannot be computed in 16 bits with the same result.
 bool tryLowerInPairs(Launch &launch, expr::CastOp conversion);
 
+// Random.cpp
+void lowerRandom(Launch &launch, expr::ApplyOp op);
+
 // Copies.cpp
 void copyByTma(Launch &launch, tile::CopyOp op, Value barrier);
+/// Whether it gathers rows or widens values, which TMA cannot.
+bool needsThreads(tile::CopyOp op);
+/// Values that are widened come through registers, and have landed when this ends.
 void copyAsync(Launch &launch, tile::CopyOp op, int threads);
 /// `turn` is a variable that counts this warp's buffered stores.
 void storeByTma(Launch &launch, tile::StoreOp op, Value turn);

@@ -22,6 +22,11 @@ Roles::Roles(Launch &launch, RolesOp op)
   for (auto channel : launch.op.getOps<ChannelOp>())
     rings[channel] = {channel, {zero(), zero()}, {zero(), zero()}, zero()};
   storeTurn = zero();
+  for (CopyOp copy : collect<CopyOp>(op)) {
+    isMixed |= b.target.hasTma && needsThreads(copy);
+    widens |=
+        copy.getTarget().getType().getElementType() != copy.getTensor().getType().getElementType();
+  }
   launch.description.threadsPerBlock += warps.producerThreads;
   launch.function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
 }
@@ -35,12 +40,12 @@ void Roles::prepare() {
     for (auto &[channel, ring] : rings)
       for (int slot : llvm::seq<int>(ring.op.getDepth())) {
         int releases = launch.op.getWarps() * (ring.op.getMulticast() ? launch.op.getBlocks() : 1);
-        for (auto [isEmpty, count] :
-             {std::pair(false, usesTma() ? 1 : copyingThreads()), std::pair(true, releases)})
+        for (auto [isEmpty, count] : {std::pair(false, usesTma() ? 1 : copyingThreads() + isMixed),
+                                      std::pair(true, releases)})
           NVVM::MBarrierInitOp::create(b, launch.pointerTo({barrier(ring, b.i32(slot), isEmpty)}),
                                        b.i32(count), Value());
       }
-    if (usesTma())
+    if (usesTma() || isMixed)
       NVVM::FenceMbarrierInitOp::create(b);
     preparing = b.getBlock();
   });
@@ -139,11 +144,33 @@ void Roles::acquire(AcquireOp acquire) {
   waitUntilEmpty(ring, warps.producerThreads ? Launch::Wait::Patient : Launch::Wait::Eager);
   defineTiles(ring, ring.filled, acquire.getTiles());
   int bytes = 0;
-  for (SharedType tile : ring.op.getType().getTiles())
-    bytes += tile.getRows() * tile.getRowBytes();
-  if (usesTma())
-    b.ptxIf(nullptr, "mbarrier.arrive.expect_tx.shared.b64 _, [$0], $1;",
+  for (Operation *user : acquire->getUsers())
+    if (SharedType tile = cast<CopyOp>(user).getTarget().getType(); goesByTma(cast<CopyOp>(user)))
+      bytes += tile.getRows() * tile.getRowBytes();
+  if (usesTma() || isMixed)
+    b.ptxIf(isMixed ? isFirstCopier() : nullptr,
+            "mbarrier.arrive.expect_tx.shared.b64 _, [$0], $1;",
             {fullBarrier(ring, ring.filled), b.i32(bytes)});
+}
+
+void Roles::copy(CopyOp copy) {
+  Ring &ring = rings[copy.getTarget().getDefiningOp<AcquireOp>().getChannel()];
+  if (!goesByTma(copy))
+    return copyAsync(launch, copy, copyingThreads());
+  b.when(isMixed ? isFirstCopier() : nullptr,
+         [&] { copyByTma(launch, copy, fullBarrier(ring, ring.filled)); });
+}
+
+void Roles::commit(Ring &ring) {
+  Value full = fullBarrier(ring, ring.filled);
+  // Only a plain arrival releases what the thread itself has stored.
+  if (widens) {
+    b.ptxIf(nullptr, "cp.async.mbarrier.arrive.shared.b64 [$0];", full);
+    b.ptxIf(nullptr, "mbarrier.arrive.shared.b64 _, [$0];", full);
+  } else if (!usesTma()) {
+    b.ptxIf(nullptr, "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];", full);
+  }
+  advance(ring, ring.filled);
 }
 
 static bool isWgmma(Operation *op) {
@@ -171,7 +198,7 @@ void Roles::release(Ring &ring) {
   // Lanes that read the slot themselves must all have done so.
   if (isReadByLanes(ring.op)) {
     // An arrival can overtake loads that are still queued, and TMA would then write under them.
-    if (usesTma())
+    if (usesTma() || isMixed)
       launch.fenceAsyncProxy();
     launch.synchroniseWarp();
   }
@@ -213,18 +240,8 @@ bool Roles::tryLower(Operation *other) {
   TypeSwitch<Operation *>(other)
       .Case([&](ChannelOp) {})
       .Case([&](AcquireOp slot) { acquire(slot); })
-      .Case([&](CopyOp copy) {
-        Ring &ring = rings[copy.getTarget().getDefiningOp<AcquireOp>().getChannel()];
-        usesTma() ? copyByTma(launch, copy, fullBarrier(ring, ring.filled))
-                  : copyAsync(launch, copy, copyingThreads());
-      })
-      .Case([&](CommitOp commit) {
-        Ring &ring = rings[commit.getChannel()];
-        if (!usesTma())
-          b.ptxIf(nullptr, "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];",
-                  fullBarrier(ring, ring.filled));
-        advance(ring, ring.filled);
-      })
+      .Case([&](CopyOp each) { copy(each); })
+      .Case([&](CommitOp signal) { commit(rings[signal.getChannel()]); })
       .Case([&](WaitOp wait) {
         Ring &ring = rings[wait.getChannel()];
         launch.waitFor(fullBarrier(ring, ring.used), b.get(ring.used.parity));

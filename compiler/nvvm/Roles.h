@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/mapping/Resources.h"
-#include "compiler/nvvm/Launch.h"
+#include "compiler/nvvm/Lowerings.h"
 
 namespace heddle::compiler {
 
@@ -48,11 +48,18 @@ private:
     return warps.producerThreads ? warps.producerThreads : launch.consumerThreads();
   }
   bool usesTma() { return op.getEngine() == tile::Engine::Tma; }
+  bool goesByTma(tile::CopyOp copy) { return usesTma() || (isMixed && !needsThreads(copy)); }
+  void copy(tile::CopyOp copy);
+  void commit(Ring &ring);
+  Value isFirstCopier() { return b.equal(b.rem(launch.thread, copyingThreads()), 0); }
 
   Launch &launch;
   Thread &b;
   tile::RolesOp op;
   WarpRoles warps;
+  /// Threads copy only what they must, and one of them starts TMA for the rest.
+  bool isMixed = false;
+  bool widens = false;
   MapVector<Value, Ring> rings;
   Value storeTurn;
   /// What one thread runs at the very start.

@@ -37,7 +37,15 @@ void lower(Launch &launch, tile::FetchOp op) {
 
   StringAttr contiguous = type.getNames().back();
   int bits = storageBits(dtype), run = launch.op.getLayout(contiguous).getRun();
-  if (std::optional<MatrixBlocks> blocks = findBlocks(launch, type)) {
+  tile::Axis rows = tile::axesOf(type).front();
+  if (int repeat = tile::findAxis(op.getType(), rows.name).size / rows.size; repeat > 1) {
+    shared.from(b.div(launch.positionAlong(rows.name), repeat),
+                b.mul(launch.positionAlong(contiguous), bits / 8));
+    fragment.forEachRun(contiguous, 1, [&](Offsets at, ArrayRef<int> positions) {
+      at[rows.name] /= repeat;
+      keep(positions, launch.loadShared(shared.at(at), element));
+    });
+  } else if (std::optional<MatrixBlocks> blocks = findBlocks(launch, type)) {
     shared.fromMatrixLanes(blocks->rows);
     for (int row : blocks->firstRows(launch.op))
       for (int column = 0; column < blocks->across.size; column += 8 * blocks->run)

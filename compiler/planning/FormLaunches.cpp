@@ -1,6 +1,6 @@
-// Ends planning: each equation, recurrence and scatter that is left becomes a launch. Those that
-// depend on the step of an unfolded recurrence are gathered in a loop, and what was made for them
-// but is the same at every step, such as a copy of their weights, goes in front of it.
+// Ends planning: each equation, recurrence, scatter and sort that is left becomes a launch. Those
+// that depend on the step of an unfolded recurrence are gathered in a loop, and what was made for
+// them but is the same at every step, such as a copy of their weights, goes in front of it.
 
 #include "compiler/planning/Passes.h"
 
@@ -52,7 +52,7 @@ static void formLoops(KernelOp kernel) {
 
 void formLaunches(KernelOp kernel, Context &) {
   for (Operation &work : llvm::make_early_inc_range(*kernel.getBody())) {
-    if (!isa<EquationOp, RecurrenceOp, ScatterOp>(work))
+    if (!isa<EquationOp>(work) && !isSettledWork(&work))
       continue;
     Builder b(&work);
     auto launch = LaunchOp::create(b, nullptr, nullptr, nullptr, nullptr, false);

@@ -210,7 +210,7 @@ void Fuser::decide(EquationOp equation) {
   TensorOp tensor = declarationOf(soleWriteOf(equation).getTensor());
   StringAttr name = tensor.getNameAttr();
   if (llvm::any_of(tensor->getUsers(), isSettled))
-    return tensor.setNote("a recurrence or a scatter uses it");
+    return tensor.setNote("a recurrence, a scatter or a sort uses it");
   if (isUpdate(equation) || equation.getCopy())
     return;
   if (decisions.stored.contains(name))

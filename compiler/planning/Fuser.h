@@ -75,7 +75,7 @@ inline bool hasLoop(expr::EquationOp equation) {
   return !equation.getOps<expr::ReduceOp>().empty();
 }
 inline expr::EquationOp launchOf(Operation *op) { return op->getParentOfType<expr::EquationOp>(); }
-/// Whether it is part of a recurrence or a scatter, whose launches are settled.
+/// Whether it is part of a recurrence, a scatter or a sort, whose launches are settled.
 inline bool isSettled(Operation *op) { return !isa<expr::KernelOp>(launchOf(op)->getParentOp()); }
 
 /// The reads of a tensor, by launch, in the order of the launches.

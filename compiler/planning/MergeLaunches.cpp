@@ -73,7 +73,7 @@ bool Fuser::tryMerge(ReadOp a, ReadOp b) {
       small->isBeforeInBlock(large) ? std::pair(small, large) : std::pair(large, small);
   bool firstCanWait = true, lastCanHurry = true;
   for (Operation *op = first; op != last; op = op->getNextNode())
-    if (isa<RecurrenceOp, ScatterOp>(op)) {
+    if (isSettledWork(op)) {
       return false;
     } else if (auto between = dyn_cast<EquationOp>(op)) {
       firstCanWait &= between == first || !readsWhatWrites(between, first);

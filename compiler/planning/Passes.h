@@ -13,6 +13,8 @@ inline expr::TensorOp findParameter(expr::KernelOp kernel, StringRef name) {
   return nullptr;
 }
 
+void planRanks(expr::KernelOp kernel, Context &context);
+void sortRows(expr::KernelOp kernel, Context &context);
 void findScatters(expr::KernelOp kernel, Context &context);
 void findUpdates(expr::KernelOp kernel, Context &context);
 void findScans(expr::KernelOp kernel, Context &context);
@@ -27,6 +29,7 @@ void flattenWindows(expr::KernelOp kernel, Context &context);
 void joinIndices(expr::KernelOp kernel, Context &context);
 void repackOperands(expr::KernelOp kernel, Context &context);
 void unrollPhases(expr::KernelOp kernel, Context &context);
+void boundRows(expr::KernelOp kernel, Context &context);
 void splitReductions(expr::KernelOp kernel, Context &context);
 void splitScans(expr::KernelOp kernel, Context &context);
 void continueSums(expr::KernelOp kernel, Context &context);

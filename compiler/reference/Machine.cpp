@@ -1,6 +1,7 @@
 #include "compiler/reference/Machine.h"
 
 #include "compiler/reference/Evaluator.h"
+#include "compiler/reference/Ranks.h"
 #include "runtime/plan/Message.h"
 
 #include <unistd.h>
@@ -60,6 +61,7 @@ Machine::Machine(Steps flattened, std::vector<std::optional<TensorReader>> input
 
 void Machine::assume(std::map<std::int32_t, TensorReader> known) {
   assumed = std::move(known);
+  rows.clear();
   for (Memory &memory : memories)
     forget(memory);
 }
@@ -216,6 +218,10 @@ std::optional<Machine::PageName> Machine::runUntil(Frame &frame, std::size_t end
     case Opcode::Logistic:
       applyLogistic(step.type, step.liberties, operands[0], results);
       break;
+    case Opcode::Rank:
+      if (auto missing = rank(step, operands, results))
+        return missing;
+      break;
     case Opcode::Trust:
       for (std::size_t lane = 0; lane < results.size(); ++lane)
         results[lane] = realCell(operands[0][lane].real);
@@ -256,6 +262,44 @@ std::optional<Machine::PageName> Machine::lookUp(std::int32_t id, Frame &frame,
       results[lane].bound = unbounded;
   }
   frame.lane = 0;
+  return std::nullopt;
+}
+
+std::optional<Machine::PageName> Machine::gather(std::int32_t id, Point start,
+                                                 std::vector<Cell> &row) {
+  const Table &table = tables[id];
+  while (std::ssize(row) < table.shape.back()) {
+    start[table.shape.size() - 1] = std::ssize(row);
+    std::int64_t number = table.locate(start).first;
+    auto page = memories[id].pages.find(number);
+    if (page == memories[id].pages.end())
+      return PageName{id, number};
+    row.insert(row.end(), page->second.begin(), page->second.end());
+  }
+  return std::nullopt;
+}
+
+std::optional<Machine::PageName> Machine::rank(const Step &step, std::span<const Lanes> subscripts,
+                                               std::span<Cell> results) {
+  if (cellsRanked * sizeof(Cell) > temporaryBytes) {
+    std::erase_if(rows, [](const auto &row) { return !row.second.ranks.empty(); });
+    cellsRanked = 0;
+  }
+  for (std::size_t lane = 0; lane < results.size(); ++lane) {
+    Point start{};
+    for (std::size_t d = 0; d + 1 < subscripts.size(); ++d)
+      start[d] = subscripts[d][lane].integer;
+    Row &row = rows[{step.subject, start}];
+    if (row.ranks.empty()) {
+      for (int table : {0, 1})
+        if (auto missing = gather(step.subject + table, start, row.gathered[table]))
+          return missing;
+      row = {.ranks = rankRow(row.gathered[0], row.gathered[1], step.operandType)};
+      cellsRanked += row.ranks.size() + pageOverhead;
+      countWork(instructionWork * std::ssize(row.ranks));
+    }
+    results[lane] = row.ranks[subscripts.back()[lane].integer];
+  }
   return std::nullopt;
 }
 

@@ -61,6 +61,12 @@ private:
     std::size_t bytes = 0;
   };
 
+  /// A row that is being ranked: its terms and its conditions so far, and in the end its ranks.
+  struct Row {
+    std::array<std::vector<Cell>, 2> gathered;
+    std::vector<Cell> ranks;
+  };
+
   std::unique_ptr<Frame> newFrame(const Table &table, const Point &start, int lanes);
   bool computePage(PageName name);
   void remember(PageName name, const Frame &frame);
@@ -71,6 +77,9 @@ private:
   std::optional<PageName> runUntil(Frame &frame, std::size_t end);
   std::optional<PageName> lookUp(std::int32_t table, Frame &frame,
                                  std::span<const Lanes> subscripts, std::span<Cell> results);
+  std::optional<PageName> rank(const Step &step, std::span<const Lanes> subscripts,
+                               std::span<Cell> results);
+  std::optional<PageName> gather(std::int32_t table, Point start, std::vector<Cell> &row);
   void countWork(std::int64_t amount);
 
   Steps steps;
@@ -80,6 +89,8 @@ private:
   std::function<bool()> shouldStop;
   std::vector<Table> tables;
   std::vector<Memory> memories;
+  std::map<std::pair<std::int32_t, Point>, Row> rows;
+  std::size_t cellsRanked = 0;
   std::vector<std::unique_ptr<Frame>> spareFrames;
   std::size_t bytesRemembered = 0;
   std::int64_t workDone = 0, nextPoll = 0;

@@ -1,6 +1,7 @@
 #include "compiler/reference/Operations.h"
 
 #include "compiler/frontend/Arithmetic.h"
+#include "compiler/frontend/Philox.h"
 
 #include <algorithm>
 #include <array>
@@ -258,6 +259,17 @@ void selectLanes(DType type, std::span<const Lanes> operands, std::span<Cell> re
   }
 }
 
+/// Nothing is near to a pattern of bits, and a NaN's is not defined.
+Cell applyFixed(Function function, const Cell &a, const Cell &b) {
+  double bound = a.bound + b.bound > 0 ? unbounded : 0;
+  if (function == Bits)
+    return integerCell(std::bit_cast<std::int32_t>(float(a.real)),
+                       std::isnan(a.real) ? unbounded : bound);
+  if (function == FromBits)
+    return realCell(std::bit_cast<float>(std::int32_t(a.integer)), bound);
+  return realCell(frontend::philox::uniform(a.integer, b.integer), bound);
+}
+
 double realOf(Number number) {
   return std::visit([](auto value) { return static_cast<double>(value); }, number);
 }
@@ -275,7 +287,11 @@ void applyFunction(Function function, DType type, Liberties liberties,
                    std::span<const Lanes> operands, std::span<Cell> results) {
   if (function == Select)
     return selectLanes(type, operands, results);
-  laneLoops[std::size_t(function)](type, liberties, operands.front(), operands.back(), results);
+  if (!frontend::hasFixedTypes(function))
+    return laneLoops[std::size_t(function)](type, liberties, operands.front(), operands.back(),
+                                            results);
+  for (std::size_t lane = 0; lane < results.size(); ++lane)
+    results[lane] = applyFixed(function, operands.front()[lane], operands.back()[lane]);
 }
 
 void applyLogistic(DType type, Liberties liberties, Lanes values, std::span<Cell> results) {

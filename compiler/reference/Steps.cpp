@@ -166,7 +166,10 @@ private:
     StepId exponent = call.function == Function::Div ? exponentOfOnePlusExp(operands[1]) : noStep;
     if (exponent != noStep && result.steps[operands[1]].type == type)
       return apply(Function::Mul, {operands[0], add({Opcode::Logistic, type, {exponent}})}, type);
-    return apply(call.function, std::move(operands), program.nodes[call.operands.back()].type);
+    StepId made =
+        apply(call.function, std::move(operands), program.nodes[call.operands.back()].type);
+    result.steps[made].type = type;
+    return made;
   }
 
   StepId exponentOfOnePlusExp(StepId id) const {
@@ -197,7 +200,39 @@ private:
                  type);
   }
 
+  StepId logSumExp(const frontend::Reduce &r, DType type) {
+    StepId where = optionOf(r.where), term = stepOf[r.term];
+    StepId top = reduce({Reducer::Max, type}, r.indices, where, term, type);
+    StepId shift = add({Opcode::Trust, type, {top}});
+    StepId weight = apply(Function::Exp, {apply(Function::Sub, {term, shift}, type)}, type);
+    StepId total = reduce({Reducer::Sum, type}, r.indices, where, weight, type);
+    StepId isInfinite = apply(
+        Function::Equal, {apply(Function::Abs, {shift}, type), constant(HUGE_VAL, type)}, type);
+    return apply(
+        Function::Select,
+        {isInfinite, top, apply(Function::Add, {shift, apply(Function::Log, {total}, type)}, type)},
+        type);
+  }
+
+  StepId of(const frontend::Rank &rank, DType type) {
+    StepId term = stepOf[rank.term];
+    StepId where = rank.where ? stepOf[*rank.where] : constant(1.0, DType::boolean);
+    std::vector<IndexId> keys = unite(result.steps[term].indices, result.steps[where].indices);
+    std::erase(keys, rank.index);
+    keys.push_back(rank.index);
+    auto table = std::int32_t(result.tables.size());
+    for (StepId value : {term, where})
+      result.tables.push_back({.keys = keys, .value = value, .isReadByRows = true});
+    return add({.opcode = Opcode::Rank,
+                .type = type,
+                .operands = keys,
+                .subject = table,
+                .operandType = program.nodes[rank.term].type});
+  }
+
   StepId of(const frontend::Reduce &r, DType type) {
+    if (r.reducer == Reducer::LogSumExp)
+      return logSumExp(r, type);
     return reduce({r.reducer, program.nodes[r.term].type}, r.indices, optionOf(r.where),
                   stepOf[r.term], type);
   }

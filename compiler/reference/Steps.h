@@ -31,6 +31,9 @@ enum class Opcode : std::uint8_t {
   Logistic,
   /// Its operand, as exact: a softmax's shift, whose error cancels.
   Trust,
+  /// The rank of a point of the table `subject` along its last key. The next table says which
+  /// points take part.
+  Rank,
 };
 
 struct Step {
@@ -53,6 +56,8 @@ struct TableBody {
   StepId value = noStep, where = noStep;
   /// Not empty if it is part of a recurrence.
   std::vector<frontend::Sweep> sweeps;
+  /// It is only ever needed in whole rows along its last key.
+  bool isReadByRows = false;
 };
 
 struct Steps {

@@ -57,7 +57,8 @@ void Table::choosePages(const Steps &steps) {
   constexpr std::int64_t longEnough = 8;
   for (std::size_t d = 0; d < shape.size() && !body->reduction; ++d)
     if (std::ranges::count(body->sweeps, int(d), &frontend::Sweep::dimension) == 0 &&
-        (pageDimension == maxKeys || shape[d] >= std::min(shape[pageDimension], longEnough)))
+        (pageDimension == maxKeys || body->isReadByRows ||
+         shape[d] >= std::min(shape[pageDimension], longEnough)))
       pageDimension = d;
 
   runtime::elementCount(shape); // Refuses, by its own shape, what no position could count.

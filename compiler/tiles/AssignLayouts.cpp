@@ -3,6 +3,7 @@
 // layout and its alignment allow.
 
 #include "compiler/analysis/Alignment.h"
+#include "compiler/mapping/Resources.h"
 #include "compiler/tiles/Passes.h"
 
 namespace heddle::compiler {
@@ -14,7 +15,8 @@ namespace {
 
 class LayoutAssigner {
 public:
-  LayoutAssigner(LaunchOp launch, Facts &facts) : launch(launch), facts(facts) {}
+  LayoutAssigner(LaunchOp launch, Context &context)
+      : launch(launch), facts(context.facts), target(context.target) {}
   void run();
 
 private:
@@ -39,6 +41,7 @@ private:
 
   LaunchOp launch;
   Facts &facts;
+  const Target &target;
   llvm::SetVector<Type> tiles;
   SmallVector<Use> uses;
   DenseSet<StringAttr> reduced;
@@ -322,6 +325,10 @@ void LayoutAssigner::run() {
                         });
   for (DotOp dot : dots)
     anchorOn(dot, hasColumnWarps ? 2 : 1);
+  for (StageOp stage : collect<StageOp>(launch))
+    for (const Subscript &subscript : Access::of(stage).subscripts)
+      for (Axis axis : axesOf(subscript.base))
+        assign(axis, {gatheredRows(stage.getType().getRowBytes(), launch.getWarps(), target)});
   for (SliceOp slice : collect<SliceOp>(launch)) {
     Axis part = findAxis(slice.getType(), slice.getPartAttr());
     Digits digits(layouts[slice.getAxisAttr()].getDigits());
@@ -369,7 +376,7 @@ void LayoutAssigner::run() {
 
 void assignLayouts(expr::KernelOp kernel, Context &context) {
   for (auto launch : kernel.getOps<LaunchOp>())
-    LayoutAssigner(launch, context.facts).run();
+    LayoutAssigner(launch, context).run();
 }
 
 } // namespace heddle::compiler

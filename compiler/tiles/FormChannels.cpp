@@ -117,9 +117,10 @@ static void produce(Builder &b, Group &group, function_ref<Value(Value)> obtain)
   CommitOp::create(b, group.channel);
 }
 
-/// Copies the loops of `block` that stage tiles, and the scalars that can be had without consumers.
+/// Copies the loops of `block` that stage tiles, the scalars that can be had without consumers, and
+/// the `places` of gathered rows.
 static void buildProducer(Builder &b, Block &block, std::vector<Group> &groups,
-                          IRMapping &mapping) {
+                          const DenseSet<Operation *> &places, IRMapping &mapping) {
   auto isAvailable = [&](Value value) {
     return mapping.contains(value) || isa<expr::TensorType>(value.getType());
   };
@@ -133,10 +134,10 @@ static void buildProducer(Builder &b, Block &block, std::vector<Group> &groups,
           startLoop(b, mapping.lookup(loop.getLowerBound()), mapping.lookup(loop.getUpperBound()),
                     {}, mapping.lookup(loop.getStep()));
       mapping.map(loop.getInductionVar(), own.getInductionVar());
-      buildProducer(b, *loop.getBody(), groups, mapping);
+      buildProducer(b, *loop.getBody(), groups, places, mapping);
       b.setInsertionPointAfter(own);
     } else if (!op.getNumRegions() && op.getNumResults() == 1 &&
-               op.getResult(0).getType().isIntOrFloat() &&
+               (op.getResult(0).getType().isIntOrFloat() || places.contains(&op)) &&
                llvm::all_of(op.getOperands(), isAvailable)) {
       b.clone(op, mapping);
     }
@@ -223,8 +224,11 @@ static void formChannels(LaunchOp launch, const Target &target) {
   b.createBlock(&roles.getProducer());
   WarpRoles warps(launch.getWarps() * launch.getConsumers(), roles.getEngine() == Engine::Tma,
                   target);
+  DenseSet<Operation *> places;
+  for (StageOp stage : collect<StageOp>(roles))
+    places.insert_range(coneOf(stage->getOperands(), roles));
   if (IRMapping mapping; warps.producerThreads)
-    buildProducer(b, *consumer, groups, mapping);
+    buildProducer(b, *consumer, groups, places, mapping);
 
   for (Group &group : groups) {
     b.setInsertionPoint(group.firstUser);

@@ -123,7 +123,29 @@ static Value viewOfSparse(Value tensor, bool isMetadata) {
   return ViewOp::create(b, TensorType::get(shape, strides, element), tensor, offset);
 }
 
+/// The subscripts of the rows are computed again, under an axis that the copying threads share.
+Access Generator::buildGather(ReadOp read, Access access, const Staging &staging) {
+  Value index = staging.indices.front();
+  llvm::SaveAndRestore outside(values);
+  llvm::SaveAndRestore rows(tiling.indices[index]);
+  llvm::SaveAndRestore overhanging(padded, index);
+  tile::Axis &axis = tiling.indices[index].axis;
+  axis = {b.getStringAttr(axis.name.getValue() + ".by" + llvm::Twine(staging.gathered)),
+          int64_t(llvm::alignTo(axis.size, staging.gathered))};
+  bind(index, origins[index]);
+  emitAgain(read.getSubscripts(), [&](Value value) { return !dependence.uses(value, index); });
+  Value isInside = b.isInRange(values.lookup(index), extentOf(index));
+  for (auto [subscript, value] : llvm::zip(access.subscripts, read.getSubscripts()))
+    if (dependence.uses(value, index)) {
+      Value place = b.convert(values.lookup(value), DType::i32);
+      subscript = {isInside ? b.select(std::exchange(isInside, {}), place, b.size(-1)) : place};
+    }
+  return access;
+}
+
 void Generator::emitStagedRead(ReadOp read, Access access, const Staging &staging) {
+  if (staging.gathered)
+    access = buildGather(read, access, staging);
   auto axes = llvm::map_to_vector(staging.indices, [&](Value i) { return tiling.indices[i].axis; });
   auto stage = [&](const Access &box, ArrayRef<tile::Axis> shape) {
     auto engine = schedule.copy == Schedule::Copy::Tma ? tile::Engine::Tma : tile::Engine::Async;
@@ -131,7 +153,8 @@ void Generator::emitStagedRead(ReadOp read, Access access, const Staging &stagin
     state.addAttribute("engine", tile::EngineAttr::get(b.getContext(), engine));
     state.addAttribute("depth", b.getI32IntegerAttr(staging.depth));
     state.addAttribute("peers", b.getI32IntegerAttr(staging.peers));
-    state.addTypes(tile::SharedType::get(shape, box.type().getElementType()));
+    state.addTypes(tile::SharedType::get(
+        shape, access.type().getSparse() ? box.type().getElementType() : staging.element));
     return b.create(state)->getResult(0);
   };
   Value column = access.subscripts.back().base, skipped;
@@ -151,12 +174,18 @@ void Generator::emitStagedRead(ReadOp read, Access access, const Staging &stagin
     return stage(part, shape);
   };
   Type type = tile::tileOf(axes, read.getType());
-  if (access.type().getSparse()) {
-    sharedTiles[read] = {stagePart(false), stagePart(true), skipped};
-    // Only the product can use it; this keeps the place for the masks that it looks through.
-    return values.map(read.getResult(), b.broadcast(b.like(read, 0), type));
+  if (Value index = staging.indices.front(); staging.repeat > 1) {
+    axes.front().size /= staging.repeat;
+    for (auto [subscript, value] : llvm::zip(access.subscripts, read.getSubscripts()))
+      if (dependence.uses(value, index))
+        subscript = {.base = atOrigin(value, index), .axis = axes.front().name};
   }
-  sharedTiles[read] = {stage(access, axes)};
+  sharedTiles[read] = access.type().getSparse()
+                          ? SharedOperand{stagePart(false), stagePart(true), skipped}
+                          : SharedOperand{stage(access, axes)};
+  // Only the product can use these; a constant keeps the place for the masks that it looks through.
+  if (access.type().getSparse() || staging.element != read.getType())
+    return values.map(read.getResult(), b.broadcast(b.like(read, 0), type));
   values.map(read.getResult(), tile::FetchOp::create(b, type, sharedTiles[read].tile));
 }
 

@@ -19,12 +19,35 @@ std::optional<Interval> Generator::intervalOf(Value value, ReduceOp loop) {
   auto widen = [&](Value scalar) { return b.convert(scalar, DType::i64); };
   if (axesOf(value).empty())
     return Interval{widen(values.lookup(value)), widen(values.lookup(value))};
+  if (std::optional<Clamp> clamp = matchClamp(value);
+      clamp && tiling.indices.contains(clamp->index) && axesOf(clamp->low).size() == 1)
+    return intervalOf(*clamp);
   if (!isa<BlockArgument>(value))
     return std::nullopt;
   // The whole cluster must take the same steps, since it shares their loads.
   Value low = widen(origins[value].cluster);
   Value high = b.add(low, b.size(tiling.indices[value].span() - 1, DType::i64));
   return Interval{low, b.min(high, b.size(extentOf(value) - 1, DType::i64))};
+}
+
+Interval Generator::intervalOf(const Clamp &clamp) {
+  llvm::SaveAndRestore outside(values);
+  llvm::SaveAndRestore tiled(tiling.indices[clamp.index]);
+  llvm::SaveAndRestore origin(origins[clamp.index]);
+  int span = tiled.get().span();
+  tiling.indices[clamp.index] = {};
+  Interval range;
+  for (int64_t offset = 0; offset < span - 1 + clamp.granule; offset += clamp.granule) {
+    Value place = b.min(b.add(origin.get().cluster, b.size(std::min<int64_t>(offset, span - 1))),
+                        b.size(extentOf(clamp.index) - 1));
+    bind(clamp.index, {place, place});
+    emitAgain({clamp.low, clamp.high},
+              [&](Value value) { return !dependence.uses(value, clamp.index); });
+    Value high = b.convert(values.lookup(clamp.high), DType::i64);
+    Value low = b.min(b.convert(values.lookup(clamp.low), DType::i64), high);
+    range = {range.low ? b.min(range.low, low) : low, range.high ? b.max(range.high, high) : high};
+  }
+  return range;
 }
 
 /// A limit ends the loop, unless a step takes several values or the limit differs within the tile.

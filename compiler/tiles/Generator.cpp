@@ -49,7 +49,8 @@ bool Generator::mayOverhang(Value index) {
 Value Generator::indexWithinPage(Value value, Function function) {
   std::optional<PageSplit> split = matchPageSplit(value, function);
   tile::Axis axis = split ? tiling.indices.lookup(split->index).axis : tile::Axis();
-  return axis && facts.happensToDivide(axis.size, split->size) && facts.holds(less(0, split->size))
+  return axis && split->index != padded && facts.happensToDivide(axis.size, split->size) &&
+                 facts.holds(less(0, split->size))
              ? split->index
              : nullptr;
 }

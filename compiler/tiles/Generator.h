@@ -64,6 +64,7 @@ private:
   std::pair<Value, int64_t> gatherConstants(Value subscript);
   tile::Access buildAccess(Value tensor, ValueRange subscripts, bool isGuarded);
   void emitRead(expr::ReadOp read);
+  tile::Access buildGather(expr::ReadOp read, tile::Access access, const Staging &staging);
   void emitStagedRead(expr::ReadOp read, tile::Access access, const Staging &staging);
   tile::StoreOp emitStore(expr::WriteOp write, Value value);
   void emitTurned(expr::WriteOp write, Value value);
@@ -71,6 +72,7 @@ private:
 
   // GenerateReductions.cpp
   std::optional<Interval> intervalOf(Value value, expr::ReduceOp loop);
+  Interval intervalOf(const Clamp &clamp);
   bool masksLimit(Value index);
   StepRange buildStepRange(Pass &pass, Value index);
   bool staysPartial(expr::AccumulateOp accumulator, const Pass &pass);

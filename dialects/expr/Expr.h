@@ -37,6 +37,8 @@ bool isConstant(Value value, double number);
 Number neutralOf(Combiner combiner, DType type);
 Function functionOf(Combiner combiner);
 bool givesBool(Function function);
+/// Given the type of the last operand.
+DType resultTypeOf(Function function, DType operand);
 
 /// The operation that defines `value`, if it applies `function`.
 ApplyOp matchApply(Value value, Function function);
@@ -44,6 +46,9 @@ ApplyOp matchApply(Value value, Function function);
 /// The extent and the name of an index of an equation or a reduction.
 plan::Expr extentOf(Value index);
 StringRef nameOfIndex(Value index);
+
+/// Whether it is all that a launch does, and no pass may fuse its equations with others.
+inline bool isSettledWork(Operation *op) { return isa<RecurrenceOp, ScatterOp, SortOp>(op); }
 
 /// The declaration behind any views.
 TensorOp declarationOf(Value tensor);

@@ -8,10 +8,10 @@ def Expr_Function : Heddle_Enum<"Function", "scalar function", "::heddle::expr",
   "Add", "Sub", "Mul", "Div", "FloorDiv", "Mod", "Pow", "Neg", "Abs", "Min", "Max",
   "And", "Or", "Xor", "Not", "ShiftLeft", "ShiftRight", "Popcount",
   "Equal", "NotEqual", "Less", "LessEqual", "IsNan", "Select",
-  "Exp", "Exp2", "Log", "Log2", "Log1p", "Sqrt", "Rsqrt", "Sin", "Cos", "Tanh", "Erf",
-  "Floor", "Ceil", "Round",
+  "Exp", "Exp2", "Expm1", "Log", "Log2", "Log1p", "Sqrt", "Rsqrt", "Sin", "Cos", "Tanh", "Erf",
+  "Floor", "Ceil", "Round", "Bits", "FromBits", "Random",
   // Those that the compiler introduces.
-  "Below", "Quotient", "Remainder", "Fma", "Rank", "ScaledSub"]>;
+  "Below", "Quotient", "Remainder", "Fma", "Ordinal", "ScaledSub"]>;
 
 def Expr_Combiner : Heddle_Enum<"Combiner", "how terms combine", "::heddle::expr",
                                 ["Sum", "Prod", "Max", "Min"]>;

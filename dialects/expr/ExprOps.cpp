@@ -68,12 +68,20 @@ bool expr::givesBool(Function function) {
   return llvm::is_contained({Equal, NotEqual, Less, LessEqual, IsNan, Below}, function);
 }
 
+DType expr::resultTypeOf(Function function, DType operand) {
+  if (function == Function::Bits || function == Function::Ordinal)
+    return operand == DType::f64 ? DType::i64 : DType::i32;
+  if (function == Function::FromBits || function == Function::Random)
+    return DType::f32;
+  return givesBool(function) ? DType::boolean : operand;
+}
+
 static size_t arityOf(Function function) {
   using enum Function;
   if (function == Select || function == Fma || function == ScaledSub)
     return 3;
-  bool isUnary = (function >= Exp && function <= Round) ||
-                 llvm::is_contained({Neg, Abs, Not, Popcount, IsNan, Rank}, function);
+  bool isUnary = (function >= Exp && function <= FromBits) ||
+                 llvm::is_contained({Neg, Abs, Not, Popcount, IsNan, Ordinal}, function);
   return isUnary ? 1 : 2;
 }
 
@@ -89,9 +97,7 @@ LogicalResult ApplyOp::verify() {
   DType type = dtypeOf(values.front());
   if (llvm::any_of(values, [&](Value value) { return dtypeOf(value) != type; }))
     return emitOpError("mixes element types");
-  if (givesBool(getFunction()))
-    type = DType::boolean;
-  if (dtypeOf(getResult()) != (getFunction() == Function::Rank ? DType::i32 : type))
+  if (dtypeOf(getResult()) != resultTypeOf(getFunction(), type))
     return emitOpError("has the wrong result type");
   return success();
 }
@@ -230,8 +236,9 @@ LogicalResult EquationOp::verify() {
 }
 
 LogicalResult LaunchOp::verify() {
-  if (!llvm::hasSingleElement(*getBody()) || !isa<EquationOp, RecurrenceOp, ScatterOp>(getWork()))
-    return emitOpError("must hold one equation, recurrence or scatter");
+  if (!llvm::hasSingleElement(*getBody()) ||
+      !(isa<EquationOp>(getWork()) || isSettledWork(getWork())))
+    return emitOpError("must hold one equation, recurrence, scatter or sort");
   if (getForm().has_value() != getSchedule().has_value())
     return emitOpError("needs both a form and a schedule, or neither");
   return success();
@@ -259,6 +266,16 @@ LogicalResult ScanOp::verify() {
     return emitOpError("must run along an index of its equation");
   if (getDecay() && (getCombiner() != Combiner::Sum || getDecay().getType() != getNow().getType()))
     return emitOpError("can decay only as a sum, and only by a value of its type");
+  return success();
+}
+
+LogicalResult OrderOp::verify() {
+  auto equation = cast<EquationOp>((*this)->getParentOp());
+  if (!isa<SortOp>(equation->getParentOp()) || equation.getIndices().empty() ||
+      equation.getIndices().back() != getAlong())
+    return emitOpError("must run along the last index of a sort");
+  if (getBits() == 0 || getBits() > 32 || getShift() > 32 - getBits())
+    return emitOpError("needs some of its key's 32 bits");
   return success();
 }
 

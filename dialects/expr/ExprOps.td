@@ -90,7 +90,7 @@ def Expr_ApplyOp : Expr_Op<"apply", [Pure]> {
     | `below` | `0 <= a < b`, for `b >= 0` |
     | `quotient`, `remainder` | `//` and `%`, for `a >= 0` and `b > 0` |
     | `fma` | `a * b + c`, rounded once |
-    | `rank` | an `i32` that is ordered as its `f32` operand is, with NaN highest |
+    | `ordinal` | an integer as wide as its real operand and ordered as that is, with NaN highest |
     | `scaledsub` | `(a - b) * c`, with an error of up to 2^-18 more; `b` and `c` should vary little |
 
     `exact` promises that integer arithmetic does not wrap. `coarse` allows an error that is small
@@ -170,7 +170,7 @@ class Expr_LoopOp<string mnemonic, list<Trait> traits> : Expr_Op<mnemonic, trait
 }
 
 def Expr_EquationOp : Expr_LoopOp<"equation", [NoTerminator,
-    ParentOneOf<["KernelOp", "LaunchOp", "RecurrenceOp", "ScatterOp"]>]> {
+    ParentOneOf<["KernelOp", "LaunchOp", "RecurrenceOp", "ScatterOp", "SortOp"]>]> {
   let summary = "Defines tensors at every point of its indices";
   let description = [{
     It `covers` the equations of the source that have those names. If the planner made it, `note`
@@ -232,8 +232,40 @@ def Expr_ScatterOp : Expr_Op<"scatter", [ParentOneOf<["KernelOp", "LaunchOp"]>,
   let assemblyFormat = "$combiner attr-dict-with-keyword $region";
 }
 
+def Expr_SortOp : Expr_Op<"sort", [ParentOneOf<["KernelOp", "LaunchOp"]>,
+    NoTerminator, SingleBlock]> {
+  let summary = "One equation with an `expr.order`, whose rows a block can hold";
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "attr-dict-with-keyword $region";
+}
+
+def Expr_RankOp : Expr_Op<"rank", [Pure, HasParent<"EquationOp">]> {
+  let summary = "The language's `rank`, which is all that its equation writes";
+  let description = "`plan-ranks` replaces it by counting, selecting or sorting.";
+  let arguments = (ins Expr_Scalar:$term, I32:$along, Optional<I1>:$where);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$term `along` $along (`where` $where^)? attr-dict `:` type($term)";
+}
+
+def Expr_OrderOp : Expr_Op<"order", [Pure, HasParent<"EquationOp">]> {
+  let summary = "What comes to this point when the keys along the equation's last index are sorted";
+  let description = [{
+    The sort is stable and ascending, by `bits` bits of the keys from `shift` on, read as unsigned.
+    `sorted` is the whole key, and `from` where it was. If there are at most 8 bits, `among` counts
+    the keys before it that have the same ones.
+
+    ```mlir
+    %sorted, %from, %among = expr.order %key along %j bits 8 from 16
+    ```
+  }];
+  let arguments = (ins I32:$key, I32:$along, I32Attr:$bits, I32Attr:$shift);
+  let results = (outs I32:$sorted, I32:$from, I32:$among);
+  let assemblyFormat = "$key `along` $along `bits` $bits `from` $shift attr-dict";
+  let hasVerifier = 1;
+}
+
 def Expr_LaunchOp : Expr_Op<"launch", [HasParent<"KernelOp">, NoTerminator, SingleBlock]> {
-  let summary = "One kernel launch: an equation, a recurrence or a scatter";
+  let summary = "One kernel launch: an equation, a recurrence, a scatter or a sort";
   let description = [{
     The planner makes it. The mapper then gives it the name of its `entry`, a `form`, and a value
     for each field of that form's `schedule`; the generators need nothing else. A launch of a

@@ -10,7 +10,7 @@ def Lane_Dialect : Dialect {
   let cppNamespace = "::heddle::lane";
   let summary = "What threads do when they are not alike";
   let description = [{
-    In a recurrence or a scatter, the data or a thread's place decides what it does, and a launch
+    In a recurrence, a scatter or a sort, the data or a thread's place decides what it does, and a launch
     reads what it has written. Such a `tile.launch` holds the program of one thread: every value is
     a scalar, and `scf.for` and `scf.if` may differ between threads. Arithmetic is still `expr`'s,
     and `tile.load` still reads what the launch does not write.
@@ -107,6 +107,14 @@ def Lane_ShuffleOp : Lane_Op<"shuffle", [AllTypesMatch<["value", "result"]>]> {
   let arguments = (ins Lane_ShuffleMode:$mode, Lane_Scalar:$value, I32Attr:$distance);
   let results = (outs Lane_Scalar:$result);
   let assemblyFormat = "$mode $value `by` $distance attr-dict `:` type($result)";
+}
+
+def Lane_BallotOp : Lane_Op<"ballot"> {
+  let summary = "A bit for each lane in which the condition holds; the whole warp must take part";
+  let hasVerifier = 0;
+  let arguments = (ins I1:$condition);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$condition attr-dict";
 }
 
 def Lane_PackedOp : Lane_Op<"packed", [Pure]> {

@@ -121,7 +121,11 @@ LogicalResult BroadcastOp::verify() {
 }
 
 LogicalResult FetchOp::verify() {
-  if (getType() != tileOf(axesOf(getInput()), getInput().getType().getElementType()))
+  SmallVector<Axis> axes = axesOf(getInput());
+  if (int64_t repeat = findAxis(getType(), axes.front().name).size / axes.front().size;
+      axes.size() == 2 && llvm::isPowerOf2_64(repeat))
+    axes.front().size *= repeat;
+  if (getType() != tileOf(axes, getInput().getType().getElementType()))
     return emitOpError("must keep the axes and the element type");
   return success();
 }
@@ -188,16 +192,22 @@ OperationState Access::state(Location location, StringRef name, ValueRange leadi
 static LogicalResult verifyAccess(Operation *op, const Access &access, Type tile) {
   if (static_cast<int>(access.subscripts.size()) != access.type().getRank())
     return op->emitOpError("needs ") << access.type().getRank() << " subscripts";
-  if (getElementTypeOrSelf(tile) != access.type().getElementType())
+  auto shared = dyn_cast<SharedType>(tile);
+  auto bitsOf = [](Type type) { return storageBits(expr::dtypeOf(type)); };
+  if (Type element = access.type().getElementType();
+      getElementTypeOrSelf(tile) != element &&
+      !(shared && bitsOf(element) == 8 && bitsOf(tile) == 16))
     return op->emitOpError("must keep the tensor's element type");
   for (const Subscript &subscript : access.subscripts) {
-    if (!hasAxesOf(tile, subscript.base.getType()) ||
+    if ((!shared && !hasAxesOf(tile, subscript.base.getType())) ||
         (subscript.axis && !findAxis(tile, subscript.axis)))
       return op->emitOpError("has a subscript along an axis that the tile lacks");
-    if (isa<SharedType>(tile) && !axesOf(subscript.base).empty())
-      return op->emitOpError("cannot gather into shared memory");
+    if (shared && !axesOf(subscript.base).empty() &&
+        (axesOf(subscript.base).size() > 1 || shared.getNames().size() != 2 ||
+         access.dimensionOf(shared.getNames().front())))
+      return op->emitOpError("can gather only whole rows into shared memory");
   }
-  if (auto shared = dyn_cast<SharedType>(tile)) {
+  if (shared) {
     std::optional<int> contiguous = access.contiguousDimension();
     if (!contiguous || access.subscripts[*contiguous].axis != shared.getNames().back())
       return op->emitOpError("must keep the contiguous axis last");

@@ -129,6 +129,9 @@ def Tile_StageOp : Tile_Op<"stage", [Pure]> {
     `peers` has a bit for each block of the cluster that wants the same box as block 0. Such blocks
     each copy a share, for all of them. `form-channels` replaces this operation by a channel of
     `depth` slots.
+
+    The `async` engine can also widen 8 bits to 16, and gather rows: subscripts are then tiles of one
+    axis of their own, laid out as the copying threads take the rows.
   }];
   let arguments = !con(Tile_Access, (ins Tile_Engine:$engine, I32Attr:$depth,
                                          DefaultValuedAttr<I32Attr, "1">:$peers));
@@ -140,6 +143,7 @@ def Tile_StageOp : Tile_Op<"stage", [Pure]> {
 
 def Tile_FetchOp : Tile_Op<"fetch", [Pure]> {
   let summary = "Reads a shared tile into registers";
+  let description = "If the result has more rows, by a power of two, each row is repeated in place.";
   let arguments = (ins Tile_SharedType:$input);
   let results = (outs Tile_RegistersType:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";

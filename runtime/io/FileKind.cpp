@@ -39,6 +39,16 @@ bool isPtx(const Head &head) {
   }
 }
 
+/// One rule with no recipe, as a single line that backslashes continue.
+bool isDepfile(const Head &head) {
+  std::string_view text = head.bytes;
+  std::size_t end = text.find('\n');
+  bool startsRule = end != std::string_view::npos && text.substr(0, end).ends_with(": \\");
+  while (startsRule && end < text.size() - 1 && text[end - 1] == '\\')
+    end = text.find('\n', end + 1);
+  return startsRule && end >= text.size() - 1;
+}
+
 struct Signature {
   FileKind kind;
   std::string_view description;
@@ -80,6 +90,7 @@ constexpr Signature signatures[] = {
      [](const Head &head) { return head.says(R"({"format":"heddle-probe")"); }},
     {FileKind::ProbeReport, "a probe's report",
      [](const Head &head) { return head.says("<!doctype", "<title>Heddleprobe</title>"); }},
+    {FileKind::Depfile, "a depfile", isDepfile},
     {FileKind::Other, "a file of another kind", [](const Head &) { return true; }},
 };
 

@@ -19,6 +19,7 @@ enum class FileKind : std::uint8_t {
   LlvmIr,
   Mlir,
   Mapping,
+  Depfile,
   Database,
   CacheExport,
   Recording,

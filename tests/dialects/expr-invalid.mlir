@@ -145,7 +145,7 @@ expr.kernel "f" {
 // -----
 
 expr.kernel "f" {
-  // expected-error @+1 {{must hold one equation, recurrence or scatter}}
+  // expected-error @+1 {{must hold one equation, recurrence, scatter or sort}}
   expr.launch {
     %x = expr.constant 1.0 : f32
   }
@@ -194,5 +194,16 @@ expr.kernel "f" {
     // expected-error @+1 {{can decay only as a sum}}
     %now, %before = expr.scan max %i along %i from %0 decay %i : i32 : i32
     expr.write %now to %y[%i : i32] : <["4"], ["1"], i32>
+  }
+}
+
+// -----
+
+expr.kernel "f" {
+  %y = expr.tensor output "y" : <["8"], ["1"], i32>
+  expr.equation (%i < "8") {
+    // expected-error @+1 {{must run along the last index of a sort}}
+    %sorted, %from, %among = expr.order %i along %i bits 8 from 0
+    expr.write %from to %y[%i : i32] : <["8"], ["1"], i32>
   }
 }

@@ -144,8 +144,8 @@ expr.kernel "f" {
   tile.launch "f" clusters "1" attributes {warps = 4 : i32} {
     %0 = expr.constant 0 : i32
     %m = tile.iota %0 : <m:64, i32>
-    // expected-error @+1 {{cannot gather into shared memory}}
-    %1 = tile.stage tma %X[%m : !tile.regs<m:64, i32>, %0 : i32 + k] {depth = 1 : i32} : <["64", "64"], ["64", "1"], f16> -> <m:64, k:64, f16>
+    // expected-error @+1 {{can gather only whole rows into shared memory}}
+    %1 = tile.stage tma %X[%m : !tile.regs<m:64, i32> + m, %0 : i32 + k] {depth = 1 : i32} : <["64", "64"], ["64", "1"], f16> -> <m:64, k:64, f16>
   }
 }
 

@@ -75,6 +75,22 @@ def test_a_c_program_needs_only_the_driver(prefix: Path, tmp_path: Path) -> None
     assert "libheddle" not in run("ldd", program)
 
 
+def test_a_header_is_made_again_when_an_import_changes(prefix: Path, tmp_path: Path) -> None:
+    (tmp_path / "CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.25)
+        project(Imports C)
+        find_package(Heddle REQUIRED)
+        heddle_add_kernel(scale SOURCE top.hd)""")
+    (tmp_path / "top.hd").write_text('import "my part.hd" kernel top(x: f32[N]) -> (y: f32[N]) { y[i] = scaled(x[i]) }')
+    run("cmake", "-G", "Ninja", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    headers = []
+    for factor in (3, 5):
+        (tmp_path / "my part.hd").write_text(f"def scaled(v) = {factor} * v")
+        run("ninja", "-C", tmp_path / "build", "scale-header")
+        headers.append((tmp_path / "build/heddle-kernels/scale/scale.h").read_text())
+    assert headers[0] != headers[1]
+    assert "no work to do" in run("ninja", "-C", tmp_path / "build", "scale-header")
+
+
 def test_the_tarball(tmp_path: Path) -> None:
     run("cpack", "--config", BUILD / "CPackConfig.cmake", "-G", "TGZ", "-B", tmp_path)
     (archive,) = tmp_path.glob("*.tar.gz")

@@ -36,8 +36,8 @@ def parse_sizes(text: str) -> Sizes:
 
 
 def sizes_for(source: str, text: str) -> list[Sizes]:
-    """The sets of sizes in `text`, each cut to the names that the program's parameters have."""
-    dimensions = " ".join(re.findall(r": \w+\[(.*?)\]", source))
+    """The sets of sizes in `text`, each cut to the names that the program's parameters and extents have."""
+    dimensions = " ".join(re.findall(r": \w+\[(.*?)\]", source) + re.findall(r"\w < ([A-Z]+)\]", source))
     sets = [parse_sizes(each) for each in text.split(";")]
     found: list[Sizes] = []
     for changes in sets:

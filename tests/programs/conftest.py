@@ -58,5 +58,5 @@ def device(request: pytest.FixtureRequest) -> str:
 
 
 @pytest.fixture
-def tool_for(root: Path, folder: Path) -> Callable[[str], Tool]:
+def tool_for(root: Path, folder: Path) -> Callable[[str | Path], Tool]:
     return lambda source: Tool(root, folder, source)

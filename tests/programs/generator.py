@@ -4,6 +4,7 @@ An expression is grown from the indices that it may use. Its leaves are reads, w
 extents or declare a new one, and a new temporary is grown in the same way. Sums of products, chained products and
 softmaxes are made far more often than chance would, since that is where the compiler decides the most; so are
 convolutions and recurrences. Conditions look only at indices and inputs, so that rounding never changes a branch.
+A comment at the top names each input that an output is to overwrite.
 """
 
 import math
@@ -54,6 +55,7 @@ class Generator:
         self.outputs: list[Tensor] = []
         self.defined: list[Tensor] = []
         self.equations: list[str] = []
+        self.aliases: list[str] = []
         self.used: set[str] = set()
         self.count = 0
 
@@ -144,6 +146,9 @@ class Generator:
             return self.input([*self.some([index for index in scope if index != i], 0.4), i], ["bool"])
         if self.chance(0.2):
             return f"{i} < 12 * {self.input([index for index in scope if index != i][:1], ['u8', 'i32', 'i64'])}"
+        if self.chance(0.12):
+            low, high = (self.input([index for index in scope if index != i][-1:], ["i32", "i64"]) for _ in range(2))
+            return f"{low} <= {i} < {high} + 20"
         forms = [f"{i} <= {j}", f"{i} > {j} + 3", f"abs({i} - {j}) < 20", f"{j} - 70 < {i} <= {j}", f"{i} != {j}"]
         return self.pick([*forms, f"{i} % 3 == 1", f"2 * {i} >= {j}", f"{i} < 21", f"{i} < {j} // 16 * 16"])
 
@@ -248,6 +253,40 @@ class Generator:
             f"clamp({self.pick(['sum', 'sum', 'max', 'min'])}[{self.binder([j])} where {bound}](f32({term})), -99, 99)"
         )
 
+    def gathered(self, indices: Indices) -> str:
+        """A product whose weights, or whose rows, the data chooses."""
+        *rows, column = indices
+        k, types = self.new_index(indices, "KJ"), self.pick(OPERANDS[:11])
+        choice, count = self.input(self.some(rows, 0.8), ["i32", "i64"]), self.new_index([column, k], "BHJ")
+        inner = [k] if self.chance(0.3) else self.shuffled([column, k])
+        table = Tensor(self.name("X"), types[1], tuple(map(size_of, [count, *inner])))
+        self.inputs.append(table)
+        other = self.input([column, k] if inner == [k] else [*self.some(rows, 0.8), k], [types[0]])
+        return f"sum[{self.binder([k])}]({other} * ({table.name}[{', '.join([choice, *inner])}] ?? 0))"
+
+    def ranked(self, indices: Indices) -> str:
+        i = self.pick(indices)
+        keys = self.input(indices, REALS + INTEGERS) if self.chance(0.8) else f"random(3, {' + 999 * '.join(indices)})"
+        rank = f"rank[{i}{self.where(i, indices)}]({keys})"
+        bound = self.pick(["5", self.input([index for index in indices if index != i][:1], ["i32"])])
+        return self.pick(
+            [f"({rank} / 64)", f"(if {rank} {self.pick(['<', '>='])} {bound} then {self.leaf(indices)} else 1)"]
+        )
+
+    def update(self, indices: Indices, depth: int) -> None:
+        """An output that overwrites an input."""
+        old = Tensor(self.name("X"), self.pick(REALS[:6]), tuple(map(size_of, indices)))
+        self.inputs.append(old)
+        i, value, before = self.pick(indices), self.value(indices, depth), self.access(old, indices, indices)
+        place = self.input([index for index in indices if index != i][:1], ["i32", "i64"])
+        condition = self.pick([f"{i} == {place}", f"{place} <= {i} < {place} + 3", self.condition(i, indices)])
+        new = Tensor(self.name("Y"), old.type, old.shape)
+        form = self.pick([f"if {condition} then {value} else {before}", f"{before} + {value}"])
+        self.equations.append(f"{new.name}[{self.binder(indices)}] = {form}")
+        self.outputs.append(new)
+        self.defined.append(new)
+        self.aliases.append(f"# --in-place={old.name}={new.name}\n")
+
     def reduction(self, indices: Indices, depth: int) -> str:
         kept = self.some(indices, 0.7) if self.chance(0.85) else []
         i = self.new_index(kept, "".join(map(size_of, indices)) * 2 + "BKJN")
@@ -256,10 +295,10 @@ class Generator:
             search = self.pick(["argmax", "argmin"])
             return f"{search}[{self.binder([i])}{self.where(i, scope)}]({self.input(scope, REALS)})"
         over = [i, self.new_index(scope, "BHJ")] if self.chance(0.2) else [i]
-        reducer = self.pick(["sum", "sum", "mean", "max", "min"])
+        reducer = self.pick(["sum", "sum", "sum", "mean", "mean", "max", "min", "logsumexp"])
         total = f"{reducer}[{self.binder(over)}{self.where(i, scope)}](f32({self.value(scope + over[1:], depth - 1)}))"
-        # An empty `max` or `min` is infinite.
-        return f"clamp({total}, -99, 99)" if reducer in ("max", "min") else total
+        # An empty `max`, `min` or `logsumexp` is infinite.
+        return f"clamp({total}, -99, 99)" if reducer in ("max", "min", "logsumexp") else total
 
     def norm(self, indices: Indices, depth: int) -> str:
         """A value beside one or two reductions of itself."""
@@ -287,9 +326,9 @@ class Generator:
         odds: dict[str, float] = {"leaf": 1, "function": 2, "operator": 4, "if": 1, "named": 3}
         odds |= {"reduction": 3, "softmax": 1, "norm": 2, "recurrence": 1.5}
         if self.points(indices) * max(self.extents[size_of(index)] for index in indices) <= MOST_POINTS:
-            odds |= {"prefix": 1}
+            odds |= {"prefix": 1, "rank": 1}
         if len(indices) > 1:
-            odds |= {"product": 5, "attention": 1.5, "convolution": 2.5}
+            odds |= {"product": 5, "attention": 1.5, "convolution": 2.5, "gathered": 2}
         match self.random.choices(list(odds), list(odds.values()))[0]:
             case "function":
                 forms = [
@@ -301,6 +340,7 @@ class Generator:
                     "({} / 4)",
                     "(1 - {})",
                     "gelu({})",
+                    "softplus({})",
                 ]
                 return self.pick(forms).format(self.value(indices, depth - 1))
             case "operator":
@@ -327,6 +367,10 @@ class Generator:
                 return self.convolution(indices)
             case "recurrence":
                 return self.recurrence(indices, depth)
+            case "gathered":
+                return self.gathered(indices)
+            case "rank":
+                return self.ranked(indices)
             case "prefix":
                 return self.prefix(indices, depth)
         return self.leaf(indices)
@@ -338,10 +382,14 @@ class Generator:
                 indices = []
                 for sizes in self.pick([["M"], ["M", "NK"], ["M", "NKJM"], ["B", "M", "NKJ"], ["B", "H", "MJ", "KJ"]]):
                     indices.append(self.new_index(indices, sizes))
-            self.define(self.shuffled(indices), self.value(indices, self.pick([1, 2, 2, 3, 3, 4])), is_output=True)
+            depth = self.pick([1, 2, 2, 3, 3, 4])
+            if self.chance(0.15):
+                self.update(indices, depth - 1)
+            else:
+                self.define(self.shuffled(indices), self.value(indices, depth), is_output=True)
         inputs, outputs = (", ".join(map(str, each)) for each in (self.inputs, self.outputs))
         source = f"kernel generated({inputs})\n    -> ({outputs}) {{\n  " + "\n  ".join(self.equations) + "\n}\n"
-        return source, {size: self.extents[size] for size in sorted(self.used)}
+        return "".join(self.aliases) + source, {size: self.extents[size] for size in sorted(self.used)}
 
 
 def generate(seed: int) -> tuple[str, Sizes]:

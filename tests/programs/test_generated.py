@@ -1,5 +1,6 @@
 """Generated programs. A failure names its seed; `--seeds 7-7` runs that one again."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -13,14 +14,15 @@ def test_generated_program(tool_for: Callable[[str], Tool], device: str, seed: i
     print(source)
     tool, random = tool_for(source), np.random.default_rng(seed)
     arch = str(random.choice(["sm_90a", "sm_80"], p=[0.8, 0.2]))
+    flags = ["--arch", arch, *re.findall(r"--in-place=\S+", source)]
     match random.choice(["default schedule", "any schedule", "views"], p=[0.3, 0.45, 0.25]):
         case "default schedule":
-            tool.verify(device, sizes, "--arch", arch)
+            tool.verify(device, sizes, *flags)
         case "any schedule":
             # A program's launches depend on the number of SMs, and the emulator has few.
             card = ["--max-sms", "4"] if device == "emulator" else []
-            schedule = str(random.choice(tool.configs(sizes, "--arch", arch, *card)))
-            tool.verify(device, sizes, "--arch", arch, "--config", schedule)
+            schedule = str(random.choice(tool.configs(sizes, *flags, *card)))
+            tool.verify(device, sizes, *flags, "--config", schedule)
         case "views":
             caller = Caller(tool, device, arch=arch)
             caller.check(sizes, caller.layouts, {}, random)

@@ -64,6 +64,22 @@ SIZES = {
     "swin_block": "B=1 H=7 W=14 C=32 A=1 D=32 F=40",
     "time_warping": "B=5 M=70 N=45",
     "viterbi": "S=19 B=3 T=11",
+    "adamw": "N=3001",
+    "attention_latent": "B=2 H=20 T=150",
+    "attention_packed": "N=600 H=2 G=1 D=32 B=4",
+    "attention_paged": "B=2 H=1 G=4 D=64 P=900 PAGE=16 M=20",
+    "attention_paged_fp8": "B=2 H=1 G=4 D=64 P=900 PAGE=16 M=20",
+    "decode_layer": "B=3 E=64 H=2 G=2 D=32 T=70 F=72",
+    "dropout": "N=5003",
+    "embedding_gradient": "R=300 V=70 E=40",
+    "experts": "T=70 A=2 X=3 E=64 F=40",
+    "matmul_gptq": "M=24 N=200 K=384",
+    "matmul_grouped": "M=300 G=3 N=72 K=88",
+    "matmul_grouped_gradient": "M=300 G=3 N=72 K=88",
+    "matmul_int4_zero_points": "M=24 N=200 K=384",
+    "sampling": "B=2 V=5003 K=20",
+    "sort": "R=2 C=3001",
+    "top_k": "R=2 C=9001 K=20",
 }
 
 
@@ -93,9 +109,9 @@ def covering(schedules: list[str], pairs: bool) -> list[str]:
     ],
 )
 def test_every_kind_of_schedule(
-    tool_for: Callable[[str], Tool], samples: Path, pytestconfig: pytest.Config, device: str, sample: str
+    tool_for: Callable[[Path], Tool], samples: Path, pytestconfig: pytest.Config, device: str, sample: str
 ) -> None:
-    tool, sizes = tool_for((samples / f"{sample}.hd").read_text()), parse_sizes(SIZES[sample])
+    tool, sizes = tool_for(samples / f"{sample}.hd"), parse_sizes(SIZES[sample])
     # A program's launches depend on the number of SMs, and the emulator has few.
     schedules = tool.configs(sizes, *(["--max-sms", "4"] if device == "emulator" else []))
     if not pytestconfig.getoption("every_schedule"):
@@ -125,17 +141,17 @@ def test_every_kind_of_schedule(
     ],
 )
 def test_schedules_that_are_not_listed(
-    tool_for: Callable[[str], Tool], samples: Path, device: str, sample: str, fields: str
+    tool_for: Callable[[Path], Tool], samples: Path, device: str, sample: str, fields: str
 ) -> None:
-    tool_for((samples / f"{sample}.hd").read_text()).verify(device, parse_sizes(SIZES[sample]), "--config", fields)
+    tool_for(samples / f"{sample}.hd").verify(device, parse_sizes(SIZES[sample]), "--config", fields)
 
 
 @pytest.mark.parametrize("fields", ["repack=1", "repack=0", "repack=0 pingpong=1", "repack=0 mma=sync"])
 @pytest.mark.parametrize(("sample", "k"), [("matmul", 130), ("matmul", 132), ("matmul_int8", 260)])
 def test_operands_that_are_poorly_aligned(
-    tool_for: Callable[[str], Tool], samples: Path, device: str, sample: str, k: int, fields: str
+    tool_for: Callable[[Path], Tool], samples: Path, device: str, sample: str, k: int, fields: str
 ) -> None:
-    tool_for((samples / f"{sample}.hd").read_text()).verify(device, {"M": 150, "N": 170, "K": k}, "--config", fields)
+    tool_for(samples / f"{sample}.hd").verify(device, {"M": 150, "N": 170, "K": k}, "--config", fields)
 
 
 @pytest.mark.parametrize(
@@ -165,9 +181,9 @@ def test_operands_that_are_poorly_aligned(
     ],
 )
 def test_illegal_schedules(
-    tool_for: Callable[[str], Tool], samples: Path, sample: str, fields: str, reason: str
+    tool_for: Callable[[Path], Tool], samples: Path, sample: str, fields: str, reason: str
 ) -> None:
-    tool = tool_for((samples / f"{sample}.hd").read_text())
+    tool = tool_for(samples / f"{sample}.hd")
     with pytest.raises(ToolError) as refusal:
         tool.call("compile", parse_sizes(SIZES[sample]), "--arch", "sm_90a", "--config", fields)
     assert refusal.value.status == 1

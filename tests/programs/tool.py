@@ -22,18 +22,21 @@ class ToolError(AssertionError):
 
 
 class Tool:
-    """Commands on one program, with their files in `folder`."""
+    """Commands on one program, given as text or as a file, with their files in `folder`."""
 
-    def __init__(self, root: Path, folder: Path, source: str) -> None:
+    def __init__(self, root: Path, folder: Path, source: str | Path) -> None:
         self.binary = root / "bin" / "heddle"
         self.folder = folder
-        self.source = source
-        self.file = folder / "program.hd"
-        self.file.write_text(source)
+        if isinstance(source, Path):
+            self.source, self.file = source.read_text(), source
+        else:
+            self.source, self.file = source, folder / "program.hd"
+            self.file.write_text(source)
 
     def call(self, command: str, sizes: Sizes, *flags: str) -> str:
         defines = [f"-D{name}={value}" for name, value in sizes.items()]
-        words = [str(self.binary), command, str(self.file), "--cache", ":none:", *defines, *flags]
+        cache = [] if command == "check" else ["--cache", ":none:"]
+        words = [str(self.binary), command, str(self.file), *cache, *defines, *flags]
         result = subprocess.run(words, capture_output=True, text=True, timeout=900)
         if result.returncode:
             raise ToolError(result)

@@ -106,7 +106,7 @@ private:
   void addSourceFlags(CLI::App &command) {
     addText(command, "file", "FILE.hd", job.file, "The program")->required();
     addText(command, "-k,--kernel", "NAME", job.options.kernel,
-            "The kernel, if the file has several");
+            "The kernel (default: the only one that no other calls)");
     addRepeated(command, "-D,--define", "NAME=VALUE", defines, "Set a size or a scalar");
     addRepeated(command, "--in", "NAME=FILE", inputs,
                 "Take an input and its sizes from a .npy, .npz[:NAME] or .safetensors[:NAME]");
@@ -177,7 +177,9 @@ private:
                                                                      : "cubin";
                      if (emit == "cubin" && path.empty())
                        throw UsageError("a cubin is not text: name its file with -o");
-                     return commands::compile(onlyJob(), {emit, path, prefix});
+                     if (!depfile.empty() && path.empty())
+                       throw UsageError("--depfile names the output's sources, so it needs -o");
+                     return commands::compile(onlyJob(), {emit, path, prefix, depfile});
                    });
     addCompilerFlags(command);
     addChoice(command, "--emit", emit,
@@ -186,6 +188,8 @@ private:
     addText(command, "-o,--output", "PATH", output,
             "Where to write it; x.cubin also gets a manifest, x.json");
     addText(command, "--prefix", "NAME", prefix, "Of a header's names (default: the kernel's)");
+    addText(command, "--depfile", "PATH", depfile,
+            "List the source and its imports, for Make or Ninja");
   }
 
   void addRun() {
@@ -357,7 +361,7 @@ private:
   commands::TuneSettings tuning;
   commands::ProbeSettings probing;
   std::vector<std::string> defines, inputs, inPlace, outputs, files;
-  std::string emit, output, prefix, objective, type, maxSize, age, device;
+  std::string emit, output, prefix, depfile, objective, type, maxSize, age, device;
   std::string budget = "10s", duration = "1s", shard = "0/1";
   bool wantsVersion = false, wantsJson = false, prunes = false;
 };

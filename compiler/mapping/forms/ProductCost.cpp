@@ -103,8 +103,12 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   }
   double loading =
       std::max({fetched * busy / target.l2BytesPerClock, landed / smBytesPerClock, boxRows}) *
-      (schedule.copy == Schedule::Copy::Async && target.hasTma ? 1.5 : 1);
+      (schedule.copy == Schedule::Copy::Async && target.hasTma && !shape.needsThreads() ? 1.5 : 1);
   loading = std::max(loading, pieces / piecesPerClock);
+  // Values that are widened on their way come through registers, one tile at a time.
+  for (const ProductShape::Staged &staged : shape.staged)
+    if (staged.widened && staged.isPerStep)
+      loading += loadLatency * std::ceil(shape.bytesOf(staged, schedule) / 32768.0) / together;
   shared += landed / sharedBytesPerClock;
 
   // A lone warpgroup cannot do its scalar work while another keeps the tensor cores busy.

@@ -138,8 +138,14 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
       return "FP8 is added into f32 every 128 terms at most; lower the step, or use fast-accum";
     ReduceOp loop = step.product.loop();
     int64_t divisor = extentOf(step.product.depth).knownDivisor();
+    auto endsWithSum = [&](ReadOp read) {
+      return llvm::any_of(shape.staged, [&](auto &staged) {
+        return staged.read == read && staged.isScattered && staged.indices[0] == step.product.depth;
+      });
+    };
     for (ReadOp read : step.tiling.direct)
-      if (read && divisor % depth && !shape.pageSizes.contains(step.product.depth) &&
+      if (read && divisor % depth && !endsWithSum(read) &&
+          !shape.pageSizes.contains(step.product.depth) &&
           !llvm::is_contained(read.getSubscripts(), step.product.depth))
         return "the step must divide the sum's extent, since the operands go on past it";
     for (; loop; loop = dyn_cast<ReduceOp>(loop->getParentOp()))
@@ -147,16 +153,21 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
           loop.getChunk()->knownDivisor() % shape.widthOf(loop.getIndices().back(), s))
         return "the step must divide a part of the split reduction";
   }
-  for (auto [index, page] : shape.pageSizes)
-    if (page % shape.widthOf(index, s))
-      return concat("the step along a paged operand must divide ", page);
+  if (shape.needsThreads() && (s.copy != Copy::Async || !s.repack))
+    return "an operand that is gathered or widened needs copy=async and repack=1";
   for (const ProductShape::Staged &staged : shape.staged) {
+    for (Value index : shape.isGathered(staged, s) ? ArrayRef<Value>() : ArrayRef(staged.indices))
+      if (int page = shape.pageSizes.lookup(index); page % shape.widthOf(index, s))
+        return concat("with this copy, the step along a paged operand must divide ", page);
     if (shape.widthOf(staged.indices.back(), s) * staged.bits % 256)
       return "a tile's contiguous side must be a multiple of 32 bytes";
+    if (staged.repeat > 1 && shape.widthOf(staged.indices.front(), s) % (8 * staged.repeat))
+      return concat("the step along packed words must be a multiple of ", 8 * staged.repeat);
     Dependence dependence;
     for (Value index : staged.indices)
       for (Value subscript : ReadOp(staged.read).getSubscripts())
         if (!isa<BlockArgument>(subscript) && shape.rowGroup.size() == 1 &&
+            !shape.isGathered(staged, s) && staged.repeat == 1 &&
             *dependence.slope(subscript, index).value_or(1).constant() * shape.widthOf(index, s) >
                 256)
           return "a strided tile spans more than the 256 elements of a TMA box";
@@ -227,7 +238,7 @@ void ProductForm::proposePipelines(const ProductShape &shape, Schedule s,
   while (s.stages > 3 && use.turns && !shape.sharedUse(s, target).turns)
     --s.stages;
   int most = s.stages, fewest = std::max(most - 1, std::min(most, 2));
-  if (!shape.pageSizes.empty())
+  if (!shape.pageSizes.empty() && s.copy == Copy::Tma)
     most = std::min(most, std::max(pagedBytes / std::max(use.perStage, 1), 3)),
     fewest = std::max(most - 2, std::min(most, 2));
   else if (orientation.mainloop && use.perStage &&
@@ -274,6 +285,9 @@ void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
     rowLength *= shape.length(index);
   double columnLength =
       std::max(shape.length(orientation.columns ? orientation.columns : orientation.mainloop), 1.0);
+
+  if (orientation.isBackToBack())
+    columnLength /= std::ceil(columnLength / widestTile);
 
   SmallVector<int> widths, depths;
   for (int width : {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 256})
@@ -334,7 +348,7 @@ std::vector<Schedule> ProductForm::propose() const {
       if (target.hasTma)
         proposeTiles(shape, schedule, tiles);
       schedule.copy = Copy::Async;
-      if (unit != Mma::Wgmma)
+      if (unit != Mma::Wgmma || shape.needsThreads() || !shape.pageSizes.empty())
         proposeTiles(shape, schedule, tiles);
       schedule.repack = false;
       if (shape.repackedBytes > 0)
@@ -414,7 +428,14 @@ Mapping ProductForm::map(const Schedule &schedule) const {
     tiling.balanced = clustered;
 
   for (const ProductShape::Staged &staged : shape.staged) {
-    Staging staging{.depth = staged.isPerStep ? schedule.stages : use.onceDepth, .peers = 0};
+    Staging staging{.depth = staged.isPerStep ? schedule.stages : use.onceDepth,
+                    .peers = 0,
+                    .repeat = staged.repeat,
+                    .element = staged.widened ? staged.widened : ReadOp(staged.read).getType()};
+    if (shape.isGathered(staged, schedule))
+      staging.gathered = gatheredRows(shape.widthOf(staged.indices[1], schedule) * staged.bits / 8,
+                                      schedule.warps, target)
+                             .radix;
     for (Value index : staged.indices)
       llvm::append_range(staging.indices,
                          index == orientation.rows ? ArrayRef(tiling.rows) : ArrayRef(index));

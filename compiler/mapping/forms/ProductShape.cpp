@@ -90,8 +90,9 @@ static void countWork(ProductShape &shape, LoopNest &nest) {
     bool isFull = llvm::count_if(dependence.of(op->getResult(0)),
                                  [&](Value i) { return tiled.contains(i); }) > 1;
     auto apply = dyn_cast<ApplyOp>(op);
-    int cost = !apply                                                                          ? 1
-               : apply.getFunction() == Function::Erf                                          ? 20
+    int cost = !apply ? 1
+               : apply.getFunction() == Function::Erf || apply.getFunction() == Function::Random
+                   ? 20
                : apply.getFunction() >= Function::Exp && apply.getFunction() <= Function::Tanh ? 4
                                                                                                : 1;
     bool isLong =
@@ -119,9 +120,11 @@ static void countWork(ProductShape &shape, LoopNest &nest) {
       shape.batches *= shape.length(index);
   }
   for (ReduceOp loop : collect<ReduceOp>(equation)) {
+    ValueSet bounds = conjunctsOf(collect<AccumulateOp>(loop).back().getWhere());
     for (Value index : loop.getIndices())
       shape.lengths[index] =
-          limitOf(index) ? estimateLimit(index, nest.facts) : estimateSteps(index, nest.facts);
+          (limitOf(index) ? estimateLimit(index, nest.facts) : estimateSteps(index, nest.facts)) /
+          estimateSegments(bounds, index, nest.facts);
     shape.isBounded |= loop.getPart() != nullptr;
   }
   for (Operation *op = shape.steps.back().product.op->getParentOp(); op != equation;
@@ -154,7 +157,8 @@ static void shareRings(ProductShape &shape, EquationOp equation) {
       ProductShape::Staged *own = operandOf(step, isA), *other = operandOf(first, isA);
       SmallVector<Value> indices = own->indices;
       llvm::replace(indices, step.product.depth, first.product.depth);
-      return indices == other->indices && dtypeOf(own->read) == dtypeOf(other->read);
+      return indices == other->indices && own->isScattered == other->isScattered &&
+             dtypeOf(own->read) == dtypeOf(other->read);
     };
     if (!shape.orientation.mainloop && isSimple(first) && isSimple(step) && isAlike(true) &&
         isAlike(false)) {
@@ -188,11 +192,15 @@ std::optional<ProductShape> ProductShape::find(LoopNest &nest, const Orientation
       for (auto &[read, indices] : operand->staged)
         if (llvm::none_of(shape.staged, [&](const Staged &seen) { return seen.read == read; }))
           shape.staged.push_back(
-              {read, indices, storageBits(dtypeOf(read)), read.getTensor().getType().getSparse()});
+              {read, indices, storageBits(operand->isWidened ? step.type : dtypeOf(read)),
+               read.getTensor().getType().getSparse(),
+               operand->isWidened ? product.b().getType() : Type(), operand->isGathered,
+               indices.size() == 2 && nest.findPageStep(read, indices[0]) &&
+                   nest.findRows(read, tiled)});
     }
     for (const Staged &staged : shape.staged)
       for (Value index : staged.indices)
-        if (int page = nest.findPageStep(staged.read, index))
+        if (int page = staged.isScattered ? 0 : nest.findPageStep(staged.read, index))
           shape.pageSizes[index] = std::gcd(shape.pageSizes.lookup(index), page);
     bool isFp8 = step.type == DType::e4m3 || step.type == DType::e5m2;
     step.tiling.isPromoted = isFp8 && !nest.options.fastAccum;
@@ -218,6 +226,7 @@ std::optional<ProductShape> ProductShape::find(LoopNest &nest, const Orientation
           asyncPieceBytes(original, tensorTypeOf(original).getRank() - 1, facts);
       shape.repackedBytes += estimateBytes(tensorTypeOf(original), facts);
     }
+    staged.repeat = nest.findRepeat(staged.read, staged.indices.front(), staged.indices.back());
     staged.usesRows = used.contains(orientation.rows);
     staged.usesColumns = used.contains(orientation.columns);
   }
@@ -278,10 +287,17 @@ ProductShape::RowDivision ProductShape::divideRows(const Schedule &schedule) con
   return best;
 }
 
+bool ProductShape::isGathered(const Staged &staged, const Schedule &schedule) const {
+  return staged.isScattered ||
+         (staged.isPaged && schedule.copy == Schedule::Copy::Async &&
+          pageSizes.at(staged.indices[0]) % widthOf(staged.indices[0], schedule));
+}
+
 int ProductShape::bytesOf(const Staged &staged, const Schedule &schedule) const {
   int64_t elements = 1;
   for (Value index : staged.indices)
     elements *= widthOf(index, schedule);
+  elements /= staged.repeat;
   auto padded = [](int64_t bits) {
     return std::min<int64_t>(llvm::alignTo(bits / 8, 1024), 1 << 24);
   };
@@ -296,7 +312,9 @@ int ProductShape::sharers(const Staged &staged, const Schedule &schedule) const 
       (staged.usesRows ? 1 : schedule.cluster[0]) * (staged.usesColumns ? 1 : schedule.cluster[1]);
   // Each copies a share of the rows, which must be whole periods of the swizzle.
   bool isGrouped = staged.usesRows && rowGroup.size() > 1;
-  return isGrouped || widthOf(staged.indices.front(), schedule) % (8 * blocks) ? 1 : blocks;
+  return isGrouped || widthOf(staged.indices.front(), schedule) % (8 * blocks * staged.repeat)
+             ? 1
+             : blocks;
 }
 
 int ProductShape::sliceWidth(const Schedule &schedule) const {

@@ -12,6 +12,12 @@ struct ProductShape {
     SmallVector<Value> indices;
     int bits = 0;
     bool isSparse = false;
+    /// What it is widened to on its way, if anything.
+    Type widened;
+    /// Threads must, or may, find each row's place. The second holds for pages.
+    bool isScattered = false, isPaged = false;
+    /// Each of its rows serves this many values of the first index.
+    int repeat = 1;
     /// It changes with each step, and not only with each tile.
     bool isPerStep = true;
     bool usesRows = false, usesColumns = false;
@@ -61,6 +67,12 @@ struct ProductShape {
     return schedule.pingPong && !orientation.mainloop ? 2 : 1;
   }
   RowDivision divideRows(const Schedule &schedule) const;
+  bool isGathered(const Staged &staged, const Schedule &schedule) const;
+  /// Whether some operand can be fetched only by threads, and not by TMA.
+  bool needsThreads() const {
+    return llvm::any_of(staged,
+                        [](const Staged &each) { return each.isScattered || each.widened; });
+  }
   int bytesOf(const Staged &staged, const Schedule &schedule) const;
   /// The blocks of a cluster that share a copy of this tile.
   int sharers(const Staged &staged, const Schedule &schedule) const;

@@ -76,9 +76,10 @@ Partition::Partition(const Scatter &scatter, const Schedule &schedule, const Con
     auto wanted = static_cast<int64_t>(std::clamp(context.facts.estimate(bins), 1.0, 1e15));
     int64_t parts = llvm::divideCeil(wanted, most * schedule.blocks()) * schedule.blocks();
     capacity = std::min<int64_t>(llvm::alignTo(llvm::divideCeil(wanted, parts), 32), most);
-    width = std::max<int64_t>(
-        schedule.columns(),
-        std::min<int64_t>(llvm::bit_floor<uint64_t>(bytesForCopies / (capacity * entry)), 32));
+    // Copies are cleared and added up, which must not take longer than the terms do.
+    double terms = context.facts.estimate(productOf(scatter.walkedExtents));
+    double copies = std::min({1.0 * bytesForCopies / entry, terms / 4, 32.0 * capacity}) / capacity;
+    width = std::max<int64_t>(schedule.columns(), llvm::bit_floor(static_cast<uint64_t>(copies)));
     bytes = capacity * width * entry;
     slices = ceilDiv(bins, capacity * schedule.blocks());
     blocksPerSm = std::clamp<int64_t>(available / (bytes + 1024), 1, blocksPerSm);

@@ -47,14 +47,16 @@ private:
   }
   std::string of(const Apply &apply, Type) const {
     constexpr std::string_view names[] = {
-        "add",   "sub", "mul", "div",  "fdiv", "mod",   "pow",  "neg",  "abs",   "min",
-        "max",   "and", "or",  "xor",  "not",  "shl",   "shr",  "popc", "eq",    "ne",
-        "lt",    "le",  "nan", "if",   "exp",  "exp2",  "log",  "log2", "log1p", "sqrt",
-        "rsqrt", "sin", "cos", "tanh", "erf",  "floor", "ceil", "round"};
+        "add",   "sub",  "mul",   "div",  "fdiv",      "mod",   "pow", "neg",  "abs",
+        "min",   "max",  "and",   "or",   "xor",       "not",   "shl", "shr",  "popc",
+        "eq",    "ne",   "lt",    "le",   "nan",       "if",    "exp", "exp2", "expm1",
+        "log",   "log2", "log1p", "sqrt", "rsqrt",     "sin",   "cos", "tanh", "erf",
+        "floor", "ceil", "round", "bits", "from_bits", "random"};
     return concat(names[int(apply.function)], '(', list(apply.operands), ')');
   }
   std::string of(const Reduce &reduce, Type) const {
-    constexpr std::string_view names[] = {"sum", "prod", "mean", "max", "min", "argmax", "argmin"};
+    constexpr std::string_view names[] = {"sum", "prod", "mean",   "logsumexp",
+                                          "max", "min",  "argmax", "argmin"};
     std::string indices;
     for (IndexId index : reduce.indices)
       indices += concat(indices.empty() ? "" : ", ", program.indices[index].name, " < ",
@@ -65,6 +67,10 @@ private:
   std::string of(const Softmax &softmax, Type) const {
     return concat("softmax[", program.indices[softmax.index].name, option(" where ", softmax.where),
                   "](", of(softmax.term), ')');
+  }
+  std::string of(const Rank &rank, Type) const {
+    return concat("rank[", program.indices[rank.index].name, option(" where ", rank.where), "](",
+                  of(rank.term), ')');
   }
 
   const Program &program;
@@ -88,6 +94,11 @@ TEST(Frontend, WritesOutTypesAndConversions) {
   } cases[] = {
       {"h[i]", "bf16", "h[i]"},
       {"w[i]", "u8", "u8(w[i])"},
+      {"bits(h[i])", "i32", "bits(f32(h[i]))"},
+      {"from_bits(u[i])", "f32", "from_bits(i32(u[i]))"},
+      {"random(s, i)", "f32", "random(i64(s), i)"},
+      {"rank[i](h[i])", "i32", "rank[i](f32(h[i]))"},
+      {"logsumexp[j](n[j])", "f32", "logsumexp[j < N](f32(n[j]))"},
       {"h[i] * h[i]", "f32", "mul(f32(h[i]), f32(h[i]))"},
       {"u[i] + m[i]", "i32", "add(i32(u[i]), i32(m[i]))"},
       {"l[i] * x[i]", "f32", "mul(f32(l[i]), x[i])"},
