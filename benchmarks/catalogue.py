@@ -138,6 +138,51 @@ def _kernelbench() -> Iterator[Target]:
     yield Target("kernelbench", "A 3 s search", rows, 0.8, 1.30, budget=3)
 
 
+def _requests() -> Iterator[Target]:
+    rows = [_shaped("serving/decode-layer", "requests.decode_layer", (batch, 4096)) for batch in (1, 32)]
+    yield Target("serving", "A decode layer with its append", rows, 1.10)
+    mixed = [200 + 3896 * (request * 13 % 32) // 31 for request in range(32)]
+
+    def paged(tag: str, lengths: Sequence[int] = mixed, page: int = 16, **more: object) -> Row:
+        return Row(f"serving/paged/{tag}", "requests.paged", {"lengths": lengths, "page": page, **more})
+
+    yield Target("serving", "Paged decode", [paged("mixed")], 0.90)
+    rows = [paged("one-long", [32768, *[256] * 31]), paged("pages-of-1", page=1), paged("fp8", is_fp8=True)]
+    yield Target("serving", "Paged decode: uneven, pages of 1, FP8", rows, 0.80)
+    yield Target("serving", "Packed causal prefill", [Row("serving/packed", "requests.packed")], 1.20)
+    for heads, floor in ((128, 0.75), (16, 0.85)):
+        row = _shaped("serving/latent", "requests.latent", (32, heads, 4096))
+        yield Target("serving", f"Latent decode, {heads} heads", [row], floor)
+
+
+def _weights() -> Iterator[Target]:
+    for recipe, work, floor in (("grouped", "Grouped product", 1.20), ("gradient", "Its weight gradient", 1.0)):
+        yield Target("serving", work, [Row(f"serving/experts/{recipe}", f"experts.{recipe}", {"tokens": 4096})], floor)
+    rows = [Row(f"serving/experts/layer/{tokens}", "experts.layer", {"tokens": tokens}) for tokens in (1, 32, 4096)]
+    yield Target("serving", "An expert layer", rows, 1.25)
+    for m, floor in ((1, 1.15), (16, 2.2), (256, 0.95)):
+        row = _product("serving", "int4_zero_points", m, 14336, 4096, "int4")
+        yield Target("serving", f"4-bit weights with zero points, M = {m}", [row], floor)
+    yield Target("serving", "GPTQ's layout", [_product("serving", "gptq", m, 14336, 4096, "gptq") for m in (1, 256)])
+    yield Target("serving", "AdamW in place", [_shaped("serving/adamw", "updates.adamw", (2**26,))], 1.10)
+    rows = [
+        _shaped(
+            f"serving/embedding/{tag}", "updates.embedding_gradient", (8192, 128256, 4096), accumulates=tag != "fresh"
+        )
+        for tag in ("fresh", "accumulated")
+    ]
+    yield Target("serving", "An embedding's gradient", rows, 1.0)
+
+
+def _selections() -> Iterator[Target]:
+    rows = [_shaped("select/top-k", "selection.top_k", shape) for shape in ((32, 128256, 50), (4096, 64, 8))]
+    yield Target("select", "Top-k", rows, 1.5)
+    yield Target("select", "Sampling", [_shaped("select/sampling", "selection.sampling", (32, 128256, 50))], 4)
+    rows = [_shaped("select/sort", "selection.sort", shape) for shape in ((1, 2**24), (4096, 4096))]
+    yield Target("select", "Sorting, with places", rows, 0.9)
+    yield Target("select", "Dropout", [_shaped("select/dropout", "selection.dropout", (2**26,))], 1.2)
+
+
 def _min_plus() -> Iterator[Target]:
     for kind, floor in (("i32", 0.85), ("u8", 0.75)):
         row = _shaped(f"dynamic/min-plus-{kind}", "dynamic.min_plus", (4096,) * 3, is_narrow=kind == "u8")
@@ -169,6 +214,9 @@ def _all() -> Iterator[Target]:
     yield from _conv_gradients()
     yield from _scans()
     yield from _kernelbench()
+    yield from _requests()
+    yield from _weights()
+    yield from _selections()
     yield from _min_plus()
     yield from _alignments()
     yield from _scatters()

@@ -51,6 +51,8 @@ class Problem:
     published: tuple[str, float] | None = None
     #: False takes the root mean square of the whole result, for one whose rows may be short or nearly all 0.
     by_row: bool = True
+    #: For an update in place: puts back what a call changes, before a result is checked.
+    restore: Callable[[Tensors], object] | None = None
 
 
 def follow(row: Row) -> Any:
@@ -140,8 +142,9 @@ class Ours:
         workspace = empty(plan.workspace_bytes, dtype=torch.uint8) if plan.workspace_bytes else None
 
         def call(tensors: Tensors) -> Any:
-            plan(**self.arguments(tensors), workspace=workspace)
-            return tensors[self.names[-1]]
+            arguments = self.arguments(tensors)
+            plan(**arguments, workspace=workspace)
+            return arguments[self.names[-1]]
 
         return call
 
@@ -166,6 +169,8 @@ class Contest:
         if tolerance is not None:
             output = self.problem.tensors[self.untuned.names[-1]]
             output.fill_(math.nan if output.is_floating_point() else 0x5A5A5A5A)
+            if self.problem.restore:
+                self.problem.restore(self.problem.tensors)
             check(step(self.problem.tensors), self.want, tolerance, self.problem.by_row)
         return Replay(step, self.sets)
 

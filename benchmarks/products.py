@@ -117,6 +117,41 @@ def int4_weights(m: int, n: int, k: int) -> Problem:
     return Problem("matmul_int4_weights", t, lambda: _exact(t["X"], weights), BF16, [_cublas("weights", "cuBLAS bf16")])
 
 
+def int4_zero_points(m: int, n: int, k: int) -> Problem:
+    """One row meets PyTorch's 4-bit product, and more rows cuBLAS in bf16."""
+    codes = torch.randint(0, 16, (n, k), dtype=torch.uint8, device="cuda")
+    zero = torch.randint(6, 10, (n, k // 128), dtype=torch.uint8, device="cuda")
+    scale = (torch.rand(n, k // 128, device="cuda") + 0.5).bfloat16()
+    weights = ((codes.view(n, -1, 128).float() - zero[..., None]) * scale[..., None]).flatten(1).bfloat16()
+    t = {"X": normal(m, k), "W": codes[:, 0::2] + codes[:, 1::2] * 16, "scale": scale, "zero": zero, "Y": empty(m, n)}
+    if m > 1:
+        t["weights"] = weights
+        peer = _cublas("weights", "cuBLAS bf16")
+    else:
+        t["tiles"] = torch._convert_weight_to_int4pack(codes[:, 0::2] * 16 + codes[:, 1::2], 8)
+        t["groups"] = torch.stack([scale.t(), (scale * (8.0 - zero)).t().bfloat16()], -1)
+        peer = Peer(
+            "torch._weight_int4pack_mm", lambda t: torch._weight_int4pack_mm(t["X"], t["tiles"], 128, t["groups"])
+        )
+    return Problem("matmul_int4_zero_points", t, lambda: _exact(t["X"], weights), BF16, [peer])
+
+
+def gptq(m: int, n: int, k: int) -> Problem:
+    words, zeros = (
+        torch.randint(-(2**31), 2**31, shape, dtype=torch.int32, device="cuda")
+        for shape in ((k // 8, n), (k // 128, n // 8))
+    )
+    scale = ((torch.rand(k // 128, n, device="cuda") + 0.5) / 64).half()
+    shifts = torch.arange(0, 32, 4, device="cuda")
+    codes = (
+        (words[:, None] >> shifts[:, None] & 15).view(-1, 128, n) - (zeros[..., None] >> shifts & 15).view(-1, 1, n) - 1
+    )
+    weights = (codes * scale[:, None].float()).flatten(0, 1).half().t().contiguous()
+    t = {"X": normal(m, k, dtype=torch.float16), "W": words, "scale": scale, "zeros": zeros, "weights": weights}
+    t["Y"] = empty(m, n, dtype=torch.float16)
+    return Problem("matmul_gptq", t, lambda: _exact(t["X"], weights), 0.002, [_cublas("weights", "cuBLAS f16")])
+
+
 def sparse(m: int, n: int, k: int, against_dense: bool) -> Problem:
     t = _operands(m, n, k)
     is_kept = torch.rand(n, k // 4, 4, device="cuda").argsort(-1) < 2
