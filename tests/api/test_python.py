@@ -191,5 +191,5 @@ def test_a_slow_copy_is_refused_if_speed_is_required() -> None:
     first(small, small)
     assert (small == 1).all()
     large = np.zeros(1 << 24, np.float32)
-    with pytest.raises(heddle.Error, match=r"copies 67.1 MB of 'x'"):
+    with pytest.raises(heddle.Error, match=r"a copy of 67.1 MB keeps 'x'"):
         first(large, large)

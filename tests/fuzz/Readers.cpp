@@ -31,7 +31,7 @@ Seeds samplePrograms() {
 }
 
 void readProgram(std::string_view text) {
-  for (const frontend::Program &program : frontend::parsePrograms(text, "input.hd"))
+  for (const frontend::Program &program : frontend::parsePrograms(text, "samples/input.hd"))
     frontend::normalForm(program);
 }
 

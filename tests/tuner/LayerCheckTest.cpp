@@ -66,9 +66,9 @@ protected:
 
   runtime::Device device{runtime::emulatorDriver()};
   runtime::Device::Scope scope{device};
-  runtime::DeviceBuffer x{device, runtime::HostTensor::random(DType::f32, {40, 304}, 1).bytes()};
-  runtime::DeviceBuffer w{device, runtime::HostTensor::random(DType::bf16, {304, 304}, 2).bytes()};
-  plan::Bindings call{{"M", 40}, {"N", 304}};
+  runtime::DeviceBuffer x{device, runtime::HostTensor::random(DType::f32, {40, 528}, 1).bytes()};
+  runtime::DeviceBuffer w{device, runtime::HostTensor::random(DType::bf16, {528, 528}, 2).bytes()};
+  plan::Bindings call{{"M", 40}, {"N", 528}};
   frontend::Program program = network();
   std::vector<compiler::StoredValue> stored;
   std::vector<Contender> pieces;
