@@ -1,5 +1,6 @@
 #include "heddle/heddle_c.h"
 
+#include "api/GradientReport.h"
 #include "api/Json.h"
 #include "heddle/heddle.h"
 #include "runtime/driver/Capture.h"
@@ -202,6 +203,26 @@ int heddle_kernel_statistics(const HeddleKernel *kernel, char **json) {
     return Json::object({{"compiles", compiles}, {"cache_hits", cacheHits}, {"variants", variants}})
         .str();
   });
+}
+
+int heddle_kernel_gradient(const HeddleKernel *kernel, const char *const *wrt, size_t count,
+                           HeddleKernel **forward, HeddleKernel **backward, char **json) {
+  std::unique_ptr<HeddleKernel> ahead, back;
+  auto derive = [&] {
+    required(forward, "forward") = required(backward, "backward") = nullptr;
+    std::vector<std::string> names;
+    for (const char *name : std::span(count ? &required(wrt, "wrt") : nullptr, count))
+      names.emplace_back(&required(name, "wrt"));
+    Gradient gradient = kernelOf(kernel).gradient(names);
+    ahead = std::make_unique<HeddleKernel>(gradient.forward);
+    back = std::make_unique<HeddleKernel>(gradient.backward);
+    return api::reportOf(gradient).str();
+  };
+  if (json ? report(json, derive) : guarded(derive))
+    return 1;
+  *forward = ahead.release();
+  *backward = back.release();
+  return 0;
 }
 
 int heddle_kernel_call(const HeddleKernel *kernel, const HeddleArgument *arguments, size_t count,

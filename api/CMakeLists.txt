@@ -19,8 +19,8 @@ target_include_directories(Heddle PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>)
 target_include_directories(Heddle SYSTEM PRIVATE ${HEDDLE_DLPACK_INCLUDE_DIR})
 target_link_libraries(Heddle PRIVATE
-  HeddleAssembler HeddleCache HeddleCompiler HeddleEmulator HeddleFrontend HeddleLaunch
-  HeddleManifest HeddleProbe HeddleReference HeddleTensorFile HeddleTuner
+  HeddleAssembler HeddleCache HeddleCompiler HeddleEmulator HeddleFrontend HeddleGradient
+  HeddleLaunch HeddleManifest HeddleProbe HeddleReference HeddleTensorFile HeddleTuner
   nlohmann_json::nlohmann_json)
 add_dependencies(Heddle heddle-worker)
 target_link_options(Heddle PRIVATE -Wl,--version-script=${exports}

@@ -4,6 +4,7 @@
 #include "api/jit/Enqueue.h"
 #include "api/jit/Search.h"
 #include "compiler/frontend/Frontend.h"
+#include "compiler/gradient/Gradient.h"
 #include "runtime/plan/Message.h"
 
 namespace heddle {
@@ -151,6 +152,20 @@ std::vector<std::string> Kernel::configurations(Arguments arguments) const {
 
 Statistics Kernel::statistics() const {
   return {state->builder.compiles, state->builder.cacheHits, state->variantCount};
+}
+
+Gradient Kernel::gradient(const std::vector<std::string> &wrt) const {
+  gradient::Derived derived = gradient::derive(state->builder.program, wrt);
+  auto kernelOf = [&](frontend::Program &program) {
+    Options options = state->builder.options;
+    options.kernel = program.signature.name;
+    options.configuration.clear();
+    if (!program.signature.find(options.persist))
+      options.persist.clear();
+    return Kernel(std::make_shared<State>(std::move(program), options));
+  };
+  return {kernelOf(derived.forward), kernelOf(derived.backward), derived.wrt, derived.saved,
+          derived.source};
 }
 
 const std::vector<Dims> &Plan::outputShapes() const { return state->outputShapes; }

@@ -67,15 +67,17 @@ def _products() -> Iterator[Target]:
         yield Target("sparse", work, rows, floor)
 
 
+_HEADS = [(4, 32, 512, 128), (4, 16, 4096, 128), (1, 16, 16384, 128), (4, 32, 4096, 64)]
+
+
 def _attention() -> Iterator[Target]:
-    shapes = [(4, 32, 512, 128), (4, 16, 4096, 128), (1, 16, 16384, 128), (4, 32, 4096, 64)]
     rows = [
         _shaped(f"attention/{mask}", "attention.standard", shape, is_causal=mask == "causal")
         for mask in ("full", "causal")
-        for shape in shapes
+        for shape in _HEADS
     ]
     yield Target("attention", "Full and causal", rows, 0.85, 0.95)
-    rows = [_shaped(f"attention/{kind}", f"attention.{kind}", shapes[1]) for kind in ("window", "alibi", "softcap")]
+    rows = [_shaped(f"attention/{kind}", f"attention.{kind}", _HEADS[1]) for kind in ("window", "alibi", "softcap")]
     yield Target("attention", "Window, ALiBi, soft cap", rows, 1.2)
     yield Target("attention", "Decode", [_shaped("attention/decode", "attention.decode", (8, 8, 4, 8192, 128))], 0.80)
 
@@ -183,6 +185,18 @@ def _selections() -> Iterator[Target]:
     yield Target("select", "Dropout", [_shaped("select/dropout", "selection.dropout", (2**26,))], 1.2)
 
 
+def _gradients() -> Iterator[Target]:
+    rows = [
+        _shaped(f"grad/attention/{mask}", "gradients.attention", shape, is_causal=mask == "causal")
+        for mask in ("full", "causal")
+        for shape in _HEADS
+    ]
+    yield Target("grad", "Attention, full and causal", rows, 0.9, 1.0)
+    rows = [_shaped(f"grad/{kind}", f"gradients.{kind}", (32768, 4096)) for kind in ("rmsnorm", "layernorm")]
+    yield Target("grad", "RMS norm, layer norm", rows, 1.25)
+    yield Target("grad", "SwiGLU", [_shaped("grad/swiglu", "gradients.swiglu", (8192, 14336, 4096))], 1.05)
+
+
 def _min_plus() -> Iterator[Target]:
     for kind, floor in (("i32", 0.85), ("u8", 0.75)):
         row = _shaped(f"dynamic/min-plus-{kind}", "dynamic.min_plus", (4096,) * 3, is_narrow=kind == "u8")
@@ -217,6 +231,7 @@ def _all() -> Iterator[Target]:
     yield from _requests()
     yield from _weights()
     yield from _selections()
+    yield from _gradients()
     yield from _min_plus()
     yield from _alignments()
     yield from _scatters()

@@ -3,6 +3,7 @@ heddle_library(HeddleTarget targets/Target.cpp USES HeddlePlan)
 heddle_library(HeddleConfiguration mapping/Configuration.cpp USES HeddlePlan)
 add_subdirectory(frontend)
 add_subdirectory(reference)
+add_subdirectory(gradient)
 
 heddle_library(HeddlePasses
   analysis/Alignment.cpp

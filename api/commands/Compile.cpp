@@ -1,6 +1,7 @@
-// The commands that need no device: check, compile, explain and configs.
+// The commands that need no device: check, compile, explain, configs and grad.
 
 #include "api/Explanation.h"
+#include "api/GradientReport.h"
 #include "api/commands/Case.h"
 #include "api/commands/Outputs.h"
 #include "compiler/frontend/Frontend.h"
@@ -198,6 +199,12 @@ Report configs(const Job &job) {
   for (const std::string &line : lines)
     report.text += line + "\n";
   return report;
+}
+
+Report grad(const Job &job, const std::vector<std::string> &wrt) {
+  Gradient gradient =
+      Kernel::fromFile(job.file, {.kernel = job.options.kernel, .cache = ":none:"}).gradient(wrt);
+  return {gradient.source, api::reportOf(gradient).str()};
 }
 
 } // namespace heddle::commands

@@ -12,6 +12,12 @@ struct Line {
   Interval rest;
 };
 
+/// A line, divided and rounded down.
+struct Stairs {
+  Line line;
+  int64_t divisor = 1;
+};
+
 class BoundsBuilder {
 public:
   BoundsBuilder(Builder &b, Value index, function_ref<std::optional<Interval>(Value)> intervalOf)
@@ -24,6 +30,7 @@ private:
   Line add(const Line &x, const Line &y);
   std::optional<Line> lineOf(Value value, int depth = 0);
   std::optional<Line> lineOfApply(ApplyOp op, int depth);
+  std::optional<Stairs> stairsOf(Value value);
   Interval solve(int64_t slope, Value rest);
 
   Builder &b;
@@ -37,6 +44,12 @@ private:
 
 /// Beyond any index, and far from overflowing.
 constexpr int64_t unbounded = int64_t(1) << 40;
+
+/// 0 for anything else.
+static int64_t smallConstant(Value value) {
+  int64_t constant = sizeOf(value).value_or(0).constant().value_or(0);
+  return std::abs(constant) <= 1 << 12 ? constant : 0;
+}
 
 Line BoundsBuilder::scale(const Line &x, int64_t factor) {
   Value low = b.mul(x.rest.low, factor), high = b.mul(x.rest.high, factor);
@@ -58,10 +71,6 @@ std::optional<Line> BoundsBuilder::lineOfApply(ApplyOp op, int depth) {
     return std::nullopt;
   if (function == Add || function == Sub || function == Neg)
     return function == Neg ? scale(*x, -1) : add(*x, scale(*y, function == Sub ? -1 : 1));
-  auto smallConstant = [](Value value) {
-    int64_t constant = sizeOf(value).value_or(0).constant().value_or(0);
-    return std::abs(constant) <= 1 << 12 ? constant : 0;
-  };
   if (function == Mul && (smallConstant(left) || smallConstant(right)))
     return smallConstant(left) ? scale(*y, smallConstant(left)) : scale(*x, smallConstant(right));
   bool isDivision = function == FloorDiv || function == Quotient;
@@ -101,6 +110,16 @@ std::optional<Line> BoundsBuilder::lineOf(Value value, int depth) {
   return line;
 }
 
+std::optional<Stairs> BoundsBuilder::stairsOf(Value value) {
+  if (std::optional<Line> line = lineOf(value))
+    return Stairs{*line};
+  ApplyOp division = matchApply(value, Function::Quotient);
+  division = division ? division : matchApply(value, Function::FloorDiv);
+  int64_t divisor = division ? smallConstant(division.getInputs()[1]) : 0;
+  std::optional<Line> line = divisor > 1 ? lineOf(division.getInputs()[0]) : std::nullopt;
+  return line ? std::optional(Stairs{*line, divisor}) : std::nullopt;
+}
+
 /// The values of the index for which `slope * index + rest <= 0`.
 Interval BoundsBuilder::solve(int64_t slope, Value rest) {
   if (slope == 0)
@@ -116,25 +135,34 @@ std::optional<Bounds> BoundsBuilder::run(Value condition) {
   ApplyOp comparison = matchApply(condition, Function::Less);
   int64_t strictness = comparison != nullptr;
   comparison = comparison ? comparison : matchApply(condition, Function::LessEqual);
+  ApplyOp equality = matchApply(condition, Function::Equal);
+  comparison = comparison ? comparison : equality;
   if (!comparison)
     return std::nullopt;
-  // |x| < y is x < y and -x < y.
-  ApplyOp magnitude = matchApply(comparison.getInputs()[0], Function::Abs);
-  std::optional<Line> left = lineOf((magnitude ? magnitude : comparison).getInputs()[0]);
-  std::optional<Line> right = left ? lineOf(comparison.getInputs()[1]) : std::nullopt;
-  if (!right)
+  ApplyOp magnitude = equality ? nullptr : matchApply(comparison.getInputs()[0], Function::Abs);
+  std::optional<Stairs> left = stairsOf((magnitude ? magnitude : comparison).getInputs()[0]);
+  std::optional<Stairs> right = left ? stairsOf(comparison.getInputs()[1]) : std::nullopt;
+  if (!right || (left->divisor > 1 && (magnitude || right->divisor > 1)) ||
+      (equality && left->divisor == right->divisor))
     return std::nullopt;
 
   Interval everything{number(-unbounded), number(unbounded)};
   Bounds bounds{everything, everything};
   auto narrow = [&](Interval &x, Interval y) { x = {b.max(x.low, y.low), b.min(x.high, y.high)}; };
-  for (int sign = 1; sign >= (magnitude ? -1 : 1); sign -= 2) {
-    Line excess = add(add(scale(*left, sign), scale(*right, -1)),
-                      {0, {number(strictness), number(strictness)}});
+  // x // c <= y is x <= c * y + c - 1, and x <= y // c is c * x <= y.
+  auto requireBelow = [&](const Stairs &x, const Stairs &y, int sign) {
+    Value margin = number(strictness * x.divisor * y.divisor - (x.divisor - 1));
+    Line excess =
+        add(add(scale(x.line, sign * y.divisor), scale(y.line, -x.divisor)), {0, {margin, margin}});
     bounds.hasEnd |= excess.slope > 0;
     narrow(bounds.some, solve(excess.slope, excess.rest.low));
     narrow(bounds.all, solve(excess.slope, excess.rest.high));
-  }
+  };
+  requireBelow(*left, *right, 1);
+  if (magnitude)
+    requireBelow(*left, *right, -1);
+  if (equality)
+    requireBelow(*right, *left, 1);
   if (isSound) {
     bounds.some = {b.select(isSound, bounds.some.low, everything.low),
                    b.select(isSound, bounds.some.high, everything.high)};

@@ -25,9 +25,9 @@ struct Clamp {
 };
 std::optional<Clamp> matchClamp(Value value);
 
-/// Builds the bounds, if the condition compares sums in which `index` has a constant factor.
-/// `intervalOf` gives the range of the other indices and of values that are the same for the whole
-/// tile, and nothing for any other value.
+/// Builds the bounds, if the condition compares sums in which `index` has a constant factor, or the
+/// block `index // 64` with one. `intervalOf` gives the range of the other indices and of values
+/// that are the same for the whole tile, and nothing for any other value.
 std::optional<Bounds> buildBounds(Builder &b, Value condition, Value index,
                                   function_ref<std::optional<Interval>(Value)> intervalOf);
 

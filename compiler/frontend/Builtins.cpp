@@ -17,6 +17,12 @@ std::optional<Meaning> lookUp(std::span<const Entry<Meaning>> table, std::string
   return std::nullopt;
 }
 
+template <typename Meaning>
+std::string_view spell(std::span<const Entry<Meaning>> table, Meaning meaning) {
+  auto found = std::ranges::find(table, meaning, &Entry<Meaning>::second);
+  return found == table.end() ? "" : found->first;
+}
+
 constexpr Entry<Reducer> reducers[] = {
     {"sum", Reducer::Sum},       {"prod", Reducer::Prod},
     {"mean", Reducer::Mean},     {"max", Reducer::Max},
@@ -102,6 +108,9 @@ std::optional<Function> findFunction(std::string_view name) {
   return lookUp<Function>(functions, name);
 }
 
+std::string_view nameOf(Function function) { return spell<Function>(functions, function); }
+std::string_view nameOf(Reducer reducer) { return spell<Reducer>(reducers, reducer); }
+
 bool isCallable(std::string_view name) {
   return name == "clamp" || findFunction(name) || parseDType(name);
 }
@@ -126,6 +135,14 @@ DType unpacked(DType type) {
          : type == DType::u4 ? DType::u8
          : type == DType::b1 ? DType::boolean
                              : type;
+}
+
+DType arithmeticType(DType a, DType b) {
+  if (a == DType::f64 || b == DType::f64)
+    return DType::f64;
+  if (isFloat(a) || isFloat(b))
+    return DType::f32;
+  return a == DType::i64 || b == DType::i64 ? DType::i64 : DType::i32;
 }
 
 std::string suggestCounterpart(std::string_view name) {

@@ -17,6 +17,10 @@ bool isReserved(std::string_view name);
 
 std::optional<Function> findFunction(std::string_view name);
 
+/// Empty for an operator.
+std::string_view nameOf(Function function);
+std::string_view nameOf(Reducer reducer);
+
 /// A function, `clamp` or a type: what can be called without a `def`.
 bool isCallable(std::string_view name);
 std::vector<std::string_view> callableNames();
@@ -26,6 +30,8 @@ const std::vector<syntax::Def> &standardDefs();
 
 /// The narrowest type of whole bytes that holds a type's values.
 DType unpacked(DType type);
+/// The type in which values of these two are added.
+DType arithmeticType(DType a, DType b);
 
 /// Hints for a name that is not what its place calls for.
 std::string suggestType(std::string_view name);

@@ -13,15 +13,6 @@ namespace {
 
 bool isTruth(DType type) { return unpacked(type) == DType::boolean; }
 
-/// The type in which values of these two are added.
-DType arithmeticType(DType a, DType b) {
-  if (a == DType::f64 || b == DType::f64)
-    return DType::f64;
-  if (isFloat(a) || isFloat(b))
-    return DType::f32;
-  return a == DType::i64 || b == DType::i64 ? DType::i64 : DType::i32;
-}
-
 /// A type for the values of both, which stays narrow if they agree.
 DType commonType(DType a, DType b) {
   if (unpacked(a) == unpacked(b) || isTruth(b))

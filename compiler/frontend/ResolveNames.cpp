@@ -176,6 +176,9 @@ private:
 
   [[noreturn]] void refuseName(const Step &step) const {
     auto [text, span] = step.name;
+    for (const Step &later : std::span(frames.back().code->steps).subspan(frames.back().next))
+      if (later.opcode == Opcode::Call && later.name.span.offset < span.offset)
+        refuseKernel(later.name);
     if (auto tensor = declared.tensors.find(text);
         tensor != declared.tensors.end() && !step.isInSubscript)
       source.refuse(span,
@@ -230,13 +233,20 @@ private:
                       : suggest(text, names));
   }
 
-  void call(const Step &step) {
-    auto [text, span] = step.name;
-    const Defs::Entry *caller = frames.back().def;
-    if (!caller && module.isKernel(text))
+  /// Nothing happens unless the name is a kernel's.
+  void refuseKernel(const syntax::Name &called) const {
+    auto [text, span] = called;
+    if (module.isKernel(text))
       source.refuse(
           span, quote(text) + " is a kernel, which gives whole tensors",
           concat("call it by itself, as in 'y = ", text, "(...)', and then read 'y[...]'"));
+  }
+
+  void call(const Step &step) {
+    auto [text, span] = step.name;
+    const Defs::Entry *caller = frames.back().def;
+    if (!caller)
+      refuseKernel(step.name);
     if (!caller && declared.tensors.contains(text) && !isCallable(text) && !defs.contains(text))
       source.refuse(span, quote(text) + " is a tensor, not a function",
                     concat("read it with '", text, "[...]'"));

@@ -81,8 +81,17 @@ static Split proposeSplit(EquationOp equation, ReduceOp loop, Context &context,
       }))
     return {};
   // A block takes one result if the reduction is contiguous, and else a cache line of them.
+  // A factor for each row says nothing about that.
   Value contiguous;
-  for (ReadOp read : collect<ReadOp>(loop))
+  auto reads = llvm::to_vector(collect<ReadOp>(loop));
+  auto pointsOf = [&](ReadOp read) {
+    return estimatePoints(dependence.of(read.getResult()).getArrayRef(), facts);
+  };
+  double most = 0;
+  for (ReadOp read : reads)
+    most = std::max(most, pointsOf(read));
+  llvm::erase_if(reads, [&](ReadOp read) { return pointsOf(read) < most / 16; });
+  for (ReadOp read : reads)
     if (std::optional<int> d =
             densestDimension(read.getTensor().getType(), facts, [](int) { return true; }))
       for (Value index : loop.getIndices())

@@ -1,6 +1,7 @@
 // The generator's reads and writes.
 
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Density.h"
 #include "compiler/analysis/Linear.h"
 #include "compiler/tiles/Generator.h"
 
@@ -195,6 +196,8 @@ static bool spillsOver(Value subscript, Value index, const plan::Expr &size, Dep
   std::optional<plan::Expr> slope = dependence.slope(subscript, index);
   if (subscript == index && extentOf(index) == size)
     return false;
+  if (!slope && readsData(subscript))
+    return true;
   if (llvm::any_of(dependence.of(subscript), [&](Value other) {
         return facts.estimate(dependence.slope(subscript, other).value_or(0)) >
                facts.estimate(slope.value_or(0));

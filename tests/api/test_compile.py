@@ -193,9 +193,9 @@ def test_a_gradient_is_never_dropped() -> None:
     compiled(lambda: (axpy(w.detach()) * w).sum())[0]().backward()
     assert (w.grad == 2).all()
     with pytest.raises(RuntimeError, match=r"'x'.*requires a gradient"):
-        compiled(lambda: axpy(w))[0]()
+        compiled(lambda: axpy(w, y=torch.empty(3)))[0]()
     with pytest.raises(heddle.Error, match=r"'x'.*requires a gradient"):
-        compiled(lambda: axpy(w + 1), fullgraph=False)[0]()
+        compiled(lambda: axpy(w + 1, y=torch.empty(3)), fullgraph=False)[0]()
 
 
 def test_in_an_autograd_function() -> None:

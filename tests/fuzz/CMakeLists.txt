@@ -1,6 +1,6 @@
 # Schedule.cpp is named here, so that fuzzing needs no instrumented build of the passes.
 heddle_library(HeddleReaders Readers.cpp ${PROJECT_SOURCE_DIR}/compiler/mapping/Schedule.cpp
-  USES HeddleCache HeddleFrontend HeddleMlir HeddleTarget HeddleTensorFile)
+  USES HeddleCache HeddleFrontend HeddleGradient HeddleMlir HeddleTarget HeddleTensorFile)
 heddle_test(ReadersTest ReadersTest.cpp USES HeddleReaders)
 
 heddle_library(HeddleFuzzer Fuzzer.cpp USES HeddleReaders)

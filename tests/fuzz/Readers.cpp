@@ -1,6 +1,7 @@
 #include "tests/fuzz/Readers.h"
 
 #include "compiler/frontend/Frontend.h"
+#include "compiler/gradient/Gradient.h"
 #include "compiler/mapping/Schedule.h"
 #include "runtime/io/Files.h"
 #include "runtime/tensor/TensorFile.h"
@@ -31,8 +32,13 @@ Seeds samplePrograms() {
 }
 
 void readProgram(std::string_view text) {
-  for (const frontend::Program &program : frontend::parsePrograms(text, "samples/input.hd"))
+  for (const frontend::Program &program : frontend::parsePrograms(text, "samples/input.hd")) {
     frontend::normalForm(program);
+    try {
+      gradient::derive(program, {});
+    } catch (const Error &) { // NOLINT(bugprone-empty-catch): not every program has a gradient.
+    }
+  }
 }
 
 Seeds tensorFiles(std::string_view name) {

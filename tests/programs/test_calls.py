@@ -55,6 +55,7 @@ def test_values(tool_for: Callable[[str], Tool], device: str, body: str, outputs
         ("y = scale(x)", "3:5: error: 'scale' gives 2 results, not 1"),
         ("y, _ = scal(x)", "unknown kernel 'scal'.*did you mean 'scale'"),
         ("y, _ = twice(x)", "'twice' is a function"),
+        ("y[i] = 1 + steps(x[i])", "'steps' is a kernel"),
         ("y[i] = 1 + steps(x)", "'steps' is a kernel"),
         ("t[i, j] = x[i] * x[j]  y, _ = scale(t)", r"'t' has 2 dimensions, but 'x' is f32\[N\]"),
         ("t[i] = bf16(x[i])  y, _ = scale(t)", "'t' is bf16, but 'x' of 'scale' is f32.*cast it"),
@@ -65,7 +66,10 @@ def test_values(tool_for: Callable[[str], Tool], device: str, body: str, outputs
         ("y = window(x)", "needs an argument for 'start: i32'"),
         ("y = window(x, 0.5)", "'start' is i32, but its argument is floating point"),
         ("w = window(x, 0)  y[i] = x[i] + w[0]", "nothing gives the size 'K' of 'window' a value"),
-        ("y = window(x, 1)", r"parts.hd:6:\d+: error: this read of 'x' can be out of range.*3:5: note: in this call"),
+        (
+            "y = window(x, 1)",
+            r"parts.hd:6:\d+: error: this read of 'x' can be out of range.*3:5: note: in this call",
+        ),
         ("y = window(x, i32(x[0]))", "'start' keeps a read of 'window' in range"),
         ("y = steps(x)", "dimension 0 of 'y' is N, but must be N - 1"),
         ("t[i] = x[i] + y[i]  y, _ = scale(t)", "passes through a call"),
@@ -75,7 +79,7 @@ def test_values(tool_for: Callable[[str], Tool], device: str, body: str, outputs
 )
 def test_bad_calls(tool_for: Callable[[str], Tool], body: str, message: str) -> None:
     with pytest.raises(ToolError, match="(?s)" + message):
-        tool_for(program(body)).call("check", {})
+        tool_for(program(body)).call("check", {"N": 5})
 
 
 @pytest.mark.parametrize(

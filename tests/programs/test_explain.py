@@ -57,7 +57,7 @@ SLOW = [
           s[b, i, j] = sum[d](Q[b, i, d] * K[b, j, d])
           O[b, i, d] = sum[j](bf16(softmax[i](s[b, i, j]) + softmax[j](s[b, i, j])) * V[b, j, d])
         }""",
-        {"B": 8, "S": 4096, "D": 272},
+        {"B": 8, "S": 4096, "D": 528},
     ),
     Slow(
         "spills",
@@ -135,7 +135,7 @@ def layers(count: int) -> str:
 
 
 def test_like_launches_share_one_entry(tool_for: ToolFor, device: str) -> None:
-    sizes = {"M": 72, "E": 320}
+    sizes = {"M": 72, "E": 528}
     few, many = (tool_for(layers(count)).call("compile", sizes).count(".entry") for count in (3, 8))
     assert few == many
     tool = tool_for(layers(8))

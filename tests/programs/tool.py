@@ -35,7 +35,7 @@ class Tool:
 
     def call(self, command: str, sizes: Sizes, *flags: str) -> str:
         defines = [f"-D{name}={value}" for name, value in sizes.items()]
-        cache = [] if command == "check" else ["--cache", ":none:"]
+        cache = [] if command in ("check", "grad") else ["--cache", ":none:"]
         words = [str(self.binary), command, str(self.file), *cache, *defines, *flags]
         result = subprocess.run(words, capture_output=True, text=True, timeout=900)
         if result.returncode:
@@ -60,10 +60,12 @@ class Tool:
     def reference(self, sizes: Sizes, inputs: Mapping[str, Any], outputs: list[str]) -> dict[str, Any]:
         return self.run("reference", sizes, inputs, outputs)
 
-    def run(self, device: str, sizes: Sizes, inputs: Mapping[str, Any], outputs: list[str]) -> dict[str, Any]:
+    def run(
+        self, device: str, sizes: Sizes, inputs: Mapping[str, Any], outputs: list[str], *more: str
+    ) -> dict[str, Any]:
         files = {name: self.folder / f"{name}.npy" for name in outputs}
         flags = [f"--out={name}={file}" for name, file in files.items()]
-        self.call("run", sizes, "--device", device, *flags, *self.save(inputs))
+        self.call("run", sizes, "--device", device, *flags, *more, *self.save(inputs))
         return {name: np.load(file) for name, file in files.items()}
 
     def shape_of(self, tensor: str, sizes: Sizes) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Each layer of the built-in library gives what PyTorch's does."""
+"""Each layer of the built-in library gives what PyTorch's does, and has its gradients."""
 
 import re
 from collections.abc import Callable
@@ -89,6 +89,22 @@ def test_layer(samples: Any, name: str, type: str) -> None:
     tolerance = 2 * torch.finfo(dtype).eps + 1e-5
     torch.testing.assert_close(
         (got[0] if isinstance(got, tuple) else got).float(), want, rtol=tolerance, atol=tolerance
+    )
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_gradient(samples: Any, name: str) -> None:
+    torch.manual_seed(0)
+    shapes, sizes, theirs = LAYERS[name]
+    inputs = [torch.randn(each, requires_grad=True) if isinstance(each, tuple) else each for each in shapes]
+    learned = [each for each in inputs if each.requires_grad]
+    got, want = layer(samples, name, "f32", **sizes)(*inputs), theirs(*inputs)
+    seed = torch.randn_like(want)
+    torch.testing.assert_close(
+        torch.autograd.grad(got[0] if isinstance(got, tuple) else got, learned, seed),
+        torch.autograd.grad(want, learned, seed),
+        rtol=1e-4,
+        atol=1e-4,
     )
 
 

@@ -46,6 +46,7 @@ public:
                "command line.");
     addCheck();
     addCompile();
+    addGrad();
     addRun();
     addTune();
     addBench();
@@ -66,8 +67,8 @@ public:
     if (wantsVersion)
       action = commands::versions;
     if (!action)
-      throw UsageError("a command is needed: check, compile, run, tune, bench, explain, configs, "
-                       "cache, sparsify or probe");
+      throw UsageError("a command is needed: check, compile, grad, run, tune, bench, explain, "
+                       "configs, cache, sparsify or probe");
     Report report = action();
     return {wantsJson ? report.json + "\n" : report.text, report.failure};
   }
@@ -103,10 +104,14 @@ private:
             "The cache's file, or :none: (default: HEDDLE_CACHE, else in the XDG cache folder)");
   }
 
-  void addSourceFlags(CLI::App &command) {
+  void addKernelFlags(CLI::App &command) {
     addText(command, "file", "FILE.hd", job.file, "The program")->required();
     addText(command, "-k,--kernel", "NAME", job.options.kernel,
             "The kernel (default: the only one that no other calls)");
+  }
+
+  void addSourceFlags(CLI::App &command) {
+    addKernelFlags(command);
     addRepeated(command, "-D,--define", "NAME=VALUE", defines, "Set a size or a scalar");
     addRepeated(command, "--in", "NAME=FILE", inputs,
                 "Take an input and its sizes from a .npy, .npz[:NAME] or .safetensors[:NAME]");
@@ -190,6 +195,17 @@ private:
     addText(command, "--prefix", "NAME", prefix, "Of a header's names (default: the kernel's)");
     addText(command, "--depfile", "PATH", depfile,
             "List the source and its imports, for Make or Ninja");
+  }
+
+  void addGrad() {
+    CLI::App &command = addCommand(app, "grad", "Print a kernel's forward and backward passes",
+                                   "grad samples/attention.hd --wrt Q,K,V > training.hd",
+                                   [this] { return commands::grad(job, wrt); });
+    addKernelFlags(command);
+    command.add_option("--wrt", wrt, "The inputs (default: each tensor that has a gradient)")
+        ->allow_extra_args(false)
+        ->delimiter(',')
+        ->type_name("X,W");
   }
 
   void addRun() {
@@ -360,7 +376,7 @@ private:
   commands::RunSettings running;
   commands::TuneSettings tuning;
   commands::ProbeSettings probing;
-  std::vector<std::string> defines, inputs, inPlace, outputs, files;
+  std::vector<std::string> defines, inputs, inPlace, outputs, files, wrt;
   std::string emit, output, prefix, depfile, objective, type, maxSize, age, device;
   std::string budget = "10s", duration = "1s", shard = "0/1";
   bool wantsVersion = false, wantsJson = false, prunes = false;

@@ -135,6 +135,8 @@ private:
   std::shared_ptr<const State> state;
 };
 
+struct Gradient;
+
 /// A checked kernel, which compiles as calls need it to. Copies share their code, and any thread
 /// may use one at any time. A graph that has captured a call keeps its code loaded.
 class Kernel {
@@ -174,11 +176,28 @@ public:
 
   HEDDLE_API Statistics statistics() const;
 
+  /// Derives the gradients of these inputs, or of all input tensors that have one. Needs no device.
+  HEDDLE_API Gradient gradient(const std::vector<std::string> &wrt = {}) const;
+
   class State;
   explicit Kernel(std::shared_ptr<State> state) : state(std::move(state)) {}
 
 private:
   std::shared_ptr<State> state;
+};
+
+/// The two kernels of `heddle grad`. They have the options of the original, but for its
+/// configuration.
+struct Gradient {
+  /// As the original, with any temporaries that it saves as further outputs.
+  Kernel forward;
+  /// Takes the original's inputs, then `saved`, and then the gradient of each floating-point
+  /// output. It gives the gradients of `wrt`.
+  Kernel backward;
+  std::vector<std::string> wrt;
+  /// Outputs of `forward`.
+  std::vector<std::string> saved;
+  std::string source;
 };
 
 /// Device memory, for programs without the CUDA toolkit. Copies wait for the device.

@@ -9,12 +9,13 @@ Tensors are anything that speaks DLPack. Those in host memory run on the emulato
 
 from ._arguments import Parameter, View, view
 from ._call import sparsify
-from ._kernel import Kernel, Plan, Statistics, TuneResult
+from ._kernel import Gradient, Kernel, Plan, Statistics, TuneResult
 from ._library import Error, has_gpu
 from ._library import version as __version__
 
 __all__ = [
     "Error",
+    "Gradient",
     "Kernel",
     "Parameter",
     "Plan",

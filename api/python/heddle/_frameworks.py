@@ -9,15 +9,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ._arguments import NUMPY_TYPES, TORCH_TYPES, TYPES, Parameter
+from ._arguments import NUMPY_TYPES, TORCH_TYPES, TYPES, Parameter, unviewed
 from ._library import Error, is_capturing
 
 _DLPACK_CUDA = (2, 13)
 _PER_THREAD_STREAM = 2
 
 NEEDS_GRADIENT = (
-    "it requires a gradient, and this call records none; call the kernel under torch.no_grad(),"
-    " pass the tensor's detach(), or wrap the call in a custom operator that has a gradient"
+    "it requires a gradient, which only a kernel's call without outputs, stream= or workspace= records;"
+    " leave those out, call the kernel under torch.no_grad(), or pass the tensor's detach()"
 )
 
 
@@ -203,3 +203,9 @@ def framework_of(kind: type) -> Framework:
             raise Error("a kernel needs arrays that have memory, so it cannot be called under jax.jit, grad or vmap")
         return _jax(jax)
     return _OTHER
+
+
+def needs_gradient(values: Sequence[Any]) -> bool:
+    if not (torch := sys.modules.get("torch")) or not torch.is_grad_enabled():
+        return False
+    return any(isinstance(each, torch.Tensor) and each.requires_grad for each in map(unviewed, values))

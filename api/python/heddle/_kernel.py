@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import functools
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -15,8 +16,9 @@ from . import _library
 from ._arguments import Parameter
 from ._call import Call
 from ._entry import Entry
+from ._gradients import Gradients
 from ._launcher import Launchable, Launcher
-from ._library import Error, Handle, c_string, library, report_from
+from ._library import Error, Handle, c_string, handle_from, library, report_from
 from ._signature import Signature
 
 if TYPE_CHECKING:
@@ -39,6 +41,8 @@ class Options(TypedDict, total=False):
     require_fast: bool
     max_sms: int
     persist: str
+    #: A kernel that autograd calls in place of the derived one.
+    backward: Kernel
 
 
 class TuneResult(TypedDict):
@@ -85,12 +89,24 @@ class Kernel(Launchable):
             # ctypes would wrap a larger number round.
             maxSms=max(min(options.get("max_sms") or 0, 2**31 - 1), -(2**31)),
         )
-        self._handle = Handle(library.heddle_kernel_free, make, text, settings)
-        signature = report_from(library.heddle_kernel_signature, self._handle)
+        by_hand = options.get("backward")
+        if by_hand is not None and not isinstance(by_hand, Kernel):
+            raise TypeError(f"backward= takes a heddle.Kernel, not {type(by_hand).__name__}")
+        handle = Handle(library.heddle_kernel_free, handle_from(make, text, settings))
+        self._adopt(handle, options.get("fixed"), (text, options, by_hand and by_hand._key), by_hand)
+
+    def _adopt(
+        self, handle: Handle, fixed: Mapping[str, int] | None, origin: object, by_hand: Kernel | None = None
+    ) -> None:
+        self._handle = handle
+        signature = report_from(library.heddle_kernel_signature, handle)
         self.name: str = signature["name"]
         self.parameters = [Parameter(**{**each, "shape": tuple(each["shape"])}) for each in signature["parameters"]]
-        self._signature = Signature(self.name, self.parameters, options.get("fixed"))
-        super().__init__(Launcher(Entry(self._handle, is_plan=False), self._signature, (text, options)))
+        self._signature = Signature(self.name, self.parameters, fixed)
+        # It must not hold this object, whose code is freed as soon as it is dropped.
+        self._derive = functools.partial(_derive, handle, self._signature.fixed, origin)
+        gradients = Gradients(self.parameters, self._derive, by_hand)
+        super().__init__(Launcher(Entry(handle, is_plan=False), self._signature, origin, gradients))
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **options: Unpack[Options]) -> Kernel:
@@ -108,15 +124,8 @@ class Kernel(Launchable):
     def prepare(self, /, *arguments: Any, stream: Any = None, **named: Any) -> Plan:
         """Compiles and loads now. Outputs that are left out are taken to be dense and aligned."""
         call = Call.of(self._signature, arguments, named, stream)
-        handle = Handle(
-            library.heddle_plan_free,
-            library.heddle_kernel_prepare,
-            self._handle,
-            call.data,
-            call.count,
-            call.stream.handle,
-        )
-        return Plan(handle, self._launcher, self.output_shapes(*arguments, **named))
+        made = handle_from(library.heddle_kernel_prepare, self._handle, call.data, call.count, call.stream.handle)
+        return Plan(Handle(library.heddle_plan_free, made), self._launcher, self.output_shapes(*arguments, **named))
 
     def tune(
         self,
@@ -176,6 +185,10 @@ class Kernel(Launchable):
         """The legal configurations, best guess first."""
         return list(self._report(library.heddle_kernel_configurations, arguments, named))
 
+    def gradient(self, *wrt: str) -> Gradient:
+        """Derives the gradients of these inputs, or of all input tensors that have one. Needs no GPU."""
+        return self._derive(wrt)
+
     def statistics(self) -> Statistics:
         """How often this kernel has compiled, and how much code it holds."""
         result: Statistics = report_from(library.heddle_kernel_statistics, self._handle)
@@ -184,6 +197,27 @@ class Kernel(Launchable):
     def _report(self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         call = Call.of(self._signature, arguments, named)
         return report_from(function, self._handle, call.data, call.count)
+
+
+@dataclasses.dataclass(frozen=True)
+class Gradient:
+    """As `heddle::Gradient` in C++."""
+
+    forward: Kernel
+    backward: Kernel
+    wrt: tuple[str, ...]
+    saved: tuple[str, ...]
+    source: str
+
+
+def _derive(handle: Handle, fixed: Mapping[str, int], origin: object, wrt: Sequence[str]) -> Gradient:
+    names = (ctypes.c_char_p * len(wrt))(*map(c_string, wrt))
+    made = ctypes.c_void_p(), ctypes.c_void_p()
+    report = report_from(library.heddle_kernel_gradient, handle, names, len(wrt), *made)
+    forward, backward = Kernel.__new__(Kernel), Kernel.__new__(Kernel)
+    for kernel, pointer, role in zip((forward, backward), made, ("forward", "backward"), strict=True):
+        kernel._adopt(Handle(library.heddle_kernel_free, pointer), fixed, (origin, report[role], report["source"]))
+    return Gradient(forward, backward, tuple(report["wrt"]), tuple(report["saved"]), report["source"])
 
 
 class Plan(Launchable):

@@ -11,7 +11,8 @@ from typing import Any
 from ._arguments import kind_of
 from ._call import Call
 from ._entry import Entry
-from ._frameworks import PyTorch, framework_of
+from ._frameworks import PyTorch, framework_of, needs_gradient
+from ._gradients import Gradients
 from ._outputs import NewOutputs
 from ._shortcut import shortcut
 from ._signature import Place, Signature, places_of
@@ -27,17 +28,24 @@ _serials = itertools.count()
 class Launcher(dict[tuple[Any, ...], Route]):
     """The routes of a kernel or a plan, by the names and then the types of what they take."""
 
-    def __init__(self, entry: Entry, signature: Signature, origin: object) -> None:
-        self.entry, self.signature = entry, signature
+    def __init__(self, entry: Entry, signature: Signature, origin: object, gradients: Gradients | None = None) -> None:
+        self.entry, self.signature, self.gradients = entry, signature, gradients
         # The digest keeps a graph that another process saved from finding some other kernel.
-        self.key = f"{digest_of(origin)}-{next(_serials)}"
-        launchers[self.key] = self
+        self.rename(f"{digest_of(origin)}-{next(_serials)}")
+
+    def rename(self, key: str) -> None:
+        self.key = key
+        launchers[key] = self
 
     def __deepcopy__(self, _: object) -> "Launcher":
         return self
 
     def __reduce__(self) -> Any:
         return self.entry.handle.__reduce__()
+
+    def records(self, outputs: NewOutputs) -> bool:
+        """Whether such a call can have a gradient: one that is given only inputs."""
+        return bool(self.gradients and outputs.names) and not any(each and each.is_output for each in outputs.matched)
 
     def __missing__(self, key: tuple[Any, ...]) -> Route:
         names: list[Place] = [each for each in key if isinstance(each, str)]
@@ -47,6 +55,8 @@ class Launcher(dict[tuple[Any, ...], Route]):
             places, types = [*places, None], [*types, workspace_type]
         outputs = NewOutputs(self.signature, places, [kind_of(each) for each in types])
         route = _general_route(self.entry, self.signature, names, outputs)
+        if self.records(outputs) and stream_type is NoneType:
+            route = _recording_route(weakref.ref(self), key[: len(names)], outputs, route)
         libraries = {framework_of(each) for each, parameter in zip(types, outputs.matched, strict=True) if parameter}
         if (
             len(libraries) == 1
@@ -99,5 +109,18 @@ def _general_route(entry: Entry, signature: Signature, names: Sequence[Place], o
             entry.resume(status, workspace is not None, launch, call.stream.allocate)
         call.finish()
         return outputs.result(new)
+
+    return route
+
+
+def _recording_route(owner: "weakref.ref[Launcher]", names: Sequence[str], outputs: NewOutputs, plain: Route) -> Route:
+    def route(stream: Any, workspace: Any, *values: Any) -> Any:
+        launcher = owner()
+        assert launcher is not None and launcher.gradients
+        if needs_gradient(values) and (arguments := launcher.gradients.named(values, names)):
+            from ._autograd import Caller, record
+
+            return outputs.result(record(launcher, arguments, Caller()))
+        return plain(stream, workspace, *values)
 
     return route

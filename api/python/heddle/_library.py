@@ -76,6 +76,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "kernel_free": (None, [c_void_p]),
     "kernel_signature": (c_int, [c_void_p, _OUT]),
     "kernel_statistics": (c_int, [c_void_p, _OUT]),
+    "kernel_gradient": (c_int, [c_void_p, POINTER(c_char_p), c_size_t, _OUT, _OUT, _OUT]),
     "kernel_call": (c_int, _LAUNCH),
     "kernel_try_call": (c_int64, _LAUNCH),
     "kernel_tune": (c_int, [*_CALL, POINTER(TuneOptions), _OUT]),
@@ -129,10 +130,10 @@ def handle_from(function: Any, *arguments: object) -> c_void_p:
 
 
 class Handle(c_void_p):
-    """Owns what `make` makes. Copies of its holder share it, as copies of a kernel do in C++."""
+    """Owns an object of the library. Copies of its holder share it, as copies of a kernel do in C++."""
 
-    def __init__(self, free: Any, make: Any, *arguments: object) -> None:
-        super().__init__(handle_from(make, *arguments).value)
+    def __init__(self, free: Any, pointer: c_void_p) -> None:
+        super().__init__(pointer.value)
         # At exit the driver may be gone already, and the process frees everything anyway.
         weakref.finalize(self, free, self.value).atexit = False
 

@@ -14,8 +14,10 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ._arguments import INTEGER, REAL, TENSOR, VIEW, View, unviewed
-from ._frameworks import NEEDS_GRADIENT
-from ._launcher import digest_of, launchers
+from ._autograd import Caller, record
+from ._frameworks import NEEDS_GRADIENT, needs_gradient
+from ._gradients import Arguments
+from ._launcher import Launcher, digest_of, launchers
 from ._library import Error, version
 from ._outputs import NewOutputs, tuple_type
 from ._signature import Place, places_of
@@ -38,8 +40,8 @@ def trace(
     if stream is not None or None in forms:
         fault = "it joins a graph only with PyTorch's tensors and Python's numbers, and without stream="
     else:
-        fault, name, labels, new = _operator_for(key, names, forms)
-        for label, value in zip(labels, values, strict=False):
+        fault, name, unrecorded, new = _operator_for(key, names, forms)
+        for label, value in zip(unrecorded, values, strict=False):
             if label and torch.is_grad_enabled() and unviewed(value).requires_grad:
                 fault = f"argument '{label}': {NEEDS_GRADIENT}"
     if fault:
@@ -47,13 +49,37 @@ def trace(
         torch._dynamo.graph_break(msg=f"a call of a Heddle kernel: {fault}")
         return _outside_graph(kernel, positional, named, stream, workspace)
 
+    result = getattr(torch.ops.heddle, name)(key, *_operands_of(values))
+    return _tuple_type(new)(*result) if len(new) > 1 else result
+
+
+class _InGraph(Caller):
+    """Calls the operators of a kernel's forward and backward passes."""
+
+    def call(self, launcher: Launcher, arguments: Arguments) -> Any:
+        operator = getattr(torch.ops.heddle, self._name_for(launcher, arguments))
+        return operator(launcher.key, *_operands_of([value for _, value in arguments]))
+
+    def expect(self, launcher: Launcher, arguments: Arguments) -> None:
+        # A backward graph from PyTorch's cache is not traced again, and needs its operator.
+        self._name_for(launcher, arguments)
+
+    @staticmethod
+    def _name_for(launcher: Launcher, arguments: Arguments) -> str:
+        names, values = zip(*arguments, strict=True)
+        fault, name, *_ = _operator_for(launcher.key, names, tuple(map(_form_of, values)))
+        if fault:
+            raise Error(fault)
+        return str(name)
+
+
+def _operands_of(values: Sequence[Any]) -> list[Any]:
     operands = []
     for value in values:
         operands.append(int(value) if isinstance(value, bool) else unviewed(value))
         if isinstance(value, View) and value.shape is not None:
             operands.append(list(value.shape))
-    result = getattr(torch.ops.heddle, name)(key, *operands)
-    return _tuple_type(new)(*result) if len(new) > 1 else result
+    return operands
 
 
 def _form_of(value: Any) -> _Form | None:
@@ -61,9 +87,9 @@ def _form_of(value: Any) -> _Form | None:
         return (VIEW, value.type, value.shape is not None) if isinstance(value.tensor, torch.Tensor) else None
     if isinstance(value, torch.Tensor):
         return TENSOR, "", False
-    if isinstance(value, int):
+    if isinstance(value, (int, torch.SymInt)):
         return INTEGER, "", False
-    return (REAL, "", False) if isinstance(value, float) else None
+    return (REAL, "", False) if isinstance(value, (float, torch.SymFloat)) else None
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -82,7 +108,7 @@ def _tuple_type(names: tuple[str, ...]) -> Any:
 def _operator_for(
     key: str, names: tuple[Place, ...], forms: tuple[_Form, ...]
 ) -> tuple[str, str, tuple[str, ...], tuple[str, ...]]:
-    """A fault or "", the operator's name, each tensor's parameter, and the outputs that it returns."""
+    """A fault or "", the operator's name, the tensors that may not require a gradient, and the new outputs."""
     signature = launchers[key].signature
     try:
         outputs = NewOutputs(signature, places_of(len(forms), names), [kind for kind, _, _ in forms])
@@ -95,7 +121,8 @@ def _operator_for(
     name = f"{signature.name}_{digest_of((version, signature, names, forms))}"
     if not hasattr(torch.ops.heddle, name):
         _define(name, names, forms, outputs)
-    return "", name, tuple(each.name if each else "" for each in outputs.matched), outputs.names
+    unrecorded = () if launchers[key].records(outputs) else outputs.matched
+    return "", name, tuple(each.name if each else "" for each in unrecorded), outputs.names
 
 
 def _define(name: str, names: Sequence[Place], forms: Sequence[_Form], outputs: NewOutputs) -> None:
@@ -111,9 +138,15 @@ def _define(name: str, names: Sequence[Place], forms: Sequence[_Form], outputs: 
             schema.append(f"Tensor a{index}")
         if has_shape:
             schema.append(f"SymInt[] shape{index}")
-    keywords = [each for each in names if each is not None]
+    keywords = [each for each in names if isinstance(each, str)]
 
     def decompose(key: str, *given: Any) -> Any:
+        launcher = launchers[key]
+        if needs_gradient(given) and launcher.gradients and launcher.records(outputs):
+            if not (arguments := launcher.gradients.named(values_of(given), keywords)):
+                raise Error(f"the arguments of this call do not match the parameters of '{launcher.signature.name}'")
+            results = record(launcher, arguments, _InGraph())
+            return results if len(results) > 1 else results[0]
         operands, parts = list(given), []
         for index in written:
             operands[index], part = _as_part(operands[index])

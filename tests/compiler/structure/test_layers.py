@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 COMPILER = Path(__file__).parents[3] / "compiler"
-LAYERS = ["assembler", "frontend", "reference", "targets", "analysis", "equations", "mapping", "planning"]
-LAYERS += ["lanes", "tiles", "nvvm"]
+LAYERS = ["assembler", "frontend", "reference", "gradient", "targets", "analysis", "equations", "mapping"]
+LAYERS += ["planning", "lanes", "tiles", "nvvm"]
 
 
 def layer_of(path: str) -> int:

@@ -1,0 +1,15 @@
+heddle_library(HeddleGradient
+  Activity.cpp
+  Affine.cpp
+  Algebra.cpp
+  ChainRule.cpp
+  EquationText.cpp
+  FileText.cpp
+  Forward.cpp
+  Gradient.cpp
+  Naming.cpp
+  Reverse.cpp
+  Saving.cpp
+  Slopes.cpp
+  Transpose.cpp
+  USES HeddleFrontend)
