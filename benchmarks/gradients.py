@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._functorch import config
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import heddle
 
@@ -25,7 +27,7 @@ def _backward_of(function: Callable[..., Any], names: Sequence[str], seed: str) 
 
     def step(t: Tensors) -> Any:
         stream = torch.cuda.current_stream().cuda_stream
-        with torch.enable_grad(), torch._functorch.config.patch(donated_buffer=False):
+        with torch.enable_grad(), config.patch(donated_buffer=False):
             if stream not in graphs:
                 leaves = [t[name].detach().requires_grad_() for name in names]
                 graphs[stream] = function(*leaves), leaves
@@ -53,21 +55,21 @@ def _problem(
             return torch.autograd.grad(plain(*others, last.requires_grad_()), last, t[seed].float())[0]
 
     peers = [Peer(peer[0], _backward_of(peer[1], list(inputs), seed))]
-    return Problem(file, t, expected, 0.03, peers, operations, {"kernel": pair.backward.name}, by_row=False)
+    return Problem(file, t, expected, 0.03, peers, operations, {"kernel": pair.backward.name})
 
 
 def attention(shape: tuple[int, int, int, int], is_causal: bool) -> Problem:
     def by(backend: Any) -> Callable[..., Any]:
         def attend(q: Any, k: Any, v: Any) -> Any:
-            with torch.nn.attention.sdpa_kernel(backend):
+            with sdpa_kernel(backend):
                 return functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
 
         return attend
 
-    backends, inputs = torch.nn.attention.SDPBackend, {name: normal(*shape) for name in "QKV"}
+    inputs = {name: normal(*shape) for name in "QKV"}
     operations = 10 * inputs["Q"].numel() * shape[2] / (1 + is_causal)
-    sample, peer = "attention" + "_causal" * is_causal, ("cuDNN", by(backends.CUDNN_ATTENTION))
-    return _problem(sample, inputs, by(backends.EFFICIENT_ATTENTION), peer, operations)
+    sample, peer = "attention" + "_causal" * is_causal, ("cuDNN", by(SDPBackend.CUDNN_ATTENTION))
+    return _problem(sample, inputs, by(SDPBackend.EFFICIENT_ATTENTION), peer, operations)
 
 
 def _against_compile(sample: str, inputs: Tensors, plain: Callable[..., Any], operations: float = 0) -> Problem:

@@ -59,7 +59,10 @@ def decode_layer(shape: tuple[int, int]) -> Problem:
     t = {"X": normal(batch, HIDDEN), "pos": _integers([keys - 1] * batch), "cos": angles.cos(), "sin": angles.sin()}
     t |= {name: normal(batch, KEY_HEADS, keys, HEAD) for name in ("K0", "V0")}
     t |= {name: 1 + normal(HIDDEN, scale=0.1) for name in ("gain1", "gain2")}
-    shapes = {"Wqkv": (KEY_HEADS, GROUP + 2, HEAD, HIDDEN), "Wo": (HIDDEN, KEY_HEADS, GROUP, HEAD)}
+    shapes: dict[str, tuple[int, ...]] = {
+        "Wqkv": (KEY_HEADS, GROUP + 2, HEAD, HIDDEN),
+        "Wo": (HIDDEN, KEY_HEADS, GROUP, HEAD),
+    }
     shapes |= {"Wgate": (INNER, HIDDEN), "Wup": (INNER, HIDDEN), "Wdown": (HIDDEN, INNER)}
     t |= {name: normal(*sides, scale=(INNER if name == "Wdown" else HIDDEN) ** -0.5) for name, sides in shapes.items()}
     inputs = list(t)
@@ -116,7 +119,7 @@ def packed(lengths: Sequence[int] = PREFILLS) -> Problem:
 
     def cudnn(t: Tensors) -> Any:
         bounds = (t["first"], t["first"], longest, longest)
-        return torch.ops.aten._cudnn_attention_forward(t["Q"], t["K"], t["V"], None, *bounds, False, 0.0, True)[0]
+        return torch.ops.aten._cudnn_attention_forward(t["Q"], t["K"], t["V"], None, *bounds, True, 0.0, True)[0]
 
     start = t["first"][:-1].repeat_interleave(_integers(lengths))
     mask = create_block_mask(lambda _b, _h, i, j: (start[i] <= j) & (j <= i), None, None, tokens, tokens, device="cuda")

@@ -90,8 +90,8 @@ Affine::Affine(const Algebra &algebra, NodeId integer) { collect(algebra, intege
 
 void Affine::add(const Affine &other, const Expr &scale) {
   for (const auto &[atom, multiplier] : other.terms)
-    if ((terms[atom] = terms[atom] + multiplier * scale) == 0)
-      terms.erase(atom);
+    terms[atom] = terms[atom] + multiplier * scale;
+  std::erase_if(terms, [](const auto &term) { return term.second == 0; });
   constant = constant + other.constant * scale;
 }
 

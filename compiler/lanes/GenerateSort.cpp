@@ -1,6 +1,7 @@
 // A radix sort in shared memory. For each digit, every warp counts its own keys in order, and so
 // learns how many equal ones it has before each. A scan over digits and warps then gives each count
-// its start, and the keys change places.
+// its start, and the keys change places. A short row needs only one count, of the keys that come
+// first.
 
 #include "compiler/lanes/Generators.h"
 #include "compiler/lanes/LaneBuilder.h"
@@ -19,8 +20,9 @@ public:
   SortGenerator(const SortMapping &mapping, const Schedule &schedule, Context &context,
                 StringRef name)
       : mapping(mapping), order(mapping.order), warps(schedule.warps), items(mapping.items),
-        b(mapping.equation()->getParentOp(), context, name, mapping.rows, warps * lanes, 1,
-          schedule.dependent) {}
+        rowsInBlock(mapping.counted ? warps * lanes / mapping.counted : 1),
+        b(mapping.equation()->getParentOp(), context, name, ceilDiv(mapping.rows, rowsInBlock),
+          warps * lanes, 1, schedule.dependent) {}
   void run();
 
 private:
@@ -29,7 +31,10 @@ private:
     return b.loadShared(at(words, position), DType::i32)[0];
   }
   Value countsOf(Value someWarp) { return at(counts, b.mul(someWarp, digits)); }
+  int width() const { return mapping.counted ? mapping.counted : warps * items * lanes; }
   Value positionOf(int item) {
+    if (mapping.counted)
+      return b.remainder(b.threadId(), b.size(mapping.counted));
     return b.add(b.add(b.mul(warp, items * lanes), lane), b.size(item * lanes));
   }
   Value digitOf(Value key, Value shift);
@@ -38,12 +43,15 @@ private:
   Value countInWarp(Value digit);
   void scanCounts();
   Scalars sortByDigit(Value shift, ValueRange held);
+  Scalars sortByCounting(Value key);
 
   const SortMapping &mapping;
   OrderOp order;
-  int warps, items;
+  int warps, items, rowsInBlock;
   LaneBuilder b;
   Scalars row;
+  /// Null if the block has no rows past the last.
+  Value isRow;
   Value warp, lane;
   /// In shared memory.
   Value keys, origins, counts, totals;
@@ -61,9 +69,9 @@ Value SortGenerator::digitOf(Value key, Value shift) {
 PointEmitter SortGenerator::pointAt(int item) {
   PointEmitter point(b);
   for (auto [index, value] : llvm::zip(mapping.equation().getIndices(), row))
-    point.bind(index, value, /*isInside=*/true);
+    point.bind(index, value, /*isInside=*/!isRow);
   point.bind(order.getAlong(), positionOf(item),
-             /*isInside=*/extentOf(order.getAlong()) == warps * items * lanes);
+             /*isInside=*/extentOf(order.getAlong()) == width());
   return point;
 }
 
@@ -140,11 +148,39 @@ Scalars SortGenerator::sortByDigit(Value shift, ValueRange held) {
   return next;
 }
 
+Scalars SortGenerator::sortByCounting(Value key) {
+  constexpr int together = 4;
+  Value own = b.threadId(), position = positionOf(0), first = b.sub(own, position);
+  Value bits = b.apply(And, {b.apply(ShiftRight, {key, b.size(order.getShift())}),
+                             b.size(int32_t(llvm::maskTrailingOnes<uint32_t>(order.getBits())))});
+  b.storeShared(bits, at(counts, own));
+  b.barrier(lane::Scope::Block);
+  Value place = first;
+  for (int start = 0; start < mapping.counted; start += together) {
+    Scalars others = b.loadShared(at(counts, b.add(first, b.size(start))), DType::i32, together);
+    for (auto [offset, other] : llvm::enumerate(others)) {
+      Value isTie = b.both(b.equal(other, bits), b.less(b.size(start + offset), position));
+      Value isBefore = b.apply(Or, {b.apply(Below, {other, bits}), isTie});
+      place = b.add(place, b.convert(isBefore, DType::i32));
+    }
+  }
+  b.storeShared(key, at(keys, place));
+  b.storeShared(position, at(origins, place));
+  b.barrier(lane::Scope::Block);
+  return {load(keys, own), load(origins, own)};
+}
+
 void SortGenerator::run() {
   EquationOp equation = mapping.equation();
   plan::Expr length = extentOf(order.getAlong());
-  row = b.digitsOf(b.identity(tile::Identity::Cluster),
-                   llvm::map_to_vector(equation.getIndices().drop_back(), extentOf));
+  Value number = b.identity(tile::Identity::Cluster);
+  if (mapping.counted) {
+    number = b.add(
+        b.mul(b.convert(number, b.counterFor(mapping.rows)), rowsInBlock),
+        b.convert(b.quotient(b.threadId(), b.size(mapping.counted)), b.counterFor(mapping.rows)));
+    isRow = b.isInRange(number, mapping.rows);
+  }
+  row = b.digitsOf(number, llvm::map_to_vector(equation.getIndices().drop_back(), extentOf));
   warp = b.quotient(b.threadId(), b.size(lanes));
   lane = b.remainder(b.threadId(), b.size(lanes));
   keys = b.allocateShared(4 * warps * lanes * items);
@@ -154,7 +190,7 @@ void SortGenerator::run() {
 
   // What fills the block has the highest key, so it stays past the row's end.
   auto isInRow = [&](int item) {
-    return length == warps * items * lanes ? nullptr : b.isInRange(positionOf(item), length);
+    return b.both(isRow, length == width() ? nullptr : b.isInRange(positionOf(item), length));
   };
   Scalars held;
   for (int item : llvm::seq(items))
@@ -162,7 +198,8 @@ void SortGenerator::run() {
   for (int item : llvm::seq(items))
     held.push_back(positionOf(item));
   Value first = b.size(order.getShift());
-  held = mapping.passes() == 1
+  held = mapping.counted ? sortByCounting(held.front())
+         : mapping.passes() == 1
              ? sortByDigit(first, held)
              : b.loop(first, b.size(order.getShift() + order.getBits()),
                       b.size(SortMapping::digitBits), held,

@@ -190,7 +190,7 @@ ReadOp LoopNest::findPlainRead(const Product &product, Value term) {
                               std::array{product.depth, Value(read.getSubscripts().back())})))
     return read;
   if (std::optional<plan::Expr> page = findPage(read, product.depth))
-    return *page * floorDiv(extent, *page) == extent ? read : nullptr;
+    return facts.holds(equal(mod(extent, *page), 0)) ? read : nullptr;
   return extent.knownDivisor() * storageBits(dtypeOf(term)) % 1024 == 0 ? read : nullptr;
 }
 

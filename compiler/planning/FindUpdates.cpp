@@ -65,8 +65,9 @@ void Terms::add(Value value, int sign) {
   } else if (ApplyOp op = sum ? sum : difference) {
     add(op.getInputs()[0], sign);
     add(op.getInputs()[1], sum ? sign : -sign);
-  } else if ((values[value.getAsOpaquePointer()] += sign) == 0) {
-    values.erase(value.getAsOpaquePointer());
+  } else {
+    values[value.getAsOpaquePointer()] += sign;
+    std::erase_if(values, [](const auto &term) { return term.second == 0; });
   }
 }
 

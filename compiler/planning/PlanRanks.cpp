@@ -1,17 +1,18 @@
-// Replaces each rank. In a short row it is a count. Otherwise it depends on what its readers ask,
-// since most want only the element that has a given rank:
+// Replaces each rank, according to what its readers ask, since most want only the element that has
+// a given rank:
 //
 //     r[v] < k                            v comes no later than order[k - 1]
 //     max[v where r[v] == n](x[v])        x[order[n]]
 //     argmax[v](r[v] == n)                order[n]
 //
 // If `k` and `n` are small, only the start of the order is found. If they are the same for a whole
-// row, that one element is selected. Else the row is sorted.
+// row, that one element is selected. Else the row is sorted, or in a short one the rank is counted.
 
 #include "compiler/analysis/Cycle.h"
 #include "compiler/equations/Inlining.h"
 #include "compiler/equations/Ranks.h"
 #include "compiler/equations/Terms.h"
+#include "compiler/mapping/Sort.h"
 #include "compiler/planning/Passes.h"
 #include "compiler/planning/Sorter.h"
 
@@ -51,6 +52,8 @@ private:
   bool isAboutWholeRow(const Question &question);
   Value countBelow(Builder &at, const Question &question, Value bound);
   Value placeFor(Builder &at, const Question &question, Value bound);
+  ReadOp findOwnTerm(const Question &question);
+  Value termFrom(Builder &at, Value key, ReadOp read, ValueRange row, Value element);
   void answer(Question question, function_ref<Value(Builder &, ValueRange, Value)> elementAt);
 
   RankOp rank;
@@ -62,6 +65,8 @@ private:
   SmallVector<Value> rows;
   EquationBuilder b;
   SmallVector<Question> questions;
+  /// If a long row's keys are kept in their order, beside the positions.
+  Value sortedKeys;
 };
 
 } // namespace
@@ -230,6 +235,44 @@ Value RankPlanner::placeFor(Builder &at, const Question &question, Value bound) 
   return at.convert(at.min(place, at.size(length - 1, DType::i64)), DType::i32, /*isExact=*/true);
 }
 
+/// The rank's term without its sign or complement, which keeps all that it holds.
+static Value withoutReversal(Value term) {
+  ApplyOp reversal = matchApply(term, isFloat(dtypeOf(term)) ? Neg : Not);
+  return reversal ? reversal.getInputs()[0] : term;
+}
+
+/// Where a reduction picks the very element that is ranked, of 32 bits: its read of that.
+ReadOp RankPlanner::findOwnTerm(const Question &question) {
+  auto source = withoutReversal(rank.getTerm()).getDefiningOp<ReadOp>();
+  if (!question.picking || !source || storageBits(dtypeOf(source)) != 32 || rank.getWhere() ||
+      source.getGuarded() || !llvm::equal(source.getSubscripts(), equation.getIndices()))
+    return nullptr;
+  for (ReadOp read : collect<ReadOp>(question.picking))
+    if (read.getTensor() == source.getTensor() &&
+        llvm::equal(read.getSubscripts(), ReadOp(question.read).getSubscripts()))
+      return read;
+  return nullptr;
+}
+
+/// Undoes a key, which saves a gather from all over a long row. Zeros and NaNs share their keys, so
+/// those are still read.
+Value RankPlanner::termFrom(Builder &at, Value key, ReadOp read, ValueRange row, Value element) {
+  Value highest = at.size(std::numeric_limits<int32_t>::max());
+  Value ordinal = at.apply(Xor, {key, highest});
+  bool isReversed = withoutReversal(rank.getTerm()) != rank.getTerm();
+  if (!isFloat(dtypeOf(read)))
+    return isReversed ? at.apply(Not, ordinal) : ordinal;
+  Value bits = at.select(at.less(ordinal, at.size(0)), key, ordinal);
+  Value value = at.apply(FromBits, bits);
+  Value isShared =
+      at.apply(Or, {at.apply(Equal, {ordinal, at.size(0)}), at.apply(Equal, {ordinal, highest})});
+  SmallVector<Value> subscripts(row);
+  subscripts.insert(subscripts.begin() + dimension, at.select(isShared, element, at.size(-1)));
+  return at.select(
+      isShared, ReadOp::create(at, read.getType(), read.getTensor(), subscripts, /*guarded=*/true),
+      isReversed ? at.apply(Neg, value) : value);
+}
+
 void RankPlanner::answer(Question question,
                          function_ref<Value(Builder &, ValueRange, Value)> elementAt) {
   auto reader = question.read->getParentOfType<EquationOp>();
@@ -237,8 +280,8 @@ void RankPlanner::answer(Question question,
   Builder at(question.picking ? question.picking.getOperation() : question.test);
   bool isInRow =
       question.picking && question.index() && facts.holds(atMost(question.reach(), length));
-  Value element =
-      elementAt(at, row, isInRow ? question.index() : placeFor(at, question, question.bound));
+  Value place = isInRow ? question.index() : placeFor(at, question, question.bound);
+  Value element = elementAt(at, row, place);
   if (ReduceOp loop = question.picking) {
     Value exists =
         at.both(isInRow ? at.constant(1.0, DType::boolean) : at.isInRange(question.bound, length),
@@ -246,6 +289,12 @@ void RankPlanner::answer(Question question,
     IRMapping mapping;
     mapping.map(loop.getIndices().front(), at.select(exists, element, at.size(0)));
     mapping.map(question.test.getResult(), exists);
+    if (ReadOp own = sortedKeys && isInRow ? findOwnTerm(question) : nullptr) {
+      SmallVector<Value> subscripts(row);
+      subscripts.push_back(place);
+      Value key = ReadOp::create(at, at.getI32Type(), sortedKeys, subscripts);
+      mapping.map(own.getResult(), termFrom(at, key, own, row, element));
+    }
     MaskOp mask = *loop.getOps<MaskOp>().begin();
     Value term = rebuild(at, mask.getValue(), loop, mapping);
     if (Value where = mask.getWhere())
@@ -269,11 +318,16 @@ void RankPlanner::answer(Question question,
 }
 
 void RankPlanner::run() {
-  constexpr int longestCounted = 128, mostSelections = 2;
-  if (facts.holds(atMost(length, longestCounted)))
-    return countRank(rank);
+  constexpr int mostSelections = 2;
   tensor = skipSoleCopy(tensor);
   bool isAll = findQuestions();
+  // A count can be fused with its readers, but one that picks a term would then search for it.
+  auto picks = [](const Question &question) { return question.picking != nullptr; };
+  if (!(isAll && llvm::any_of(questions, picks)) &&
+      facts.holds(atMost(length, SortMapping::longestCounted))) {
+    soleWriteOf(equation).getTensorMutable().set(tensor);
+    return countRank(rank);
+  }
   Keys keys = findKeys();
   Sorter sorter(b, llvm::map_to_vector(rows, Builder::specOf), facts);
   plan::Expr count = questions.empty() ? 0 : questions.front().reach();
@@ -303,7 +357,12 @@ void RankPlanner::run() {
   } else {
     Value order =
         questions.empty() ? nullptr : b.declare("order", sorter.rowsAnd({{"place", count}}));
-    auto finish = [&](ValueRange row, Value place, Value origin) {
+    if (!areFew && !sorter.fitsBlock(keys) &&
+        llvm::any_of(questions, [&](const Question &each) { return findOwnTerm(each); }))
+      sortedKeys = b.declare("keys", sorter.rowsAnd({{"place", count}}));
+    auto finish = [&](ValueRange row, Value place, Value origin, Value key) {
+      if (sortedKeys)
+        sorter.write(key, sortedKeys, row, place);
       if (order)
         sorter.write(origin, order, row, place);
       if (isAll)

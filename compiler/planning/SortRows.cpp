@@ -238,7 +238,8 @@ void RowSorter::rewrite(EquationOp equation, const CountingSort &sort, ArrayRef<
 void RowSorter::visit(EquationOp equation) {
   if (std::optional<Key> key = findKey(equation)) {
     EquationOp inner = separateRows(equation, *key);
-    if (!inner || (inner != equation && !(key = findKey(inner))))
+    key = inner == equation ? key : inner ? findKey(inner) : std::nullopt;
+    if (!key)
       return;
     auto sort = sorts.try_emplace(describe(*key, inner), inner, key->subscript, key->rows,
                                   key->count, facts);

@@ -116,7 +116,7 @@ void Sorter::sort(const Keys &keys, Finish finish) {
         if (nextOrigins)
           write(originAt(row, from), nextOrigins, row, place);
         else
-          finish(row, place, originAt(row, from));
+          finish(row, place, originAt(row, from), key);
       };
       if (isShort)
         sortInBlock(keys.length, bits, keyAt, move);
@@ -154,12 +154,12 @@ void Sorter::sortFirst(const Keys &keys, const plan::Expr &count, Finish finish)
   Value best = b.declare("best", rowsAnd(kept)), chosen = b.declare("chosen", rowsAnd(kept));
   sort({groups.extent, keys.bits,
         [&](ValueRange row, Value j, int) { return flipSign(b.read(least, row, j)); }},
-       [&](ValueRange row, Value place, Value origin) { write(origin, best, row, place); });
+       [&](ValueRange row, Value place, Value origin, Value) { write(origin, best, row, place); });
   // Equals go by position, so the groups must be in their own order again.
   sort({kept.extent,
         {bitsOfPositions(groups.extent, SortMapping::digitBits)},
         [&](ValueRange row, Value j, int) { return b.read(best, row, j); }},
-       [&](ValueRange row, Value place, Value origin) {
+       [&](ValueRange row, Value place, Value origin, Value) {
          write(b.read(best, row, origin), chosen, row, place);
        });
   auto positionOf = [&](ValueRange row, Value candidate) {
@@ -168,8 +168,8 @@ void Sorter::sortFirst(const Keys &keys, const plan::Expr &count, Finish finish)
   };
   sort({kept.extent * group, keys.bits,
         [&](ValueRange row, Value j, int) { return keyAt(row, positionOf(row, j)); }},
-       [&](ValueRange row, Value place, Value origin) {
-         finish(row, place, positionOf(row, b.max(origin, b.size(0))));
+       [&](ValueRange row, Value place, Value origin, Value key) {
+         finish(row, place, positionOf(row, b.max(origin, b.size(0))), key);
        });
 }
 

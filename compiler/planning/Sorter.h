@@ -17,8 +17,8 @@ struct Keys {
 class Sorter {
 public:
   /// Writes what is wanted of an element, given where it goes and where it was. Both are -1 for an
-  /// element that only fills a block.
-  using Finish = function_ref<void(ValueRange row, Value place, Value origin)>;
+  /// element that only fills a block. `key` is its first word.
+  using Finish = function_ref<void(ValueRange row, Value place, Value origin, Value key)>;
 
   Sorter(EquationBuilder &b, ArrayRef<Builder::IndexSpec> rows, Facts &facts)
       : b(b), rows(rows), facts(facts) {}

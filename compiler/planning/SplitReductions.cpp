@@ -4,6 +4,7 @@
 // reductions alike.
 
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Density.h"
 #include "compiler/mapping/LoopNest.h"
 #include "compiler/planning/Estimator.h"
 #include "compiler/planning/Passes.h"
@@ -71,6 +72,16 @@ static Split proposeSplit(EquationOp equation, ReduceOp loop, Context &context,
              (!orientation.mainloop && (!other || !nest.findPlainRead(product, product.a())));
     });
     double wanted = std::min(sms * (isSlowToFeed ? 4 : 1) / tiles, terms / shortestPart);
+    // Where data gives each result its length, one long sum must not be left to a few blocks. The
+    // parts past a short one's end are empty.
+    constexpr double longestPart = 2048, mostParts = 16;
+    auto isLength = [&](Value condition) {
+      return readsData(condition) && dependence.uses(condition, orientation.mainloop) &&
+             !dependence.uses(condition, orientation.rows);
+    };
+    if (orientation.isBackToBack() && tiles <= 4 * sms &&
+        llvm::any_of(conjunctsOf(collect<AccumulateOp>(loop).back().getWhere()), isLength))
+      wanted = std::max(wanted, std::min(terms / longestPart, mostParts));
     return cutLongest(loop, wanted * eagerness, facts, [&](Value index) {
       return orientation.tiledIndices().contains(index) ? widestStep : 1;
     });

@@ -78,6 +78,17 @@ int main(void) {
   EXPECT(heddle_plan_launch(plan, arguments, 3, NULL, NULL, 0) == 0);
   EXPECT(heddle_buffer_read(y, values, sizeof values) == 0 && values[2] == 12);
 
+  const char *wrt[] = {"a", "y"};
+  HeddleKernel *forward = NULL, *backward = NULL;
+  EXPECT(failsWith(heddle_kernel_gradient(kernel, wrt, 2, &forward, &backward, NULL), "'y'"));
+  EXPECT(heddle_kernel_gradient(kernel, wrt, 1, &forward, &backward, NULL) == 0);
+  HeddleArgument back[4] = {arguments[0], arguments[1], arguments[0], arguments[2]};
+  back[3].rank = 0;
+  EXPECT(heddle_kernel_call(backward, back, 4, NULL, NULL, 0) == 0);
+  EXPECT(heddle_buffer_read(y, values, sizeof values) == 0 && values[0] == 1 + 4 + 9);
+  heddle_kernel_free(forward);
+  heddle_kernel_free(backward);
+
   char *json = NULL;
   EXPECT(heddle_kernel_statistics(kernel, &json) == 0 && strstr(json, "\"variants\": 1") != NULL);
   arguments[0].rank = 9;

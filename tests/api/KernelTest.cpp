@@ -43,6 +43,17 @@ TEST(Kernel, DescribesItselfWithNoDevice) {
   EXPECT_TRUE(failsWith([&] { scale.outputShapes({{"M", 3}}); }, {"'y'", "N"}));
 }
 
+TEST_P(Calling, ADerivedGradient) {
+  Gradient gradient = make(scaleSource).gradient();
+  EXPECT_EQ(gradient.wrt, std::vector<std::string>{"x"});
+  EXPECT_TRUE(gradient.saved.empty());
+  Tensor x = tensor(f32, {3, 5}), y = tensor(f32, {3, 5}), dy = tensor(f32, {3, 5});
+  gradient.forward({x, 3.0}, {y});
+  EXPECT_EQ(y.read(), scaled(x.initial(), 3));
+  gradient.backward({x, 3.0, dy}, {y});
+  EXPECT_EQ(y.read(), scaled(dy.initial(), 3));
+}
+
 TEST(Kernel, SaysWhatIsMissingWithoutADriver) {
   if (hasGpu())
     GTEST_SKIP() << "there is a GPU";

@@ -97,6 +97,17 @@ def test_a_gradient_is_never_dropped(device: str) -> None:
 
 
 @on_each_device
+def test_a_remembered_layout_serves_only_its_like(device: str) -> None:
+    kernel, whole = heddle.Kernel.from_source(DOUBLE), torch.arange(36.0, device=device).view(6, 6)
+    views = [whole[:3, :3], whole[3:, 3:], whole[:3, :3].T, whole[:2, :3], whole[::2, :3], whole[:3, :1], whole]
+    for x in views * 2:
+        assert torch.equal(kernel(x), 2 * x)
+    for x, message in ((views[0].view(torch.int32), "i32"), (torch._neg_view(views[0]), "neg")):
+        with pytest.raises(heddle.Error, match=message):
+            kernel(x)
+
+
+@on_each_device
 def test_in_an_autograd_function(device: str) -> None:
     kernel = heddle.Kernel.from_source(DOUBLE)
 
@@ -260,7 +271,7 @@ def test_tuning_leaves_a_tensor_that_is_updated_in_place() -> None:
     x = torch.ones(512, 512, device="cuda")
     result = kernel.tune(x=x, y=x, budget=2)
     assert result["seconds"] > 0 and (x == 1).all()
-    assert kernel.explain(x)["configuration"] == result["configuration"]
+    assert kernel.explain(x=x, y=x)["configuration"] == result["configuration"]
 
 
 @needs_gpu

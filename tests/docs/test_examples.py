@@ -50,6 +50,7 @@ def test_the_tutorial_runs(root: Path) -> None:
     )
     path = os.pathsep.join([str(root / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "PKG_CONFIG_PATH": os.getcwd()}
+    environment["PYTHONPATH"] = str(Path(heddle.__file__).parents[1])
     printed = ""
     for language, text in blocks_of(SOURCES / "docs/tutorial.md"):
         if file := re.match(r"(?:#|//) (\w+\.\w+)\n", text):

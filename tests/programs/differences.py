@@ -51,6 +51,8 @@ def inputs_for(tool: Tool, sizes: Sizes, ranges: Mapping[str, tuple[int, int]], 
         else:
             # Small, so that long chains of products stay smooth.
             inputs[each.name] = random.uniform(0.25, 0.75, shape) if is_positive else random.normal(0, 0.4, shape)
+        if each.is_sparse:
+            inputs[each.name] *= np.arange(shape[-1]) % 4 < 2
     return inputs
 
 

@@ -56,3 +56,17 @@ def test_bounds_on_a_rank(tool_for: Callable[[str], Tool], device: str, question
     for k in np.int32([[length // 3, 8], [-1, 2**31 - 1]]):
         want = eval(question, {"rank": ranks(x, keep), "k": k.astype(np.int64)[:, None], "r": ...})
         np.testing.assert_array_equal(tool.run(device, {}, {"x": x, "keep": keep, "k": k}, ["y"])["y"], want)
+
+
+@pytest.mark.parametrize("length", [5, 64, 100, pytest.param(9000, marks=pytest.mark.spread(2))])
+@pytest.mark.parametrize(("type", "sign"), [("f32", ""), ("f32", "-"), ("i32", ""), ("i32", "~"), ("i8", "")])
+def test_a_sort_keeps_each_value(
+    tool_for: Callable[[str], Tool], device: str, type: str, sign: str, length: int
+) -> None:
+    tool = tool_for(f"""kernel f(x: {type}[R, C]) -> (y: {type}[R, C]) {{
+        y[r, n] = max[c where rank[c]({sign}x[r, c]) == n](x[r, c]) }}""")
+    x = np.tile(values(type, length), (1 if length > 100 else 19, 1))
+    want = np.take_along_axis(x, ranks(eval(f"{sign}x"), np.ones(x.shape, bool)).argsort(-1), -1)
+    got = tool.run(device, {}, {"x": x}, ["y"])["y"]
+    np.testing.assert_array_equal(got, want)
+    assert (np.signbit(got) == np.signbit(want))[want == 0].all()

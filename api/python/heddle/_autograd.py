@@ -95,7 +95,7 @@ class _Recording:
         return arguments + [(name, torch.atleast_1d(value)) for name, value in more.items() if name in known]
 
 
-class _Function(torch.autograd.Function):
+class _Function(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, recording: _Recording, *tensors: Any) -> tuple[Any, ...]:
         results, pair = recording.forward(tensors), recording.pair

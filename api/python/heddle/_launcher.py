@@ -89,7 +89,7 @@ class Launchable:
             values = (stream, workspace, *arguments, *named.values())
             return self._launcher[(*named, *map(type, values))](*values)
         values = (stream, workspace) + arguments  # noqa: RUF005 (unpacking is slower)
-        return self._launcher[tuple(map(type, values))](*values)
+        return self._launcher[(*map(type, values),)](*values)
 
 
 def digest_of(value: object) -> str:

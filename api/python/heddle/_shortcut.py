@@ -5,6 +5,7 @@ is in any way unusual or wrong goes on to the general route, before anything is 
 """
 
 import ctypes
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from types import NoneType
@@ -29,17 +30,25 @@ from ._signature import Place
 from ._streams import Stream
 
 # The argument at index 2 is `a2`. If it is a tensor, its sizes are `n2_0`, `n2_1`, ... and its strides `s2_0`, ...
+# Reading those is most of the work, so the first few layouts are remembered, and one call into PyTorch knows them.
 _ROUTE = """
 def route(stream, workspace, {arguments}):
     try:
-        if forward_ad._current_level >= 0 or {any_is_negated} or (is_grad_enabled() and ({any_requires_grad})):
+        if forward_ad._current_level >= 0 or (is_grad_enabled() and ({any_requires_grad})):
             raise ValueError
-        if {all_are_cuda}:
-            headers, handle = gpu_headers, native._cuda_getCurrentRawStream({first}.get_device())
-        elif stream is None and {all_are_cpu}:
-            headers, handle = host_headers, 0
+        for is_alike, layout in layouts:
+            if is_alike({tensors}):
+                [device, headers, {layout}] = layout
+                break
         else:
-            raise ValueError
+            if {any_is_negated} or not ({all_are_cuda} or (stream is None and {all_are_cpu})):
+                raise ValueError
+            device = {first}.get_device()
+            headers = host_headers if device < 0 else gpu_headers
+            {reading}
+            if len(layouts) < 4:
+                layouts.append((Guards({tensors}).check, (device, headers, {layout})))
+        handle = 0 if device < 0 else native._cuda_getCurrentRawStream(device)
         {steps}
     except (ArithmeticError, KeyError, RuntimeError, TypeError, ValueError, struct.error):
         pass
@@ -75,7 +84,8 @@ def shortcut(
             packing.add_tensor(index, places[index], len(parameter.shape))
         else:
             packing.add_number(index, places[index], kind_of(types[index]))
-    steps = packing.steps
+    reading, layout = packing.steps, ", ".join(packing.layout)
+    steps = packing.steps = []
     steps += [f"{size} = {_size_text(source)}" for size, source in outputs.sizes.items()]
     for index, (parameter, formulas) in enumerate(zip(outputs.parameters, outputs.formulas, strict=True), count):
         sizes = [f"n{index}_{dimension}" for dimension in range(len(formulas))]
@@ -96,6 +106,9 @@ def shortcut(
     source = _ROUTE.format(
         arguments=", ".join(variables[:count]),
         first=first,
+        tensors=", ".join(passed),
+        layout=layout,
+        reading="\n            ".join(reading),
         any_is_negated=" or ".join(f"{tensor}.is_neg()" for tensor in passed),
         any_requires_grad=" or ".join(f"{tensor}.requires_grad" for tensor in passed),
         all_are_cuda=" and ".join(f"{tensor}.is_cuda" for tensor in passed),
@@ -115,6 +128,10 @@ def shortcut(
         "is_grad_enabled": torch.is_grad_enabled,
         "increment_versions": torch._C._increment_version,
         "pytorch": pytorch,
+        "layouts": [],
+        "Guards": functools.partial(
+            torch._C._dynamo.guards.TensorGuards, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        ),
         "Stream": Stream,
         "Outputs": tuple_type(outputs.names),
         "gpu_headers": packing.headers[STRIDED],
@@ -142,6 +159,8 @@ class _Packing:
     def __init__(self, pytorch: PyTorch) -> None:
         self._types = pytorch.types
         self.steps: list[str] = []
+        #: The variables that they set.
+        self.layout: list[str] = []
         self.format = "="
         self.fields: list[str] = []
         #: By flags, tensor and dtype: the fields before the address.
@@ -158,8 +177,9 @@ class _Packing:
             self.steps.append(f"[{', '.join(sizes)}] = a{index}.shape")
         self.steps.append(f"[{', '.join(strides)}] = a{index}.stride()")
         self.format += tensor_format(rank)
-        header = f"headers[{len(self.headers[STRIDED])}][a{index}.dtype]"
-        self.fields += [header, f"a{index}.data_ptr()", *sizes, *strides]
+        self.steps.append(f"h{index} = headers[{len(self.headers[STRIDED])}][a{index}.dtype]")
+        self.layout += [f"h{index}", *sizes, *strides]
+        self.fields += [f"h{index}", f"a{index}.data_ptr()", *sizes, *strides]
         for flags, headers in self.headers.items():
             name = _name_at(place)
             headers.append({dtype: pack_header(name, TENSOR, type, rank, flags) for dtype, type in self._types.items()})

@@ -12,6 +12,7 @@ namespace {
 
 /// For one key and one digit; the clocks are those that a warp alone would take.
 constexpr double instructionsPerKey = 55, clocksPerKey = 150, clocksPerPass = 1200;
+constexpr double instructionsPerPair = 4;
 
 class SortForm final : public Form {
 public:
@@ -25,11 +26,14 @@ public:
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
   std::string bottleneck(const Schedule &) const override {
-    return "each digit takes the keys through shared memory";
+    return sort.counted ? "each key is compared with all others of its row"
+                        : "each digit takes the keys through shared memory";
   }
-  double serialSeconds() const override { return latency(32) / target.scalarClockHertz; }
+  double serialSeconds() const override {
+    return (sort.counted ? clocksPerPass : latency(32)) / target.scalarClockHertz;
+  }
   Mapping map(const Schedule &schedule) const override {
-    return SortMapping{sort.order, sort.rows, itemsFor(schedule.warps)};
+    return SortMapping{sort.order, sort.rows, itemsFor(schedule.warps), sort.counted};
   }
 
 private:
@@ -60,8 +64,13 @@ SortForm::SortForm(SortOp op, Context &context)
   while (longest < SortMapping::longestRow &&
          !context.facts.holds(atMost(extentOf(indices.back()), longest)))
     longest += std::min(longest, 1024);
+  for (int width = 8; !sort.counted && width <= SortMapping::longestCounted; width *= 2)
+    if (context.facts.holds(atMost(extentOf(indices.back()), width)))
+      sort.counted = width;
   report.form = "sort";
-  report.operations = estimatePoints(indices, context.facts) * sort.passes() * instructionsPerKey;
+  report.operations =
+      estimatePoints(indices, context.facts) *
+      (sort.counted ? sort.counted * instructionsPerPair : sort.passes() * instructionsPerKey);
   report.peakOperations =
       operationsPerClock(DType::i32, target) * target.smCount * target.scalarClockHertz;
 }
@@ -84,6 +93,8 @@ std::optional<std::string> SortForm::reject(const Schedule &schedule) const {
 }
 
 double SortForm::predictSeconds(const Schedule &schedule) const {
+  if (sort.counted)
+    return launchSeconds + serialSeconds() + report.operations / report.peakOperations;
   double resident = itemsFor(schedule.warps) > 8 ? 24 / schedule.warps : 32 / schedule.warps;
   double waves = std::ceil(blocks / (target.smCount * resident));
   double clocks =
