@@ -15,7 +15,7 @@ from tool import Tool, ToolError
 
 ToolFor = Callable[[str | Path], Tool]
 SOURCES = Path(__file__).parents[2]
-NO_GRADIENT = "has no gradient: it reaches|no floating-point input|has no gradient: no output"
+NO_GRADIENT = "has no gradient(: it reaches|: no output|, since it is sparse)|no floating-point input"
 
 
 def is_real(source: str) -> bool:
