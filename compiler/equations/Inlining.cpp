@@ -41,6 +41,20 @@ static EquationOp findElementwiseWriter(Value tensor) {
   return isSimple ? writer : nullptr;
 }
 
+/// Such as a residual sum, which others store anyway. Inlining a chain of those would read, and so
+/// keep, every term of it.
+static bool gathersSharedWork(EquationOp writer, Operation *scope) {
+  auto isReadElsewhere = [&](Operation *user) {
+    return isa<ReadOp>(user) && !scope->isAncestor(user);
+  };
+  auto isLargeResult = [&](ReadOp read) {
+    return declarationOf(read.getTensor()).getRole() != Role::Input &&
+           read.getSubscripts().size() >= writer.getIndices().size();
+  };
+  return llvm::any_of(soleWriteOf(writer).getTensor().getUsers(), isReadElsewhere) &&
+         llvm::count_if(writer.getOps<ReadOp>(), isLargeResult) > 2;
+}
+
 void inlineElementwise(Operation *scope, Value except) {
   constexpr int mostInlined = 64;
   auto inlineOne = [&] {
@@ -48,7 +62,7 @@ void inlineElementwise(Operation *scope, Value except) {
       EquationOp writer = findElementwiseWriter(read.getTensor());
       auto reader = read->getParentOfType<EquationOp>();
       // A table that a reduction reads at every point is worth computing once.
-      if (!writer || read.getTensor() == except ||
+      if (!writer || read.getTensor() == except || gathersSharedWork(writer, scope) ||
           (read->getParentOp() != reader &&
            writer.getIndices().size() <= reader.getIndices().size()))
         continue;

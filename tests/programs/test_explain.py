@@ -128,6 +128,29 @@ def test_swiglu_backward_stores_its_operands(tool_for: ToolFor, device: str) -> 
     tool.verify(device, {"M": 72, "E": 40, "F": 136})
 
 
+def test_an_epilogue_that_loads_whole_tiles_hardly_spills(tool_for: ToolFor, device: str) -> None:
+    tool = tool_for("""kernel f(dy: bf16[M, K], W: bf16[K, N], g: bf16[M, N], u: bf16[M, N])
+        -> (du: bf16[M, N], dg: bf16[M, N]) {
+      dh[m, n] = bf16(sum[k](dy[m, k] * W[k, n]))
+      du[m, n] = dh[m, n] * silu(g[m, n])
+      dg[m, n] = dh[m, n] * u[m, n] * sigmoid(g[m, n]) * (1 + g[m, n] * (1 - sigmoid(g[m, n])))
+    }""")
+    (launch,) = tool.explain({"M": 16384, "N": 8192, "K": 2048})["launches"]
+    assert launch["spill_store_bytes"] < 64
+    tool.verify(device, {"M": 140, "N": 200, "K": 72}, "--config", "tile=128x192x64 warps=4")
+
+
+def test_a_scatter_does_not_take_in_a_chain_of_residual_sums(tool_for: ToolFor) -> None:
+    body = "".join(
+        f"a{n}[t, e] = sum[k](r{n}[t, k] * W[e, k])  b{n}[t, e] = sum[k](r{n}[t, k] * W[k, e])"
+        f"  r{n + 1}[t, e] = bf16(r{n}[t, e] + a{n}[t, e] * b{n}[t, e])\n"
+        for n in range(12)
+    )
+    tool = tool_for(f"""kernel f(r0: bf16[T, E], W: bf16[E, E], token: i32[T]) -> (y: f32[V, E]) {{
+      {body} y[v, e] = sum[t where token[t] == v](r12[t, e]) }}""")
+    assert tool.explain({"T": 4096, "E": 1024, "V": 999})["workspace_bytes"] <= 4 * 4096 * 1024 * 4
+
+
 def layers(count: int) -> str:
     weights = "".join(f", W{n}: bf16[E, E], a{n}: f32 = {n + 1}" for n in range(count))
     body = "".join(f"h{n + 1}[m, n] = bf16(tanh(a{n} * sum[k](h{n}[m, k] * W{n}[n, k]) / 8))\n" for n in range(count))

@@ -158,6 +158,9 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   // An epilogue is written out, and this one is too long for the instruction cache.
   bool isLong = outputs * shape.finalOperations / (schedule.warps * tile::lanesPerWarp) > 8192;
   ending += outputs * shape.finalOperations / 128 * (isLong ? 2 : 1);
+  bool spills =
+      schedule.mma == Mma::Wgmma && shape.spillsLoads(schedule, shape.sliceWidth(schedule));
+  ending *= spills ? 2 : 1;
   double perTile =
       steps * step + (schedule.persistent && target.movesRegisters ? 0 : 2 * loadLatency);
   double clocks = shape.consumers(schedule) > 1

@@ -101,6 +101,8 @@ static void countWork(ProductShape &shape, LoopNest &nest) {
     if (apply && apply.getFunction() == Function::Quotient && tiled.contains(apply.getInputs()[0]))
       shape.blockSizes[apply.getInputs()[0]] =
           sizeOf(apply.getInputs()[1]).value_or(0).constant().value_or(0);
+    if (isFull && isa<ReadOp>(op) && op->getParentOp() == equation)
+      shape.finalLoadRegisters += 1 + storageBits(dtypeOf(op->getResult(0))) / 32.0;
     shape.loadsEachStep |=
         isFull && isa<ReadOp>(op) && op->getParentOp() != equation &&
         llvm::none_of(shape.staged, [&](auto &staged) { return staged.read == op; });
@@ -317,12 +319,22 @@ int ProductShape::sharers(const Staged &staged, const Schedule &schedule) const 
              : blocks;
 }
 
+bool ProductShape::spillsLoads(const Schedule &schedule, int slice) const {
+  constexpr int mostRegisters = 232;
+  double rowsPerLane = double(schedule.rows()) / (schedule.warps * tile::lanesPerWarp);
+  return finalLoadRegisters > 0 &&
+         rowsPerLane * (schedule.columns() + finalLoadRegisters * slice) > mostRegisters;
+}
+
 int ProductShape::sliceWidth(const Schedule &schedule) const {
   int bits = 8;
   for (const Write &write : writes)
     bits = std::max(bits, write.bits * (isSwapped ? 1 : static_cast<int>(length(interleaved))));
-  return std::gcd(schedule.columns(),
-                  std::max(1024 / bits, schedule.mma == Schedule::Mma::Wgmma ? 8 : 32));
+  bool isWgmma = schedule.mma == Schedule::Mma::Wgmma;
+  int width = std::gcd(schedule.columns(), std::max(1024 / bits, isWgmma ? 8 : 32));
+  while (isWgmma && width > 16 && spillsLoads(schedule, width))
+    width /= 2;
+  return width;
 }
 
 ProductShape::SharedUse ProductShape::sharedUse(const Schedule &schedule,

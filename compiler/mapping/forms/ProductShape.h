@@ -77,6 +77,8 @@ struct ProductShape {
   /// The blocks of a cluster that share a copy of this tile.
   int sharers(const Staged &staged, const Schedule &schedule) const;
   int sliceWidth(const Schedule &schedule) const;
+  /// Whether what a slice of the epilogue loads does not fit beside the sums.
+  bool spillsLoads(const Schedule &schedule, int slice) const;
   SharedUse sharedUse(const Schedule &schedule, const Target &target) const;
   /// The blocks that fit an SM together.
   int residents(const Schedule &schedule, const Target &target) const;
@@ -97,6 +99,8 @@ struct ProductShape {
   bool isBounded = false, isUneven = false;
   /// Scalar operations on each element of a step's tile, and of the output's.
   int stepOperations = 0, finalOperations = 0;
+  /// For each element of a slice of the epilogue: what it loads, and the next slice's load.
+  double finalLoadRegisters = 0;
   /// Each step loads, or tests, something for each element of its tile.
   bool loadsEachStep = false;
   /// The indices that limit its reductions, or that interleave its results with those of other
