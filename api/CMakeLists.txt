@@ -31,8 +31,16 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
 endif()
 
 # The Python package, importable from the build tree with PYTHONPATH=build/python.
-file(GLOB modules CONFIGURE_DEPENDS python/heddle/*.py python/heddle/py.typed)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  python/*.py python/py.typed)
 foreach(module IN LISTS modules)
-  cmake_path(GET module FILENAME name)
-  configure_file(${module} ${PROJECT_BINARY_DIR}/python/heddle/${name} COPYONLY)
+  configure_file(${module} ${PROJECT_BINARY_DIR}/${module} COPYONLY)
 endforeach()
+
+# What a wheel's installer would write, by which PyTorch finds the back end.
+set(metadata ${PROJECT_BINARY_DIR}/python/heddle-${PROJECT_VERSION}.dist-info)
+file(CONFIGURE OUTPUT ${metadata}/METADATA
+  CONTENT "Metadata-Version: 2.1\nName: heddle\nVersion: ${PROJECT_VERSION}\n")
+file(CONFIGURE OUTPUT ${metadata}/entry_points.txt
+  CONTENT "[torch_dynamo_backends]\nheddle = heddle.backend:compile\n")
+install(DIRECTORY ${metadata} DESTINATION lib/python3/dist-packages)

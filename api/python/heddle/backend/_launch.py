@@ -1,0 +1,106 @@
+"""What a translated graph calls: one kernel, with its outputs allocated as PyTorch expects them."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .._kernel import Kernel
+from ._program import Program, Tensor
+from ._sizes import Size, product, text_of
+from ._values import Meta
+
+
+@dataclass(frozen=True)
+class Settings:
+    #: A folder for the kernels' source.
+    dump: str | os.PathLike[str] | None = None
+    #: Whether an operator may run in eager.
+    fallback: bool = True
+    #: Seconds of tuning for each graph.
+    budget: float = 0
+
+
+@dataclass(frozen=True)
+class Buffer:
+    tensor: Tensor
+    meta: Meta
+    #: None for an input that is overwritten.
+    dtype: Any
+
+    def layouts(self) -> str:
+        """Python for PyTorch's shape and strides, and then the kernel's."""
+        dimensions = self.tensor.dimensions
+        strides = [
+            self.meta.strides[d] * product(dimensions[d][place + 1 :])
+            for d in self.tensor.order
+            for place in range(len(dimensions[d]))
+        ]
+        lists: list[Sequence[Size]] = [self.meta.shape, self.meta.strides, self.tensor.sizes(), strides]
+        return "[" + "".join("[" + ", ".join(map(text_of, each)) + "], " for each in lists) + "]"
+
+
+class Launch:
+    """Takes the sizes, the inputs and the tensors to overwrite, and returns the other outputs."""
+
+    def __init__(
+        self, source: str, program: Program, sizes: Sequence[str], outputs: Sequence[Buffer], budget: float
+    ) -> None:
+        self.kernel = Kernel.from_source(source, deterministic=torch.are_deterministic_algorithms_enabled())
+        self.__name__ = self.kernel.name  # For the graph that calls this.
+        self.device, self.sizes, self.outputs = program.device, sizes, outputs
+        self.has_check, self.budget = bool(program.checks), budget * (self.device.type == "cuda")
+        self.are_seeds = [node is None for node in program.inputs.values()]
+        shapes = ", ".join(f"({''.join(f'{text_of(size)}, ' for size in each.sizes())})" for each in program.inputs)
+        self.layouts = compile(f"[{shapes}], [{', '.join(each.layouts() for each in outputs)}]", "<heddle>", "eval")
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        given = iter(arguments)
+        sizes = dict(zip(self.sizes, given, strict=False))
+        shapes, layouts = eval(self.layouts, {}, sizes)
+        tensors = []
+        for shape, is_seed in zip(shapes, self.are_seeds, strict=True):
+            tensor = torch.randint(2**62, shape, device=self.device) if is_seed else next(given)
+            # Dimensions are only split, or dropped if they are 1, which any strides allow.
+            tensors.append(_signed(tensor if tensor.shape == shape else tensor.view(shape)))
+        results = []
+        for buffer, (shape, strides, own_shape, own_strides) in zip(self.outputs, layouts, strict=True):
+            if buffer.dtype:
+                results.append(whole := torch.empty_strided(shape, strides, dtype=buffer.dtype, device=self.device))
+            else:
+                whole = next(given)
+            tensors.append(
+                _signed(
+                    whole if (shape, strides) == (own_shape, own_strides) else whole.as_strided(own_shape, own_strides)
+                )
+            )
+        if self.has_check:
+            tensors.append(torch.empty((), dtype=torch.bool, device=self.device))
+        with (
+            torch.no_grad(),
+            torch.cuda.device(self.device) if self.device.type == "cuda" else contextlib.nullcontext(),
+        ):
+            if self.budget:
+                self._tune(tensors, sizes)
+            self.kernel(*tensors, **sizes)
+        if self.has_check:
+            torch._assert_async(tensors[-1], "index out of range")
+        return results
+
+    def _tune(self, tensors: Sequence[Any], sizes: dict[str, Any]) -> None:
+        def show(fraction: float, seconds: float) -> None:
+            print(
+                f"\rheddle: tuning {self.kernel.name}: {fraction:4.0%}, {seconds * 1e6:.0f} µs", end="", file=sys.stderr
+            )
+
+        budget, self.budget = self.budget, 0
+        self.kernel.tune(*tensors, **sizes, budget=budget, progress=show)
+        print(file=sys.stderr)
+
+
+def _signed(tensor: Any) -> Any:
+    return tensor.view(torch.int64) if tensor.dtype == torch.uint64 else tensor

@@ -1,0 +1,219 @@
+"""Small models of each kind, forward and backward, against eager; and what the back end promises beside values."""
+
+import copy
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import heddle
+
+torch = pytest.importorskip("torch")
+nn, functional, aten = torch.nn, torch.nn.functional, torch.ops.aten
+
+
+def compiled(function: Any, **options: Any) -> Any:
+    dynamic = options.pop("dynamic", False)
+    return torch.compile(
+        function, backend="heddle", fullgraph=True, dynamic=dynamic, options={"fallback": False, **options}
+    )
+
+
+def assert_near(got: Any, want: Any, share: float) -> None:
+    assert got.shape == want.shape and got.dtype == want.dtype
+    assert (got.float() - want.float()).norm() <= share * want.float().norm() + 1e-4
+
+
+class Decoder(nn.Module):  # type: ignore[misc, name-defined]
+    """Grouped heads, a rotation, a gated MLP and tied embeddings."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.table, self.norm = nn.Embedding(50, 32), nn.RMSNorm(32)
+        self.qkv, self.out, self.up, self.down = (nn.Linear(*each) for each in [(32, 64), (32, 32), (32, 48), (24, 32)])
+
+    def forward(self, tokens: Any) -> Any:
+        x = self.table(tokens) / 4
+        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (4, 16)).transpose(1, 2).split([2, 1, 1], 1)
+        angles = torch.arange(x.shape[1], device=x.device)[:, None] / 9
+        q, k = (t * angles.cos().to(t) + torch.cat([-t[..., 8:], t[..., :8]], -1) * angles.sin().to(t) for t in (q, k))
+        o = functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+        x = x + self.out(o.transpose(1, 2).flatten(2))
+        gate, up = self.up(x).chunk(2, -1)
+        return functional.linear(x + self.down(functional.silu(gate) * up), self.table.weight).log_softmax(-1)
+
+
+class Windows(nn.Module):  # type: ignore[misc, name-defined]
+    """Attention that is written out, within shifted windows, with a table of biases."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.qkv, self.biases = nn.Linear(16, 48), nn.Parameter(torch.randn(7))
+
+    def forward(self, x: Any) -> Any:
+        q, k, v = self.qkv(x.roll(2, 1).unflatten(1, (-1, 4))).chunk(3, -1)
+        places = torch.arange(4, device=x.device)
+        return ((q @ k.mT / 4 + self.biases[places - places[:, None]]).softmax(-1) @ v).flatten(1, 2).roll(-2, 1)
+
+
+def convolutions() -> Any:
+    layers = [nn.Conv2d(3, 8, 3, 2, 1, bias=False), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    layers += [nn.Conv2d(8, 16, 3, padding=2, dilation=2, groups=4), nn.GroupNorm(2, 16), nn.Hardswish()]
+    layers += [nn.ConvTranspose2d(16, 8, 4, 2, 1), nn.AvgPool2d(3, 2, 1, count_include_pad=False)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(32, 5))
+
+
+MODELS: dict[str, tuple[Callable[[], Any], Callable[[], Any]]] = {
+    "convolutions": (convolutions, lambda: torch.randn(2, 3, 16, 16)),
+    "channels_last": (
+        lambda: convolutions().to(memory_format=torch.channels_last),
+        lambda: torch.randn(2, 16, 16, 3).permute(0, 3, 1, 2),
+    ),
+    "encoder": (
+        lambda: nn.TransformerEncoderLayer(32, 2, 48, 0, "gelu", batch_first=True),
+        lambda: torch.randn(2, 9, 32),
+    ),
+    "decoder": (Decoder, lambda: torch.randint(50, (2, 11))),
+    "windows": (Windows, lambda: torch.randn(2, 12, 16)),
+}
+
+
+def check_step(ours: Any, model: Any, twin: Any, x: Any, share: float) -> None:
+    got, want = ours(x), twin(x)
+    assert_near(got, want, share)
+    seed = torch.randn_like(want)
+    gradients = (torch.autograd.grad(y, list(each.parameters()), seed) for y, each in ((got, model), (want, twin)))
+    for own, theirs in zip(*gradients, strict=True):
+        assert_near(own, theirs, share)
+    for own, theirs in zip(model.buffers(), twin.buffers(), strict=True):
+        assert_near(own, theirs, share)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_training(device: str, name: str) -> None:
+    model, x = (make().to(device) for make in MODELS[name])
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        check_step(compiled(model), model, copy.deepcopy(model), x, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["convolutions", "decoder"])
+def test_inference_under_autocast(device: str, name: str) -> None:
+    model, x = (make().to(device) for make in MODELS[name])
+    with torch.no_grad(), torch.autocast(device, torch.bfloat16):
+        assert_near(compiled(model.eval())(x), model(x), 0.03)
+
+
+def test_one_graph_serves_every_size(device: str, folder: Path) -> None:
+    model = Decoder().to(device)
+    ours, twin = compiled(model, dynamic=True, dump=folder), copy.deepcopy(model)
+    for shape in ((3, 11), (5, 7)):
+        check_step(ours, model, twin, torch.randint(50, shape, device=device), 1e-3)
+    assert sorted(heddle.Kernel.from_file(each).name for each in folder.glob("*.hd")) == ["backward", "forward"]
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_cache_is_updated_in_place(device: str, folder: Path, length: int) -> None:
+    def step(cache: Any, places: Any, x: Any) -> Any:
+        return functional.scaled_dot_product_attention(x, cache.index_copy_(2, places, 2 * x), cache)
+
+    cache, x = torch.randn(2, 2, 64, 16, device=device), torch.randn(2, 2, length, 16, device=device)
+    places, twin = torch.tensor([9, 63, 2][:length], device=device), cache.clone()
+    with torch.no_grad():
+        assert_near(compiled(step, dump=folder)(cache, places, x), step(twin, places, x), 1e-3)
+    assert torch.equal(cache, twin)
+    (file,) = folder.glob("*.hd")
+    assert sum(each.is_output and "64" in each.shape for each in heddle.Kernel.from_file(file).parameters) == 1
+
+
+def test_an_input_is_read_before_it_is_overwritten(device: str) -> None:
+    def swap(a: Any, b: Any) -> Any:
+        kept = a.flip(0) + 0
+        a.copy_(b)
+        b.copy_(kept).add_(1)
+        return kept, a[1:]
+
+    ours, theirs = (torch.arange(12.0, device=device).view(2, 6).clone() for _ in range(2))
+    a, b, c, d = (each.clone() for each in (*ours, *theirs))
+    torch.testing.assert_close((compiled(swap)(a, b), a, b), (swap(c, d), c, d))
+
+
+def test_dropout_follows_the_seed(device: str) -> None:
+    drop, x = compiled(lambda x: functional.dropout(x, 0.75)), torch.ones(4000, device=device, requires_grad=True)
+    first, second = (drop(x) for _ in range(2))
+    torch.manual_seed(0)
+    assert torch.equal(drop(x), first) and not torch.equal(first, second)
+    assert first.unique().tolist() == [0, 4] and first.mean().item() == pytest.approx(1, abs=0.1)
+    assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
+
+
+@pytest.mark.parametrize("rate", [0, 0.5])
+@pytest.mark.parametrize("variant", ["flash", "efficient", "cudnn"])
+def test_each_fused_attention(device: str, variant: str, rate: float) -> None:
+    """With the identity for values, the result is the weights, and so shows which were dropped."""
+    operator = getattr(aten, f"_scaled_dot_product_{variant}_attention")
+    more = () if variant == "flash" else (None, True)
+    q, k = (torch.randn(2, 2, 16, 16, device=device).bfloat16().requires_grad_() for _ in range(2))
+    v = torch.eye(16, device=device).bfloat16().repeat(2, 2, 1, 1).requires_grad_()
+    got = compiled(lambda q, k, v: operator(q, k, v, *more, rate, True)[0])(q, k, v)
+    weights = (q.float() @ k.float().mT / 4 + torch.full((16, 16), -torch.inf, device=device).triu(1)).softmax(-1)
+    want = (weights * (got != 0) / (1 - rate) @ v.float()).bfloat16()
+    assert (got != 0).sum() / (weights != 0).sum() == pytest.approx(1 - rate, abs=0.1)
+    seed = torch.randn_like(want)
+    for own, theirs in zip(*((y, *torch.autograd.grad(y, (q, k, v), seed)) for y in (got, want)), strict=True):
+        assert_near(own, theirs, 0.03)
+
+
+def test_meanings_are_pytorch_s(device: str) -> None:
+    def work(n: Any, x: Any) -> Any:
+        integers = (
+            torch.div(n, 4, rounding_mode="trunc"),
+            n.fmod(4),
+            n % -4,
+            n.to(torch.int8) * 100,
+            n.int().to(torch.uint8),
+        )
+        return *integers, n / 2, n > 1.5, x.softmax(0), x.exp().long() + n.sort().indices, x.argmax()
+
+    inputs = torch.tensor([-7, 300, 2**33 + 1], device=device), torch.full((3,), -torch.inf, device=device)
+    torch.testing.assert_close(compiled(work)(*inputs), work(*inputs), equal_nan=True)
+
+
+@pytest.mark.parametrize("place", [5, -6])
+def test_an_index_out_of_range_is_an_error(folder: Path, place: int) -> None:
+    x, places = torch.arange(5.0), torch.tensor([1, place])
+    for function in (lambda x, i: x[i], lambda x, i: x.index_put([i], x[:2]), lambda x, i: x.gather(0, i)):
+        with pytest.raises(RuntimeError, match="index out of range"):
+            compiled(function)(x, places)
+
+
+def test_the_rest_runs_in_eager(device: str, caplog: pytest.LogCaptureFixture) -> None:
+    def work(x: Any) -> Any:
+        return (
+            torch.linalg.solve_triangular((x @ x.T).tril() + torch.eye(4, device=device), x, upper=False).T.lgamma() + 1
+        )
+
+    x = torch.rand(4, 4, device=device)
+    with caplog.at_level(logging.WARNING, "heddle"):
+        assert_near(torch.compile(work, backend="heddle")(x), work(x), 1e-3)
+    (line,) = [each.message for each in caplog.records if each.name == "heddle"]
+    assert "linalg_solve_triangular" in line and "lgamma" in line
+    torch.compiler.reset()
+    with pytest.raises(RuntimeError, match=r"cannot be compiled: aten.linalg_solve_triangular"):
+        compiled(work)(x)
+    with pytest.raises(RuntimeError, match="unknown option 'dumb'"):
+        compiled(work, dumb=1)(x)
+
+
+@pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])
+def test_modes(device: str, mode: str) -> None:
+    """Each replay has new inputs, and updates the norm's statistics."""
+    model = nn.Sequential(nn.Linear(32, 64, bias=False), nn.BatchNorm1d(64), nn.GELU()).to(device)
+    ours, twin = compiled(model, mode=mode, budget=0.5 * (mode == "max-autotune")), copy.deepcopy(model)
+    skips = torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+    for _ in range(4):
+        check_step(ours, model, twin, torch.randn(16, 32, device=device), 1e-3)
+    if device == "cuda":
+        assert torch._inductor.cudagraph_trees.get_manager(0).roots
+        assert torch._dynamo.utils.counters["inductor"]["cudagraph_skips"] == skips
