@@ -61,6 +61,8 @@ def test_operator(
             raise
         if op.name.startswith(UNEQUAL):
             continue
+        if op.name in ("topk", "kthvalue"):  # Eager may take any of equal values.
+            got, want = got[0], want[0]
         tolerance = {torch.float32: 2e-4, torch.bfloat16: 0.03, torch.int64: 2e-4}[dtype]
         try:
             torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance, equal_nan=True)

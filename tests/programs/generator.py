@@ -150,6 +150,7 @@ class Generator:
             low, high = (self.input([index for index in scope if index != i][-1:], ["i32", "i64"]) for _ in range(2))
             return f"{low} <= {i} < {high} + 20"
         forms = [f"{i} <= {j}", f"{i} > {j} + 3", f"abs({i} - {j}) < 20", f"{j} - 70 < {i} <= {j}", f"{i} != {j}"]
+        forms += [f"{i} // 24 {self.pick(['<', '<=', '==', '>'])} {j} // 24"]
         return self.pick([*forms, f"{i} % 3 == 1", f"2 * {i} >= {j}", f"{i} < 21", f"{i} < {j} // 16 * 16"])
 
     def where(self, i: str, scope: Indices, odds: float = 0.3) -> str:

@@ -19,7 +19,9 @@ _ARITHMETIC = {
     "fmax": "if isnan(x) then y else if isnan(y) then x else max(x, y)",
     "fmin": "if isnan(x) then y else if isnan(y) then x else min(x, y)",
     "relu": "relu(x)",
-    "pow": "x ** y",
+    "pow.Tensor_Scalar": "x ** y",
+    # In f32 a whole power could fall just short of its whole result.
+    "pow.Tensor_Tensor pow.Scalar": "f64(x) ** y",
     "hypot": "sqrt(f64(x) ** 2 + f64(y) ** 2)",
     "reciprocal": "1 / x",
     "bitwise_and": "x & y",
@@ -38,8 +40,19 @@ _ARITHMETIC = {
     "asinh": "(if x < 0 then -1 else 1) * (if abs(x) > 1e9 then log(abs(x)) + 0.6931471805599453"
     " else log1p(abs(x) + x * x / (1 + sqrt(x * x + 1))))",
     "acosh": "log(x + sqrt(x - 1) * sqrt(x + 1))",
+    "atan": "arctangent(x)",
+    "asin": "arctangent(x / sqrt((1 - x) * (1 + x)))",
+    "acos": "2 * arctangent(sqrt((1 - x) / (1 + x)))",
+    "atan2": "(if x == 0 then x else if min(abs(x), abs(y)) == inf then arctangent(clamp(x, -1, 1) * clamp(y, -1, 1))"
+    " else arctangent(x / y)) + (if y < 0 or 1 / y < 0 then (if x < 0 or 1 / x < 0 then -1 else 1) else 0)"
+    " * 3.141592653589793",
     "atanh": "(log1p(x) - log1p(-x)) / 2",
 }
+# Four halvings of the angle leave a short series.
+_ARCTANGENT = """def halved(t) = t / (1 + sqrt(1 + t * t))
+def series(t, u) = t * (1 - u * (1 / 3 - u * (1 / 5 - u * (1 / 7 - u * (1 / 9 - u * (1 / 11 - u / 13))))))
+def small_angle(t) = series(t, t * t)
+def arctangent(x) = 16 * small_angle(halved(halved(halved(halved(clamp(x, -1e18, 1e18))))))"""
 # These have steps, so their operands are rounded as eager would have stored them.
 _STEPS = {
     "floor": "floor(x)",
@@ -69,10 +82,12 @@ def pointwise(
     p: Program, out: Meta, formula: str, *operands: Any, name: str = "", inner: str = "", rounds: bool = False
 ) -> Value:
     """The formula calls its operands x, y and z. They are converted to `inner`, by default the result's type."""
-    type, names = inner or out.type, "xyz"[: len(operands)]
+    type, names, is_widened = inner or out.type, "xyz"[: len(operands)], "f64(" in formula
     wide = "f32" if type in ("f16", "bf16") and not rounds else type
     values = [each.broadcast(out.shape) for each in operands if isinstance(each, Value)]
     cost = sum(each.cost for each in values) + 1
+    if "arctangent" in formula:
+        p.defs["arctangent"] = _ARCTANGENT
     if name and any(len(re.findall(rf"\b{each}\b", formula)) > 1 for each in names):
         p.defs[name] = f"def aten_{name}({', '.join(names)}) = {formula}"
         formula = f"aten_{name}({', '.join(names)})"
@@ -91,7 +106,7 @@ def pointwise(
         text = re.sub(r"\b[xyz]\b", lambda found: texts[found[0]], formula)
         text = text if re.fullmatch(r"\w+\([xyz, ]*\)", formula) else f"({text})"
         if is_real(out.type) or (out.type == "bool" and inner):
-            return text
+            return f"{wide}({bare(text)})" if is_widened else text
         return f"bool({bare(text)})" if out.type == "bool" else text if out.type == "i32" else wrapped(text, out.type)
 
     is_rounded = (out.type == "bool" and bool(inner)) or out.type in ("u8", "i8", "i16")
@@ -122,13 +137,17 @@ def _register(table: dict[str, str], rounds: bool = False, promotes: bool = Fals
         def lower(p: Program, out: Meta, *operands: Any, names: str = names, formula: str = formula) -> Value:
             if out.type == "bool" and formula == "~x":
                 return pointwise(p, out, "not x", *operands)
+            if not is_real(out.type) and formula.startswith("f64(x) **"):
+                return pointwise(p, out, "x ** y", *operands)
             inner = _promoted(operands) if promotes else ""
             # A number that an integer type lacks is still compared as it is.
             if inner and not is_real(inner) and not all(isinstance(each, Value) for each in operands):
                 inner = "i64"
-            return pointwise(p, out, formula, *operands, name=names.split()[0], inner=inner, rounds=rounds)
+            return pointwise(
+                p, out, formula, *operands, name=names.split()[0].replace(".", "_"), inner=inner, rounds=rounds
+            )
 
-        lowers(" ".join(f"{each} prims.{each.removesuffix('.default')}" for each in names.split()))(lower)
+        lowers(" ".join(f"{each} prims.{each.partition('.')[0]}" for each in names.split()))(lower)
 
 
 _register(_ARITHMETIC)

@@ -7,7 +7,7 @@ from ._pointwise import pointwise
 from ._program import Program
 from ._sizes import Index, Unsupported, product, text_of
 from ._table import lowers
-from ._values import Meta, Point, Value, bare, factors_of, is_real, literal, plain, wrapped
+from ._values import Meta, Point, Value, bare, constant, factors_of, is_real, literal, plain, wrapped
 from ._views import replaced, reshaped
 
 #: The cost of a value that holds a reduction, and so gets an equation at once.
@@ -148,7 +148,9 @@ _register_scan("logcumsumexp", "logsumexp")
 
 @lowers("topk")
 def _top(p: Program, out: Sequence[Meta], x: Value, _: Any, d: int = -1, largest: bool = True, *__: Any) -> list[Value]:
-    if not x.shape or (x.type == "f64" and not largest):
+    if not x.shape:
+        return [x.viewed((), lambda point: point), constant(0, "i64")]
+    if x.type == "f64" and not largest:
         raise Unsupported
     key = "{}"
     if not largest:

@@ -7,16 +7,14 @@ from typing import Any, TypeVar
 import torch
 from torch import _decomp
 
+from ._rules import RULES, WRITING
+
 #: Takes the program, what PyTorch says of the result, and the operator's arguments.
 Lowering = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Lowering)
 
 #: By an operator's name, as `aten.sum`, or an overload's, as `aten.sum.dim_IntList`.
 LOWERINGS: dict[str, Lowering] = {}
-
-
-# Their rules write into tensors, which a traced graph may not.
-_WRITING = ("complex", "polar", "diagonal_scatter", "as_strided_scatter")
 
 
 def lowers(names: str) -> Callable[[_Function], _Function]:
@@ -42,11 +40,12 @@ def decompositions() -> dict[Any, Any]:
     def is_wanted(operator: Any) -> bool:
         is_random = torch.Tag.nondeterministic_seeded in operator.tags
         return not (
-            lowering_of(operator) or is_random or operator.is_view or operator.overloadpacket.__name__ in _WRITING
+            lowering_of(operator) or is_random or operator.is_view or operator.overloadpacket.__name__ in WRITING
         )
 
-    return {
+    wanted = {
         operator: rule
         for operator, rule in table.items()
         if isinstance(operator, torch._ops.OpOverload) and operator.namespace == "aten" and is_wanted(operator)
     }
+    return wanted | RULES
