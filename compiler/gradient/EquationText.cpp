@@ -100,7 +100,10 @@ public:
     std::string left = algebra.tensors[equation.tensor].name;
     if (!equation.indices.empty())
       left += "[" + binders(equation.indices) + "]";
+    bool needsType = !surroundings.outputs.contains(equation.tensor) && leansOnItsOwnType();
     surroundings.shaped.insert(equation.tensor);
+    if (needsType)
+      return left + " = " + converted(texts.at(equation.value), algebra[equation.value].type).text;
     // An assignment to an output converts.
     const auto *cast = algebra.as<Cast>(equation.value);
     bool converts =
@@ -110,6 +113,20 @@ public:
   }
 
 private:
+  /// A cast is left out where another operand implies it. In a cycle, that operand may have its
+  /// type from this very cast.
+  bool leansOnItsOwnType() const {
+    DType type = algebra[equation.value].type;
+    bool isCyclic = false, widens = storageBits(type) == 64;
+    for (NodeId id : nodes) {
+      if (const auto *read = algebra.as<Read>(id))
+        isCyclic |= !surroundings.shaped.contains(read->tensor);
+      if (const auto *cast = algebra.as<Cast>(id))
+        widens |= isFloat(algebra[id].type) && !isFloat(algebra[cast->operand].type);
+    }
+    return isCyclic && widens && !algebra.as<Cast>(equation.value);
+  }
+
   void nameIndices() {
     auto name = [&](const Indices &bound, const Indices &visible) {
       std::set<std::string> taken = surroundings.bareNames;

@@ -130,6 +130,12 @@ def test_edges(tool_for: ToolFor, body: str, x: list[float], want: list[float]) 
     np.testing.assert_allclose(gradient_of(tool_for, body, x), want, atol=1e-5)
 
 
+@pytest.mark.parametrize("cast", ["f64", "f32"])
+def test_a_recurrence_keeps_the_type_that_a_cast_gave_it(tool_for: ToolFor, cast: str) -> None:
+    body = f"h[i] = 1001 * (h[i - 1] ?? 1) + {cast}(n[i] + 1)  y[i] = h[i] / 1e27 + x[i]"
+    check_against_differences(tool_for(f"kernel f(x: f64[N], n: i32[N]) -> (y: f64[N]) {{ {body} }}"), {"N": 9})
+
+
 def test_a_long_or_much_shared_expression_stays_short(tool_for: ToolFor) -> None:
     defs = "def f0(v) = sin(v) * v\n" + "".join(f"def f{n + 1}(v) = f{n}(f{n}(v))\n" for n in range(6))
     tool = tool_for(defs + "kernel f(x: f64[N]) -> (y: f64[N]) { y[i] = f6(x[i])" + " + x[i] * x[i]" * 3000 + " }")
