@@ -18,6 +18,7 @@ add_subdirectory(tuner)
 add_subdirectory(api)
 add_subdirectory(tools/heddle)
 add_subdirectory(samples/cpp)
+add_subdirectory(samples/generate)
 add_subdirectory(benchmarks)
 
 include(cmake/Install.cmake)

@@ -1,7 +1,7 @@
 find_path(HEDDLE_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 add_library(Heddle SHARED
-  CInterface.cpp Exit.cpp Explanation.cpp Json.cpp Kernel.cpp Occupancy.cpp Tensors.cpp
+  CInterface.cpp Exit.cpp Explanation.cpp Json.cpp Kernel.cpp Occupancy.cpp Queue.cpp Tensors.cpp
   commands/Case.cpp commands/Compile.cpp commands/Housekeeping.cpp commands/InputUses.cpp
   commands/Measure.cpp commands/Probe.cpp commands/RandomInput.cpp commands/Run.cpp commands/Verification.cpp
   jit/Aliasing.cpp jit/Binding.cpp jit/KernelBuilder.cpp jit/Dispatcher.cpp jit/Enqueue.cpp

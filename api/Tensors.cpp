@@ -5,6 +5,7 @@
 #include "api/jit/Platform.h"
 #include "runtime/plan/Message.h"
 #include "runtime/tensor/Sparse.h"
+#include "runtime/tensor/TensorFile.h"
 
 #include <dlpack/dlpack.h>
 
@@ -89,6 +90,18 @@ void Buffer::write(const void *from, std::size_t bytes) {
 void Buffer::read(void *to, std::size_t bytes) const {
   state->wait();
   state->memory.read({static_cast<std::byte *>(to), bytes});
+}
+
+void Buffer::read(void *to, std::size_t bytes, std::size_t offset, const Event &after) const {
+  after.wait();
+  state->memory.read({static_cast<std::byte *>(to), bytes}, offset);
+}
+
+Array readTensor(const std::string &location, std::optional<DType> type) {
+  runtime::HostTensor tensor = runtime::readTensor(location, type);
+  if (type && *type != tensor.type())
+    tensor = tensor.convertedTo(*type, location);
+  return {tensor.type(), tensor.shape(), {tensor.bytes().begin(), tensor.bytes().end()}};
 }
 
 std::vector<std::byte> sparsify(const TensorView &dense, bool prune) {

@@ -200,6 +200,47 @@ struct Gradient {
   std::string source;
 };
 
+/// A point in a `Queue`'s work.
+class Event {
+public:
+  /// Until the work before it is done.
+  HEDDLE_API void wait() const;
+
+  struct State;
+  explicit Event(std::shared_ptr<State> state) : state(std::move(state)) {}
+
+private:
+  std::shared_ptr<State> state;
+};
+
+/// Recorded calls. Their tensors and workspaces must outlive it.
+class Graph {
+public:
+  /// Enqueues them again, at the cost of one launch.
+  HEDDLE_API void launch(Stream stream = nullptr) const;
+
+  struct State;
+  explicit Graph(std::shared_ptr<State> state) : state(std::move(state)) {}
+
+private:
+  std::shared_ptr<State> state;
+};
+
+/// A stream of its own, for programs without the CUDA toolkit. It runs beside the default stream.
+class Queue {
+public:
+  HEDDLE_API explicit Queue(Device device = Device::gpu);
+
+  HEDDLE_API Stream stream() const;
+  HEDDLE_API Event mark() const;
+  /// Records what `calls` enqueues on `stream()`, and runs none of it.
+  HEDDLE_API Graph capture(const std::function<void()> &calls) const;
+
+private:
+  struct State;
+  std::shared_ptr<State> state;
+};
+
 /// Device memory, for programs without the CUDA toolkit. Copies wait for the device.
 class Buffer {
 public:
@@ -220,6 +261,8 @@ public:
   HEDDLE_API std::size_t size() const;
   HEDDLE_API void write(const void *from, std::size_t bytes);
   HEDDLE_API void read(void *to, std::size_t bytes) const;
+  /// Waits for the event alone. Later work in its queue goes on, and must leave these bytes alone.
+  HEDDLE_API void read(void *to, std::size_t bytes, std::size_t offset, const Event &after) const;
 
   template <typename Element>
   std::vector<Element> read() const {
@@ -233,6 +276,17 @@ private:
   explicit Buffer(std::shared_ptr<State> state) : state(std::move(state)) {}
   std::shared_ptr<State> state;
 };
+
+/// A dense row-major tensor in host memory.
+struct Array {
+  DType type = DType::f32;
+  Dims shape;
+  std::vector<std::byte> bytes;
+};
+
+/// Reads `x.npy`, `x.npz:NAME` or `x.safetensors:NAME`, as the tool reads its inputs: in the file's
+/// own type, or converted to `type`.
+HEDDLE_API Array readTensor(const std::string &location, std::optional<DType> type = {});
 
 /// Compresses a tensor in host memory to the layout of a `sparse` parameter. With `prune` it keeps
 /// the two largest of each four; without, a group with more than two non-zeros is an error.
