@@ -1,7 +1,7 @@
 find_path(HEDDLE_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 add_library(Heddle SHARED
-  CInterface.cpp Exit.cpp Explanation.cpp Json.cpp Kernel.cpp Occupancy.cpp Queue.cpp Tensors.cpp
+  CInterface.cpp Exit.cpp Explanation.cpp Json.cpp Kernel.cpp Occupancy.cpp OlderSystems.cpp Queue.cpp Tensors.cpp
   commands/Case.cpp commands/Compile.cpp commands/Housekeeping.cpp commands/InputUses.cpp
   commands/Measure.cpp commands/Probe.cpp commands/RandomInput.cpp commands/Run.cpp commands/Verification.cpp
   jit/Aliasing.cpp jit/Binding.cpp jit/KernelBuilder.cpp jit/Dispatcher.cpp jit/Enqueue.cpp
@@ -25,6 +25,9 @@ target_link_libraries(Heddle PRIVATE
 add_dependencies(Heddle heddle-worker)
 target_link_options(Heddle PRIVATE -Wl,--version-script=${exports}
   -Wl,--wrap=__cxa_atexit -Wl,-z,nodelete)
+foreach(function hypot arc4random arc4random_buf _ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE)
+  target_link_options(Heddle PRIVATE -Wl,--wrap=${function})
+endforeach()
 # A sanitizer's own functions are in the program that loads the library.
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   target_link_options(Heddle PRIVATE -Wl,--no-undefined)

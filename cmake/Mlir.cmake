@@ -21,11 +21,13 @@ list(FILTER llvm_archives EXCLUDE REGEX Polly)
 file(GLOB mlir_archives ${HEDDLE_LLVM_PREFIX}/lib/libMLIR*.a)
 list(FILTER mlir_archives EXCLUDE REGEX "Test|CAPI")
 
+find_library(HEDDLE_ZSTD NAMES libzstd.a zstd REQUIRED)
+
 add_library(HeddleMlir INTERFACE)
 target_include_directories(HeddleMlir SYSTEM INTERFACE
   ${HEDDLE_LLVM_PREFIX}/include ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(HeddleMlir INTERFACE
-  -Wl,--start-group ${mlir_archives} ${llvm_archives} -Wl,--end-group z zstd)
+  -Wl,--start-group ${mlir_archives} ${llvm_archives} -Wl,--end-group z ${HEDDLE_ZSTD})
 
 # heddle_tablegen(SOURCE OUTPUT option...): runs mlir-tblgen, and appends to `generated`.
 function(heddle_tablegen source output)

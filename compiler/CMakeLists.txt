@@ -133,7 +133,7 @@ add_custom_command(OUTPUT BuildId.cpp DEPENDS ${sources} VERBATIM
   COMMAND ${CMAKE_COMMAND} "-DSOURCES=${sources}" -DOUTPUT=BuildId.cpp
           -P ${PROJECT_SOURCE_DIR}/cmake/BuildId.cmake)
 
-heddle_library(HeddleCompiler Compiler.cpp Pipeline.cpp Variant.cpp nvvm/Backend.cpp BuildId.cpp
+heddle_library(HeddleCompiler Compiler.cpp Pipeline.cpp Variant.cpp nvvm/Backend.cpp nvvm/PtxVersion.cpp BuildId.cpp
   USES HeddleNvvm HeddleFrontend)
 target_precompile_headers(HeddleCompiler REUSE_FROM HeddleNvvm)
 set_source_files_properties(nvvm/Backend.cpp PROPERTIES

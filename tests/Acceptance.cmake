@@ -18,7 +18,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS device-cases.txt)
 file(STRINGS device-cases.txt listed REGEX "^[a-z]")
 foreach(cases IN LISTS listed)
   # These cases look only at the code.
-  if(NOT cases STREQUAL planning)
+  if(NOT cases MATCHES "^(planning|cards)$")
     heddle_acceptance(reference ${cases} --no-code)
   endif()
   heddle_acceptance(emulator ${cases})

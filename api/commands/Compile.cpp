@@ -92,27 +92,53 @@ std::string depfileFor(const std::string &target, const frontend::Program &progr
   return rule + "\n";
 }
 
-Emitted emitCode(const Job &job, const api::KernelBuilder &builder, api::Build build,
-                 const CompileSettings &settings) {
+/// The newest first. None given is the GPU's own.
+std::vector<std::string> archsOf(const std::string &list) {
+  std::map<int, std::string, std::greater<>> archs;
+  std::istringstream given(list);
+  for (std::string name; std::getline(given, name, ',');) {
+    std::string arch = compiler::Target::forArch(name).arch;
+    archs[std::stoi(arch.substr(3))] = arch;
+  }
+  auto names = std::views::values(archs);
+  return archs.empty() ? std::vector<std::string>(1) : std::vector(names.begin(), names.end());
+}
+
+api::Platform platformFor(Options options, const std::string &arch, bool isShipped) {
+  options.arch = arch;
+  api::Platform platform = api::Platform::assumed(options);
+  // Only some cards of an architecture have larger clusters.
+  if (isShipped && platform.card.empty() && options.configuration.empty())
+    platform.target.largestCluster = std::min(platform.target.largestCluster, 8);
+  return platform;
+}
+
+Emitted emitCode(const Job &job, const api::KernelBuilder &builder,
+                 const std::vector<api::Build> &builds, const CompileSettings &settings) {
   const std::string &emit = settings.emit;
-  compiler::Compiled &compiled = build.compiled;
+  const api::Build &first = builds.front();
   if (emit == "ptx")
-    return {compiled.ptx};
+    return {first.compiled.ptx};
 
   std::optional<compiler::Assembler> assembler = compiler::Assembler::find();
   if (!assembler && emit == "cubin")
     fail("a cubin needs ptxas, and none was found: install the CUDA toolkit or set HEDDLE_PTXAS, "
          "or use --emit ptx");
   if (!assembler)
-    job.note("no ptxas was found, so the header holds PTX for the driver to assemble");
-  std::string image =
-      assembler ? builder.assemble(*assembler, compiled.plan.arch, compiled).cubin : compiled.ptx;
-  std::map<std::string, std::string> about{{"configuration", compiled.configuration},
-                                           {"configuration_origin", std::string(build.origin)},
+    job.note("no ptxas was found, so the header holds only PTX, for the driver to assemble");
+  std::vector<plan::HeaderCode> codes;
+  for (api::Build build : builds) {
+    compiler::Compiled &compiled = build.compiled;
+    std::string cubin =
+        assembler ? builder.assemble(*assembler, compiled.plan.arch, compiled).cubin : "";
+    codes.push_back({compiled.plan, cubin, compiled.ptx});
+  }
+  std::map<std::string, std::string> about{{"configuration", first.compiled.configuration},
+                                           {"configuration_origin", std::string(first.origin)},
                                            {"heddle", version()}};
   if (emit == "header")
-    return {plan::writeCHeader(compiled.plan, image, about, settings.prefix)};
-  return {image, plan::writeManifest(compiled.plan, about)};
+    return {plan::writeCHeader(codes, about, settings.prefix)};
+  return {codes[0].cubin, plan::writeManifest(codes[0].plan, about)};
 }
 
 } // namespace
@@ -142,27 +168,40 @@ Report compile(const Job &job, const CompileSettings &settings) {
   std::vector<std::string> paths = claimOutputs(files, settings);
   if (!settings.depfile.empty())
     files.claim(settings.depfile, runtime::FileKind::Depfile, "the depfile");
+  std::vector<std::string> archs = archsOf(job.options.arch);
+  if (archs.size() > 1 && emit != "header")
+    fail("only a header holds code for several architectures");
   Case bound(job);
-  api::KernelBuilder builder(bound.program, bound.options());
+  Options options = bound.options();
+  options.arch = archs.front();
+  api::KernelBuilder builder(bound.program, options);
   for (const auto &[name, value] : job.defines)
     if (!builder.fixed.contains(name))
       job.note(concat("'", name, "' is a floating-point scalar, so it stays an argument"));
-  api::Platform platform = api::Platform::assumed(builder.options);
-  compiler::Request request = builder.requestFor(platform, {}, bound.inPlace);
-  request.withFallback = emit == "cubin" || emit == "header";
 
   const std::map<std::string, compiler::Level> levels{{"expr", compiler::Level::Expr},
                                                       {"mapping", compiler::Level::Mapping},
                                                       {"tile", compiler::Level::Tile},
                                                       {"llvm", compiler::Level::Llvm}};
   Emitted emitted;
-  if (auto level = levels.find(emit); level != levels.end())
-    builder.withBestConfiguration(
-        platform, request, [&](const compiler::PlannedProgram &planned, const std::string &best) {
-          emitted.code = planned.print(level->second, compiler::Configuration(best));
-        });
-  else
-    emitted = emitCode(job, builder, builder.compile(platform, request), settings);
+  std::vector<api::Build> builds;
+  std::string names;
+  for (const std::string &arch : archs) {
+    bool isShipped = emit == "cubin" || emit == "header";
+    api::Platform platform = platformFor(builder.options, arch, isShipped);
+    names += (names.empty() ? "" : ",") + platform.target.arch;
+    compiler::Request request = builder.requestFor(platform, {}, bound.inPlace);
+    request.withFallback = isShipped;
+    if (auto level = levels.find(emit); level != levels.end())
+      builder.withBestConfiguration(
+          platform, request, [&](const compiler::PlannedProgram &planned, const std::string &best) {
+            emitted.code = planned.print(level->second, compiler::Configuration(best));
+          });
+    else
+      builds.push_back(builder.compile(platform, request));
+  }
+  if (!builds.empty())
+    emitted = emitCode(job, builder, builds, settings);
 
   Report report;
   if (paths.empty())
@@ -175,7 +214,7 @@ Report compile(const Job &job, const CompileSettings &settings) {
     files.put(settings.depfile, depfileFor(path, bound.program));
   files.commit();
   report.json = Json::object({{"kernel", bound.program.signature.name},
-                              {"arch", platform.target.arch},
+                              {"arch", names},
                               {"emit", emit},
                               {"files", Json::arrayOf(paths)},
                               {"text", path.empty() ? Json(report.text) : Json()}})

@@ -10,7 +10,10 @@ namespace {
 /// The share of its pins' rate that a copy reaches on an H100.
 constexpr double memoryEfficiency = 0.9025;
 
-bool canRun(const runtime::DeviceFacts &facts, const compiler::Target &target) {
+bool canRun(const runtime::Device &device, const compiler::Target &target) {
+  const runtime::DeviceFacts &facts = device.facts();
+  if (device.driver().isEmulator && facts.major == 9)
+    return true;
   if (!target.isForwardCompatible)
     return facts.arch == target.arch;
   return std::stoi(target.arch.substr(3)) <= facts.major * 10 + facts.minor;
@@ -29,18 +32,18 @@ const runtime::Driver &driverOf(Device device) {
 std::optional<compiler::Assembler> Platform::findAssembler() const {
   if (cubinArch.empty())
     return std::nullopt;
-  std::optional<compiler::Assembler> assembler = compiler::Assembler::find();
   // A driver cannot load the cubins of a later release, but it can still assemble the PTX itself.
-  if (assembler && std::strtol(assembler->version().c_str(), nullptr, 10) > cudaRelease)
-    return std::nullopt;
-  return assembler;
+  std::pair oldest = compiler::Target::forArch(cubinArch).oldestAssembler;
+  return compiler::Assembler::find([&](const compiler::Assembler &assembler) {
+    return assembler.release() >= oldest && assembler.release().first <= cudaRelease;
+  });
 }
 
 Platform Platform::on(const runtime::Device &device, const Options &options) {
   const runtime::DeviceFacts &facts = device.facts();
   Platform platform{compiler::Target::forArch(options.arch.empty() ? facts.arch : options.arch)};
   compiler::Target &target = platform.target;
-  if (!canRun(facts, target))
+  if (!canRun(device, target))
     fail("code for ", target.arch, " cannot run on ", facts.name, ", which is sm_", facts.major,
          facts.minor);
   target.smCount = cappedSms(facts.smCount, options);
@@ -75,7 +78,7 @@ Platform Platform::assumed(const Options &options) {
   auto typical = compiler::Target::forArch(options.arch.empty() ? "sm_90a" : options.arch);
   if (options.device == Device::emulator || runtime::hasGpu()) {
     runtime::Device device(driverOf(options.device));
-    if (options.arch.empty() || canRun(device.facts(), typical))
+    if (options.arch.empty() || canRun(device, typical))
       return on(device, options);
   }
   typical.smCount = cappedSms(typical.smCount, options);

@@ -124,16 +124,17 @@ const EntryResources *Assembly::find(std::string_view entry) const {
   return found == entries.end() ? nullptr : &*found;
 }
 
-std::optional<Assembler> Assembler::find() {
+std::optional<Assembler> Assembler::find(const std::function<bool(const Assembler &)> &suits) {
+  std::vector<std::string> places = placesToLook();
   if (std::string chosen = environmentValue("HEDDLE_PTXAS"); !chosen.empty()) {
     if (chosen == "none")
       return std::nullopt;
     if (!isProgram(chosen))
       fail("HEDDLE_PTXAS is '", chosen, "', which is not the path of a program");
-    return Assembler(chosen);
+    places = {chosen};
   }
-  for (const std::string &place : placesToLook())
-    if (isProgram(place))
+  for (const std::string &place : places)
+    if (isProgram(place) && (!suits || suits(Assembler(place))))
       return Assembler(place);
   return std::nullopt;
 }
@@ -151,14 +152,23 @@ std::string Assembler::version() const {
   return known[program] = *version;
 }
 
+std::pair<int, int> Assembler::release() const {
+  std::pair<int, int> numbers;
+  char dot = 0;
+  std::istringstream(version()) >> numbers.first >> dot >> numbers.second;
+  return numbers;
+}
+
 Assembly Assembler::assemble(std::string_view ptx, std::string_view arch,
                              std::optional<std::chrono::duration<double>> timeout) const {
   Scratch scratch;
   runtime::writeFile(scratch.input(), ptx);
+  std::vector<std::string> command = {
+      program, concat("--gpu-name=", arch), "--verbose", "-o", scratch.output(), scratch.input()};
   // Entries are assembled on all cores, to the same code.
-  ProcessResult result = runProcess({program, concat("--gpu-name=", arch), "--verbose",
-                                     "--split-compile=0", "-o", scratch.output(), scratch.input()},
-                                    timeout);
+  if (ptx.find(".entry") != ptx.rfind(".entry") && release().first >= 13)
+    command.emplace_back("--split-compile=0");
+  ProcessResult result = runProcess(command, timeout);
   if (result.timedOut)
     throw AssemblerTimeout(concat("ptxas was stopped after ", timeout->count(), " s"));
   if (!result.failure.empty() || ::access(scratch.output().c_str(), R_OK) != 0) {

@@ -3,6 +3,7 @@
 #include "heddle/error.h"
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -38,14 +39,16 @@ class Assembler {
 public:
   /// Looks at `HEDDLE_PTXAS`, beside the library, where the build found it, in `CUDA_HOME` and on
   /// `PATH`. With none, give the PTX to the driver instead. `HEDDLE_PTXAS=none` asks for that; any
-  /// other value that is no program is an `Error`.
-  static std::optional<Assembler> find();
+  /// other value that is no program is an `Error`. Those that do not `suit` are passed over.
+  static std::optional<Assembler> find(const std::function<bool(const Assembler &)> &suits = {});
 
   explicit Assembler(std::string path) : program(std::move(path)) {}
 
   const std::string &path() const { return program; }
   /// Such as "13.0.88". Each program is asked once.
   std::string version() const;
+  /// Its first two numbers.
+  std::pair<int, int> release() const;
 
   /// Throws `Error` with the words of `ptxas`, or `AssemblerTimeout` after stopping it.
   Assembly assemble(std::string_view ptx, std::string_view arch,

@@ -35,7 +35,7 @@ static void sortBySeconds(std::vector<Ranked> &ranked) {
 
 std::optional<std::string> MappedLaunch::reject(const Schedule &schedule) const {
   if (schedule.dependent && !context.target.hasDependentLaunch)
-    return "chain needs sm_90a";
+    return "chain needs sm_90a or later";
   return form->reject(schedule);
 }
 

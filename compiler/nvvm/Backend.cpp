@@ -1,5 +1,6 @@
 #include "compiler/nvvm/Backend.h"
 
+#include "compiler/nvvm/PtxVersion.h"
 #include "runtime/plan/Message.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -46,8 +47,8 @@ static std::unique_ptr<llvm::TargetMachine> makeMachine(const Target &target) {
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   return std::unique_ptr<llvm::TargetMachine>(
-      nvptx->createTargetMachine(triple, target.arch, "+ptx85", options, std::nullopt, std::nullopt,
-                                 llvm::CodeGenOptLevel::Less));
+      nvptx->createTargetMachine(triple, target.arch, concat("+ptx", target.ptxVersion), options,
+                                 std::nullopt, std::nullopt, llvm::CodeGenOptLevel::Less));
 }
 
 static void linkLibdevice(llvm::Module &module) {
@@ -140,20 +141,24 @@ std::string runBackend(mlir::ModuleOp module, const Target &target, Output outpu
                                    llvm::CodeGenFileType::AssemblyFile))
     fail("this build of LLVM cannot write PTX");
   codeGeneration.run(*translated);
-  return std::string(text);
+  return withVersion(std::string(text), versionFor(text.str(), target));
 }
 
 std::string joinPtx(std::span<const std::string> modules) {
   std::string joined;
   std::set<llvm::StringRef> said;
+  int version = 0;
   for (llvm::StringRef module : modules)
     for (llvm::StringRef line : llvm::split(module.drop_back(), '\n')) {
-      bool isShared = llvm::any_of(std::array{".version", ".target", ".address_size", ".extern"},
+      if (line.starts_with(versionDirective) &&
+          std::exchange(version, std::max(version, versionOf(line))))
+        continue;
+      bool isShared = llvm::any_of(std::array{".target", ".address_size", ".extern"},
                                    [&](const char *word) { return line.starts_with(word); });
       if (!isShared || said.insert(line).second)
         joined.append(line).push_back('\n');
     }
-  return joined;
+  return modules.empty() ? joined : withVersion(std::move(joined), version);
 }
 
 } // namespace heddle::compiler

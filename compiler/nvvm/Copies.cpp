@@ -106,6 +106,9 @@ void copyByTma(Launch &launch, tile::CopyOp op, Value barrier) {
     box.shift(type.getNames().front(), b.mul(share, type.getShape().front() / shares));
     target = b.add(target, b.mul(share, panelBytes / shares));
   }
+  // On sm_120 a copy that might go to another block is a call into the driver's code.
+  const char *space =
+      shares == 1 && b.target.ptxVersion >= 86 ? ".shared::cta" : ".shared::cluster";
   for (int panel : llvm::seq(panelsOf(type))) {
     Values operands{b.add(target, panel * panelBytes), barrier};
     std::string qualifiers, options;
@@ -120,9 +123,8 @@ void copyByTma(Launch &launch, tile::CopyOp op, Value barrier) {
     std::string source = box.text(operands.size());
     operands.append(box.operandsOf(panel));
     b.ptxIf(nullptr,
-            "cp.async.bulk.tensor." + box.rank() +
-                ".shared::cluster.global.mbarrier::complete_tx::bytes" + qualifiers + " [$0], " +
-                source + ", [$1]" + options + ";",
+            "cp.async.bulk.tensor." + box.rank() + space + ".global.mbarrier::complete_tx::bytes" +
+                qualifiers + " [$0], " + source + ", [$1]" + options + ";",
             operands);
   }
 }

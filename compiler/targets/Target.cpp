@@ -59,7 +59,8 @@ Target sm86() {
 /// An L40S.
 Target sm89() {
   return {.arch = "sm_89",
-          .matrixUnits = sm80().matrixUnits,
+          .matrixUnits = {mmaSync({f16, bf16, tf32, f64, e4m3, e5m2, i8, u8, i4, u4, b1}),
+                          scalarUnit()},
           .convertsFp8 = true,
           .threadsPerSm = 1536,
           .smCount = 142,
@@ -87,6 +88,7 @@ Target sm90a() {
           .matrixUnits = {wgmma, mmaSync({f16, bf16, tf32, f64, i8, u8, b1}, 1.6), scalarUnit()},
           .f64Rows = 16,
           .hasTma = true,
+          .multicasts = true,
           .movesRegisters = true,
           .hasDependentLaunch = true,
           .hasDpx = true,
@@ -104,13 +106,65 @@ Target sm90a() {
           .l2BytesPerClock = 5200};
 }
 
+/// A B200. The rate is that of `mma.sync`, since `tcgen05` is not used.
+Target sm100a() {
+  return {.arch = "sm_100a",
+          .ptxVersion = 86,
+          .oldestAssembler = {12, 8},
+          .isForwardCompatible = false,
+          .matrixUnits = {mmaSync({f16, bf16, tf32, f64, e4m3, e5m2, i8, u8, b1}), scalarUnit()},
+          .f64Rows = 16,
+          .hasTma = true,
+          .multicasts = true,
+          .movesRegisters = true,
+          .hasDependentLaunch = true,
+          .hasDpx = true,
+          .convertsFp8 = true,
+          .largestCluster = 8,
+          .smCount = 148,
+          .sharedBytesPerBlock = 232448,
+          .l2Bytes = 126e6,
+          .clockHertz = 1.8e9,
+          .memoryBytesPerSecond = 6.9e12,
+          .tensorOperationsPerClock = 2048,
+          .f32OperationsPerClock = 256,
+          .f64OperationsPerClock = 128,
+          .scalarClockHertz = 1.96e9,
+          .l2BytesPerClock = 6000};
+}
+
+/// An RTX 5090.
+Target sm120a() {
+  return {.arch = "sm_120a",
+          .ptxVersion = 87,
+          .oldestAssembler = {12, 8},
+          .isForwardCompatible = false,
+          .matrixUnits = sm100a().matrixUnits,
+          .hasTma = true,
+          .movesRegisters = true,
+          .hasDependentLaunch = true,
+          .convertsFp8 = true,
+          .largestCluster = 8,
+          .threadsPerSm = 1536,
+          .smCount = 170,
+          .sharedBytesPerBlock = 101376,
+          .l2Bytes = 96e6,
+          .clockHertz = 2.4e9,
+          .memoryBytesPerSecond = 1.6e12,
+          .tensorOperationsPerClock = 512,
+          .f32OperationsPerClock = 256,
+          .f64OperationsPerClock = 4,
+          .scalarClockHertz = 2.4e9,
+          .l2BytesPerClock = 2500};
+}
+
 } // namespace
 
 Target Target::forArch(std::string_view arch) {
-  for (Target target : {sm90a(), sm80(), sm86(), sm89()})
+  for (Target target : {sm90a(), sm80(), sm86(), sm89(), sm100a(), sm120a()})
     if (arch == target.arch || concat(arch, "a") == target.arch)
       return target;
-  fail("unknown architecture '", arch, "': choose sm_90a, sm_80, sm_86 or sm_89");
+  fail("unknown architecture '", arch, "': choose sm_90a, sm_80, sm_86, sm_89, sm_100 or sm_120");
 }
 
 } // namespace heddle::compiler

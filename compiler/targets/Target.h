@@ -29,8 +29,12 @@ struct MatrixUnit {
 
 /// The GPU that code is made for. Passes ask what it has, never which one it is.
 struct Target {
-  /// "sm_90a", "sm_80", "sm_86" or "sm_89".
+  /// Such as "sm_80" or "sm_90a".
   std::string arch;
+  /// The first PTX that names it, or that of CUDA 12.0: 80 for 8.0.
+  int ptxVersion = 80;
+  /// The first `ptxas` that takes that.
+  std::pair<int, int> oldestAssembler = {12, 0};
   /// Its code also runs on later GPUs.
   bool isForwardCompatible = true;
 
@@ -40,6 +44,8 @@ struct Target {
   int f64Rows = 8;
   /// TMA beside `cp.async`, with barriers that count bytes and suspend the threads that wait.
   bool hasTma = false;
+  /// One copy can feed all blocks of a cluster.
+  bool multicasts = false;
   /// `setmaxnreg`, without which warp specialisation would waste the producer's registers.
   bool movesRegisters = false;
   /// Programmatic dependent launch.

@@ -38,7 +38,8 @@ DeviceFacts factsOf(const Driver &driver, CUdevice device) {
   int capability = facts.major * 10 + facts.minor;
   if (capability < 80)
     fail("the GPU, ", facts.name, ", is sm_", capability, ", and sm_80 or later is needed");
-  facts.arch = capability == 90   ? "sm_90a"
+  facts.arch = capability == 90 || capability == 100 || capability == 120
+                   ? concat("sm_", capability, "a")
                : capability >= 89 ? "sm_89"
                : capability >= 86 ? "sm_86"
                                   : "sm_80";
@@ -93,8 +94,13 @@ CUcontext Device::contextOf(const Driver &driver, CUstream stream) {
   CUcontext context = nullptr;
   if (!stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD)
     driver.cuCtxGetCurrent(&context);
-  else
-    check(driver, driver.cuStreamGetCtx(stream, &context), "finding the stream's context");
+  else if (CUresult result = driver.cuStreamGetCtx(stream, &context); result != CUDA_SUCCESS) {
+    // Drivers for CUDA 12 answer for a green context's stream only in this way.
+    CUgreenCtx green = nullptr;
+    if (driver.cuStreamGetGreenCtx(stream, &green) == CUDA_SUCCESS && green)
+      result = driver.cuCtxFromGreenCtx(&context, green);
+    check(driver, result, "finding the stream's context");
+  }
   return context;
 }
 

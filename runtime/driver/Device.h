@@ -37,7 +37,7 @@ struct DeviceFacts {
   std::string name;
   int ordinal = 0;
   int major = 0, minor = 0;
-  /// The best target for it: "sm_90a", "sm_80", "sm_86" or "sm_89". Later GPUs get "sm_89" as PTX.
+  /// The best target for it. GPUs that have none of their own get "sm_89" as PTX.
   std::string arch;
   /// Those of the context, which in a green one are fewer than the GPU has.
   int smCount = 0;

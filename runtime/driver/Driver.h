@@ -80,6 +80,7 @@ namespace heddle::runtime {
   X(cuStreamCreate)                                                                                \
   X(cuStreamDestroy)                                                                               \
   X(cuStreamGetCtx)                                                                                \
+  X(cuStreamGetGreenCtx)                                                                           \
   X(cuStreamQuery)                                                                                 \
   X(cuStreamSynchronize)                                                                           \
   X(cuStreamWaitEvent)                                                                             \

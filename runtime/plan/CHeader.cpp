@@ -45,18 +45,23 @@ std::string roundedValueOf(const Parameter &scalar) {
 
 class HeaderWriter {
 public:
-  HeaderWriter(const Plan &plan, std::string_view prefix)
-      : plan(plan), signature(plan.signature), prefix(c::identifier(prefix)),
-        inputs(variablesOf(signature)) {
+  HeaderWriter(const std::vector<HeaderCode> &codes, std::string_view prefix)
+      : codes(codes), fixed(codes.front().plan.fixed), signature(codes.front().plan.signature),
+        prefix(c::identifier(prefix)), inputs(variablesOf(signature)) {
     inputs.push_back(workspaceAddress().str());
-    for (const Variant &variant : plan.variants)
-      launchCount += variant.launches.size();
+    for (const HeaderCode &code : codes) {
+      archs += (archs.empty() ? "" : ", ") + code.plan.arch;
+      for (const Variant &variant : code.plan.variants) {
+        variants.push_back(&variant);
+        launchCount += variant.launches.size();
+      }
+    }
   }
 
-  std::string write(std::string_view image, const std::map<std::string, std::string> &about) {
+  std::string write(const std::map<std::string, std::string> &about) {
     std::string heading =
         concat("/* The kernel ", c::commentText(signature.name), ", compiled by Heddle for ",
-               c::commentText(plan.arch), ". Link with the CUDA driver.\n");
+               c::commentText(archs), ". Link with the CUDA driver.\n");
     for (const auto &[key, value] : about)
       heading += " * " + c::commentText(concat(key, ": ", value)) + "\n";
     out << c::supportCode() << "\n";
@@ -64,7 +69,7 @@ public:
       out << "#define " << prefix << "_configuration " << c::stringLiteral(found->second) << "\n\n";
     writeTypes();
     writeDefaults();
-    writeTables(image);
+    writeTables();
     writeBinding();
     writeInterface();
     // Two builds of one kernel must clash in a file, or the second would silently be the first.
@@ -96,7 +101,7 @@ private:
       if (!parameter.shape.empty())
         out << "  const int64_t *" << stridesField(parameter) << ";\n";
     }
-    writeFixed(concat("} @_arguments;\n\ntypedef struct {\n  heddle2_code *code;\n",
+    writeFixed(concat("} @_arguments;\n\ntypedef struct {\n  heddle2_code *code;\n  int target;\n",
                       "  heddle2_function functions[", launchCount + 1, "];\n} @_kernel;\n\n"));
   }
 
@@ -105,10 +110,10 @@ private:
                "static inline @_arguments @_defaults(void) {\n"
                "  @_arguments a;\n  memset(&a, 0, sizeof a);\n");
     for (const Parameter &parameter : signature.parameters)
-      if (parameter.defaultValue && !plan.fixed.contains(parameter.name))
+      if (parameter.defaultValue && !fixed.contains(parameter.name))
         out << "  a." << fieldOf(parameter) << " = " << c::numberLiteral(*parameter.defaultValue)
             << ";\n";
-    for (const auto &[name, value] : plan.fixed) {
+    for (const auto &[name, value] : fixed) {
       bool isSize = std::ranges::count(signature.sizes, name) > 0;
       out << "  a." << (isSize ? sizeField(name) : fieldOf({name})) << " = "
           << c::numberLiteral(value) << ";\n";
@@ -116,15 +121,36 @@ private:
     out << "  return a;\n}\n\n";
   }
 
-  void writeTables(std::string_view image) {
-    out << "static const uint64_t " << prefix << "_image[] = " << c::wordList(image) << ";\n\n"
-        << "static const heddle2_launch " << prefix << "_launches[] = {\n";
-    for (const Variant &variant : plan.variants)
-      for (const Launch &launch : variant.launches)
-        out << "  {" << c::stringLiteral(launch.entry) << ", " << launch.blocksPerCluster << ", "
-            << launch.threadsPerBlock << ", " << launch.sharedBytes << ", " << launch.isPersistent
-            << ", " << launch.overlapsPrevious << "},\n";
-    out << "  {NULL, 0, 0, 0, 0, 0},\n};\n\n";
+  void writeTables() {
+    std::string cubins, texts;
+    std::size_t launch = 0;
+    std::ostringstream launches;
+    for (std::size_t target = 0; target < codes.size(); ++target) {
+      std::size_t first = launch;
+      for (const Variant &variant : codes[target].plan.variants)
+        for (const Launch &each : variant.launches) {
+          ++launch;
+          launches << "  {" << c::stringLiteral(each.entry) << ", " << each.blocksPerCluster << ", "
+                   << each.threadsPerBlock << ", " << each.sharedBytes << ", " << each.isPersistent
+                   << ", " << each.overlapsPrevious << "},\n";
+        }
+      auto add = [&](std::string &rows, std::string_view kind, std::string_view image) {
+        std::string name = concat(prefix, kind, target);
+        out << "static const uint64_t " << name << "[] = " << c::wordList(image) << ";\n\n";
+        rows += concat("  {", name, ", ", target, ", ", first, ", ", launch - first, "},\n");
+      };
+      if (!codes[target].cubin.empty())
+        add(cubins, "_cubin", codes[target].cubin);
+      add(texts, "_ptx", codes[target].ptx);
+    }
+    out << "static const heddle2_image " << prefix << "_images[] = {\n"
+        << cubins << texts << "  {NULL, 0, 0, 0},\n};\n\n"
+        << "static const heddle2_launch " << prefix << "_launches[] = {\n"
+        << launches.str() << "  {NULL, 0, 0, 0, 0, 0},\n};\n\n";
+  }
+
+  std::size_t numberOf(const Variant &variant) const {
+    return std::ranges::find(variants, &variant) - variants.begin();
   }
 
   c::Block readNumbers() const {
@@ -144,7 +170,7 @@ private:
           concat(slot, " < ", block.valueOf(lowest), " || ", slot, " > ", block.valueOf(highest)),
           "'", parameter.name, "' does not fit ", nameOf(parameter.type)));
     }
-    for (const auto &[name, value] : plan.fixed)
+    for (const auto &[name, value] : fixed)
       block.add(refuseIf(block.valueOf(Expr::variable(name)) + " != " + block.valueOf(value), name,
                          " was compiled in as ", value));
     return block;
@@ -180,7 +206,7 @@ private:
     return block;
   }
 
-  c::Block chooseVariant() const {
+  c::Block chooseVariant(const Plan &plan) const {
     c::Block block(inputs);
     for (const Requirement &requirement : signature.requirements)
       block.add(refuseIf(block.valueOf(requirement.holds) + " == 0", requirement.message));
@@ -197,7 +223,7 @@ private:
       std::string bytes = block.valueOf(variant.workspaceBytes);
       block.add(concat("if (", condition, ") {"));
       block.add("  " + refuseIf(bytes + " > INT64_MAX", "the workspace would be too large"));
-      block.add(concat("  *variant = ", &variant - plan.variants.data(), ";"));
+      block.add(concat("  *variant = ", numberOf(variant), ";"));
       block.add(concat("  *bytes = (size_t)", bytes, ";"));
       block.add("  return CUDA_SUCCESS;");
       block.add("}");
@@ -206,13 +232,15 @@ private:
   }
 
   void writeBinding() {
-    writeFixed("static inline CUresult @_bind(const @_arguments *a, heddle2_wide *in, "
+    writeFixed("static inline CUresult @_bind(const @_arguments *a, int target, heddle2_wide *in, "
                "heddle2_range *ranges,\n    int *variant, size_t *bytes, const char **why) {\n");
     out << print(readNumbers());
     for (std::size_t i = 0; i < signature.parameters.size(); ++i)
       if (!signature.parameters[i].isScalar())
         out << print(readTensor(i));
-    out << print(chooseVariant()) << "  " << refusal("no code serves this call") << "\n}\n\n";
+    for (std::size_t target = 0; target < codes.size(); ++target)
+      out << "  if (target == " << target << ")\n" << print(chooseVariant(codes[target].plan));
+    out << "  " << refusal("no code serves this call") << "\n}\n\n";
   }
 
   /// Declares a variable, and returns its address.
@@ -302,10 +330,9 @@ private:
   /// What excuses an overlap: that the two are one view, and the chosen variant allows it.
   std::string unlessInPlace(const Parameter &input, const Parameter &output) const {
     std::string allows;
-    for (const Variant &variant : plan.variants)
-      if (std::ranges::count(variant.inPlace, InPlace{input.name, output.name}))
-        allows +=
-            concat(allows.empty() ? "" : " || ", "variant == ", &variant - plan.variants.data());
+    for (const Variant *variant : variants)
+      if (std::ranges::count(variant->inPlace, InPlace{input.name, output.name}))
+        allows += concat(allows.empty() ? "" : " || ", "variant == ", numberOf(*variant));
     if (allows.empty())
       return "";
     // A tensor's strides follow its address, and a variant lists only pairs of one shape.
@@ -317,10 +344,10 @@ private:
     std::string locals =
         concat("  heddle2_wide in[", inputs.size(), "] = {0};\n", "  heddle2_range ranges[",
                signature.parameters.size(), "];\n", "  int variant = 0;\n");
-    writeFixed(concat(R"(/* Loads the code in the current context. */
+    writeFixed(concat(
+        R"(/* Loads the code in the current context. CUDA_ERROR_NO_BINARY_FOR_GPU says that none fits. */
 static inline CUresult @_load(@_kernel *kernel) {
-  return heddle2_load(&kernel->code, @_image, )",
-                      launchCount, R"(, @_launches, kernel->functions);
+  return heddle2_choose(&kernel->code, &kernel->target, @_images, @_launches, kernel->functions);
 }
 
 /* A graph that has captured a launch keeps the code loaded, and may still be replayed. */
@@ -333,16 +360,24 @@ static inline void @_unload(@_kernel *kernel) {
  * fails and `why` is not null, `*why` is set to a message that is never freed. */
 static inline CUresult @_workspace_bytes(const @_arguments *a, size_t *bytes, const char **why) {
 )",
-                      locals, R"(  return @_bind(a, in, ranges, &variant, bytes, why);
+        locals, R"(  int target;
+  size_t needed = 0;
+  for (*bytes = 0, target = 0; target < )",
+        codes.size(), R"(; ++target) {
+    HEDDLE2_TRY(@_bind(a, target, in, ranges, &variant, &needed, why));
+    if (needed > *bytes) *bytes = needed;
+  }
+  return CUDA_SUCCESS;
 }
 
 /* Checks the call, then enqueues it. Any thread may do so, with the kernel's context current. */
 static inline CUresult @_launch(const @_kernel *kernel, const @_arguments *a,
     CUdeviceptr workspace, size_t workspace_bytes, CUstream stream, const char **why) {
 )",
-                      locals, R"(  size_t bytes = 0;
-  if (!kernel->code) return heddle2_refuse(why, "the kernel is not loaded");
-  HEDDLE2_TRY(@_bind(a, in, ranges, &variant, &bytes, why));
+        locals, R"(  size_t bytes = 0;
+  if (!kernel->code) )",
+        refusal("the kernel is not loaded; it was compiled for " + archs), R"(
+  HEDDLE2_TRY(@_bind(a, kernel->target, in, ranges, &variant, &bytes, why));
   if (bytes > 0 && (workspace == 0 || workspace_bytes < bytes))
     return heddle2_refuse(why, "the workspace is smaller than @_workspace_bytes gives");
 )"));
@@ -353,17 +388,20 @@ static inline CUresult @_launch(const @_kernel *kernel, const @_arguments *a,
     writeAddressChecks();
     out << "  HEDDLE2_TRY(heddle2_report(why, heddle2_use(kernel->code, stream)));\n";
     std::size_t firstLaunch = 0;
-    for (const Variant &variant : plan.variants) {
-      out << "  if (variant == " << &variant - plan.variants.data() << ")\n"
-          << print(launchVariant(variant, firstLaunch));
-      firstLaunch += variant.launches.size();
+    for (const Variant *variant : variants) {
+      out << "  if (variant == " << numberOf(*variant) << ")\n"
+          << print(launchVariant(*variant, firstLaunch));
+      firstLaunch += variant->launches.size();
     }
     out << "  return CUDA_SUCCESS;\n}\n\n";
   }
 
-  const Plan &plan;
+  const std::vector<HeaderCode> &codes;
+  const decltype(Plan::fixed) &fixed;
   const Signature &signature;
-  std::string prefix;
+  std::string prefix, archs;
+  /// Those of all targets.
+  std::vector<const Variant *> variants;
   std::vector<std::string> inputs;
   std::size_t launchCount = 0;
   std::ostringstream out;
@@ -371,14 +409,15 @@ static inline CUresult @_launch(const @_kernel *kernel, const @_arguments *a,
 
 } // namespace
 
-std::string writeCHeader(const Plan &plan, std::string_view image,
+std::string writeCHeader(const std::vector<HeaderCode> &codes,
                          const std::map<std::string, std::string> &about, std::string_view prefix) {
-  checkWellFormed(plan);
+  for (const HeaderCode &code : codes)
+    checkWellFormed(code.plan);
   if (prefix.empty())
-    prefix = plan.signature.name;
+    prefix = codes.front().plan.signature.name;
   if (prefix.empty() || (prefix[0] >= '0' && prefix[0] <= '9'))
     fail("'", prefix, "' cannot start the names of a C header");
-  return HeaderWriter(plan, prefix).write(image, about);
+  return HeaderWriter(codes, prefix).write(about);
 }
 
 } // namespace heddle::plan

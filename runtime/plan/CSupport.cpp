@@ -33,6 +33,8 @@ typedef struct {
   int is_persistent, overlaps_previous;
 } heddle2_launch;
 
+typedef struct { const void *code; int target, first_launch, launch_count; } heddle2_image;
+
 typedef struct { CUfunction function; int most_clusters, overlaps_previous; } heddle2_function;
 
 /* A module, which must stay loaded while any graph has captured a launch of it. */
@@ -290,6 +292,22 @@ static inline CUresult heddle2_load(heddle2_code **loaded, const void *image, in
   *loaded = result == CUDA_SUCCESS ? code : NULL;
   heddle2_unload(result == CUDA_SUCCESS ? NULL : code);
   return result;
+}
+
+/* The driver knows best what its GPU takes, so each image is tried in turn. */
+static inline CUresult heddle2_choose(heddle2_code **loaded, int *target, const heddle2_image *image,
+                                      const heddle2_launch *launches, heddle2_function *functions) {
+  for (; image->code; ++image) {
+    const CUresult result = heddle2_load(loaded, image->code, image->launch_count,
+                                         launches + image->first_launch, functions + image->first_launch);
+    *target = image->target;
+    if (result != CUDA_ERROR_NO_BINARY_FOR_GPU && result != CUDA_ERROR_INVALID_IMAGE &&
+        result != CUDA_ERROR_INVALID_PTX && result != CUDA_ERROR_UNSUPPORTED_PTX_VERSION &&
+        result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES &&
+        result != CUDA_ERROR_INVALID_CLUSTER_SIZE)
+      return result;
+  }
+  return CUDA_ERROR_NO_BINARY_FOR_GPU;
 }
 
 static inline CUresult heddle2_enqueue(const heddle2_launch *launch,

@@ -9,5 +9,5 @@ heddle_library(HeddleTensor HostTensor.cpp Layout.cpp Sparse.cpp USES HeddlePlan
 heddle_library(HeddleTensorFile
   FileFormats.cpp Npy.cpp Npz.cpp Safetensors.cpp TensorFile.cpp Zip.cpp
   USES HeddleIo HeddleTensor nlohmann_json::nlohmann_json
-       ${HEDDLE_ARCHIVE} ${HEDDLE_LZMA} ${HEDDLE_NETTLE} z zstd)
+       ${HEDDLE_ARCHIVE} ${HEDDLE_LZMA} ${HEDDLE_NETTLE} z ${HEDDLE_ZSTD})
 target_include_directories(HeddleTensorFile SYSTEM PRIVATE ${HEDDLE_ARCHIVE_INCLUDE_DIR})

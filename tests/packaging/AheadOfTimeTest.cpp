@@ -117,6 +117,29 @@ TEST(AheadOfTime, GivesTheBitsOfTheJit) {
   EXPECT_TRUE(result == runJustInTime(problem, layer_configuration));
 }
 
+TEST(AheadOfTime, EachCardTakesTheCodeThatFitsIt) {
+  if (runtime::hasGpu())
+    GTEST_SKIP() << "only the emulator can be each card";
+  Problem problem(136, 80, false);
+  HostTensor expected = runAheadOfTime(problem);
+  for (auto [capability, target] : {std::pair(80, 2), {86, 1}, {89, 1}}) {
+    runtime::setEmulatorSettings({.computeCapability = capability});
+    HostTensor result = runAheadOfTime(problem);
+    for (std::int64_t at = 0; at < result.size(); ++at)
+      ASSERT_NEAR(result.getReal(at), expected.getReal(at), 0.5);
+
+    runtime::Device device(runtime::shimmedDriver());
+    runtime::Device::Scope scope(device);
+    layer_kernel layer;
+    EXPECT_EQ(layer_load(&layer), CUDA_SUCCESS);
+    EXPECT_EQ(layer.target, target);
+    layer_unload(&layer);
+    steps_kernel onlyForHopper;
+    EXPECT_EQ(steps_load(&onlyForHopper), CUDA_ERROR_NO_BINARY_FOR_GPU);
+  }
+  runtime::setEmulatorSettings({});
+}
+
 TEST(AheadOfTime, CodeIsUnloadedAfterTheGraphThatCapturedIt) {
   const runtime::Driver &driver = runtime::shimmedDriver();
   Problem problem(8, 16, false);

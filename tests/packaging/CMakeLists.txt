@@ -1,10 +1,11 @@
-# Headers that hold PTX, which both a GPU's driver and the emulator load.
-set(append_flags --in-place old=cache)
+# The emulator passes over a header's cubins, and loads its PTX.
+set(append_flags --arch sm_90a --in-place old=cache)
+set(layer_flags --arch sm_80,sm_86,sm_90a)
+set(steps_flags --arch sm_90a)
 foreach(name append layer steps)
   add_custom_command(OUTPUT ${name}.h DEPENDS ${name}.hd heddle-cli Heddle VERBATIM
-    COMMAND ${CMAKE_COMMAND} -E env HEDDLE_PTXAS=none $<TARGET_FILE:heddle-cli> compile
-            ${CMAKE_CURRENT_SOURCE_DIR}/${name}.hd --arch sm_90a --cache :none: ${${name}_flags}
-            --emit header -o ${name}.h)
+    COMMAND heddle-cli compile ${CMAKE_CURRENT_SOURCE_DIR}/${name}.hd --cache :none:
+            ${${name}_flags} --emit header -o ${name}.h)
 endforeach()
 heddle_test(AheadOfTimeTest AheadOfTimeTest.cpp append.h layer.h steps.h
   USES Heddle HeddleDriver HeddleDriverShim HeddleEmulator HeddleTensor)

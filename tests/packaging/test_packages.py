@@ -1,6 +1,7 @@
 """Each package does the main job outside the checkout. CTest sets the environment."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -44,6 +45,16 @@ def test_the_installed_tool_and_python_package(prefix: Path) -> None:
     script = "import heddle; print(open('/proc/self/maps').read())"
     loaded = run(sys.executable, "-c", script, PYTHONPATH=str(prefix / "lib/python3/dist-packages"))
     assert str(prefix / "lib/libheddle.so") in loaded
+
+
+def test_it_loads_on_older_systems(prefix: Path) -> None:
+    """The bounds are those of manylinux_2_34."""
+    for file in ("lib/libheddle.so", "bin/heddle", "bin/heddle-worker"):
+        needs = run("objdump", "-p", prefix / file)
+        assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", needs))) <= 34
+        assert max(map(int, re.findall(r"GLIBCXX_3\.4\.(\d+)", needs))) <= 29
+        allowed = {"ld-linux-x86-64", "libc", "libgcc_s", "libheddle", "libm", "libstdc++", "libz"}
+        assert set(re.findall(r"NEEDED +([^.]+)", needs)) <= allowed
 
 
 def test_find_package(prefix: Path, tmp_path: Path) -> None:

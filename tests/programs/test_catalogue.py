@@ -48,9 +48,12 @@ def test_values_at_degenerate_sizes(program: Program, tool: Tool, device: str) -
 
 
 @pytest.mark.spread(8)
-def test_values_on_sm_80(program: Program, tool: Tool, device: str) -> None:
+@pytest.mark.parametrize("arch", ["sm_80", "sm_100", "sm_120"])
+def test_values_on_other_cards(program: Program, tool: Tool, device: str, arch: str) -> None:
+    if device == "gpu" and arch != "sm_80":
+        pytest.skip("only the emulator runs every architecture's code")
     sizes = program.small[0]
-    tool.verify(device, sizes, "--arch", "sm_80", inputs=inputs_for(program, tool, sizes))
+    tool.verify(device, sizes, "--arch", arch, inputs=inputs_for(program, tool, sizes))
 
 
 @pytest.mark.spread(12)

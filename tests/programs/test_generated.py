@@ -14,6 +14,9 @@ def test_generated_program(tool_for: Callable[[str], Tool], device: str, seed: i
     print(source)
     tool, random = tool_for(source), np.random.default_rng(seed)
     arch = str(random.choice(["sm_90a", "sm_80"], p=[0.8, 0.2]))
+    # Only the emulator runs every architecture's code.
+    if arch == "sm_80" and device == "emulator":
+        arch = ["sm_80", "sm_89", "sm_100", "sm_120"][seed % 4]
     flags = ["--arch", arch, *re.findall(r"--in-place=\S+", source)]
     match random.choice(["default schedule", "any schedule", "views"], p=[0.3, 0.45, 0.25]):
         case "default schedule":

@@ -1,6 +1,7 @@
 """The samples at the sizes of the benchmarks, as far as `ptxas` can judge them."""
 
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -38,6 +39,7 @@ SIZES = {
     "swin_block": "B=64 H=56 W=56 C=128 A=4 D=32 F=512",
     "top_k": "R=32 C=128256 K=50",
     "transpose": "R=8192 C=8192",
+    "viterbi": "B=1024",
     "": "M=4096 N=4096 K=4096 R=32768 C=4096",
 }
 SPILLING = {"llama_layer_fp8"}
@@ -61,12 +63,31 @@ def test_assembles_without_a_spill_or_a_warning(tool_for: Callable[[Path], Tool]
 
 
 @pytest.mark.spread(6)
-@pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_89"])
+@pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_89", "sm_100", "sm_120"])
 @pytest.mark.parametrize("sample", SAMPLES)
-def test_assembles_for_older_cards(tool_for: Callable[[Path], Tool], samples: Path, sample: str, arch: str) -> None:
+def test_assembles_for_other_cards(tool_for: Callable[[Path], Tool], samples: Path, sample: str, arch: str) -> None:
     tool = tool_for(samples / f"{sample}.hd")
     plan = tool.explain(benchmark_sizes(sample, tool), "--arch", arch, "--require-fast")
     assert all(launch["registers"] for launch in plan["launches"])
+    assert not [note for launch in plan["launches"] for note in launch["notes"] if "setmaxnreg" in note]
+
+
+@pytest.mark.parametrize(
+    ("sample", "arch", "version"),
+    [
+        ("matmul", "sm_80", "8.0"),
+        ("attention", "sm_90a", "8.0"),
+        ("matmul_sparse", "sm_90a", "8.2"),
+        ("linear_fp8", "sm_89", "8.4"),
+    ],
+)
+def test_ptx_asks_for_no_newer_driver_than_it_needs(
+    tool_for: Callable[[Path], Tool], samples: Path, sample: str, arch: str, version: str
+) -> None:
+    tool = tool_for(samples / f"{sample}.hd")
+    assert re.findall(r"\.version (\S+)", tool.call("compile", benchmark_sizes(sample, tool), "--arch", arch)) == [
+        version
+    ]
 
 
 def test_the_product_has_hopper_instructions(tool_for: Callable[[Path], Tool], samples: Path) -> None:

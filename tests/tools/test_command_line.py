@@ -49,6 +49,7 @@ def test_version(heddle: Tool) -> None:
         ("check axpy.hd -D N=1 -D N=2", 2, "twice"),
         ("check axpy.hd -D N=1,2", 2, "tune"),
         ("compile axpy.hd --arch sm_70", 2, "sm_80"),
+        ("compile axpy.hd --arch sm_80,sm_90 -o a.cubin", 1, "only a header"),
         ("compile axpy.hd --emit cubin", 2, "-o"),
         ("run axpy.hd --device cpu", 2, "emulator"),
         ("tune axpy.hd --budget soon", 2, "10s"),

@@ -118,8 +118,24 @@ private:
   }
 
   void addArchFlag(CLI::App &command) {
-    addChoice(command, "--arch", job.options.arch, {"sm_90a", "sm_90", "sm_89", "sm_86", "sm_80"},
-              "The architecture (default: the GPU's, else sm_90a)");
+    CLI::Validator isKnown = CLI::IsMember(
+        {"sm_80", "sm_86", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_100a", "sm_120", "sm_120a"});
+    CLI::Option *option = addText(command, "--arch", "ARCH", job.options.arch,
+                                  "The architecture (default: the GPU's, else sm_90a)");
+    if (command.get_name() != "compile") {
+      option->check(isKnown);
+      return;
+    }
+    option->description(option->get_description() + "; for a header, a list with commas");
+    option->check(
+        [isKnown](const std::string &list) {
+          std::istringstream names(list + ",");
+          std::string fault;
+          for (std::string name; fault.empty() && std::getline(names, name, ',');)
+            fault = isKnown(name);
+          return fault;
+        },
+        isKnown.get_description());
   }
 
   void addCompilerFlags(CLI::App &command) {

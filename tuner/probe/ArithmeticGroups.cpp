@@ -190,7 +190,7 @@ void planMma(Lab &lab) {
       lab.note("This card has no mma for FP8 or INT4: ptxas widens them to f16 and i8.");
       continue;
     }
-    if (type == e4m3 && target.arch != "sm_89") {
+    if (type == e4m3 && !target.multiplies(e4m3)) {
       lab.note("FP8 needs sm_89.");
       continue;
     }

@@ -396,7 +396,8 @@ std::optional<std::string> MemoryForm::reject(const Schedule &schedule) const {
     return concat("a thread would hold ", points / sharing, " elements, and the limit is ",
                   mostPerThread, "; lower tile or raise warps");
   if (schedule.cluster[0] != 1 || schedule.blocks() > (reduces() ? target.largestCluster : 1))
-    return "only a reduction on sm_90a can have a cluster, of at most 1x16";
+    return concat("only a reduction on sm_90a or later can have a cluster, of at most 1x",
+                  target.largestCluster);
   if (transposed.size() * (points + schedule.rows() + schedule.columns()) * 8 >
       2.0 * target.sharedBytesPerBlock)
     return "the transposed tiles do not fit shared memory; lower tile";

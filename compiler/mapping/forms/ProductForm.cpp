@@ -190,7 +190,9 @@ std::optional<std::string> ProductForm::rejectPipeline(const ProductShape &shape
   if (shape.interleaved && !shape.sharedUse(s, target).turns)
     return "phases that interleave need more shared memory; lower stages or tile";
   if (!target.hasTma && s.copy == Copy::Tma)
-    return "copy=tma needs sm_90a";
+    return "copy=tma needs sm_90a or later";
+  if (!target.multicasts && s.blocks() > 1)
+    return "a product's cluster needs sm_90a or sm_100";
   if (!s.repack && s.copy != Copy::Async)
     return "repack=0 needs copy=async";
   if (s.blocks() > 1 &&

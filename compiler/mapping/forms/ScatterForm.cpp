@@ -131,7 +131,7 @@ std::optional<std::string> ScatterForm::reject(const Schedule &schedule) const {
     return scatter.column ? "the tile must be powers of two, at most 32 by the block's threads"
                           : "the tile must be 1, 2, 4, 8, 16 or 32 by 1";
   if (schedule.cluster[0] != 1 || schedule.cluster[1] > (isShared ? largestCluster() : 1))
-    return "only bins=shared on sm_90a can have a cluster, of at most 1x8";
+    return "only bins=shared on sm_90a or later can have a cluster, of at most 1x8";
   // On an H100, a block's own loop loses 64-bit minima and maxima that race with a remote atomic.
   if (schedule.blocks() > 1 && !scatter.isNative())
     return "a cluster can share only 32-bit integer sums, and 32-bit minima and maxima";

@@ -70,9 +70,9 @@ void decodeModule(Module &module, const char *image) {
           "the emulator runs PTX text, not a cubin");
   syntax::Module parsed = syntax::parse(*text);
   int capability = device().settings.computeCapability;
-  require(parsed.isTargetSpecific ? parsed.target == capability : parsed.target <= capability,
-          CUDA_ERROR_INVALID_PTX, "PTX for sm_", parsed.target, parsed.isTargetSpecific ? "a" : "",
-          " does not run on sm_", capability);
+  // It has all that we use of later GPUs.
+  require(parsed.target <= capability || capability == 90, CUDA_ERROR_INVALID_PTX, "PTX for sm_",
+          parsed.target, parsed.isTargetSpecific ? "a" : "", " does not run on sm_", capability);
   for (const syntax::Variable &variable : parsed.variables)
     if (variable.space == Space::Global && !module.globals.contains(variable.name))
       module.globals.emplace(variable.name, placeGlobal(variable));

@@ -67,6 +67,23 @@ void emitExact(Decoder &d, const Treatment &how, int arity, Compute compute) {
   d.roundWith(rounding);
 }
 
+/// All operands but the last have 16 bits, and the result is `f32`.
+void decodeMixed(Decoder &d, Type narrow) {
+  d.needs(100);
+  d.expect("rn");
+  if (d.opcode != "add" && d.opcode != "sub" && d.opcode != "fma")
+    d.reject("only add, sub and fma mix precisions");
+  bool multiplies = d.opcode == "fma";
+  d.lanewise(
+      u32Type,
+      [=, sign = d.opcode == "sub" ? -1.0F : 1.0F](Word a, Word b, Word c) {
+        auto widened = [&](Word word) { return static_cast<float>(narrow.value(word)); };
+        return f32Format.encode(multiplies ? std::fma(widened(a), widened(b), asFloat(c))
+                                           : widened(a) + sign * asFloat(b));
+      },
+      multiplies ? 3 : 2);
+}
+
 void decodeDivision(Decoder &d, const Treatment &how) {
   // `div.approx` multiplies by a reciprocal, which is flushed when the divisor is huge.
   if (d.takeOneOf({"full", "approx"}) == 1)
@@ -138,6 +155,8 @@ void decodeFloatArithmetic(Decoder &d, Type type) {
   if (type.format == &bf16Format && op != "fma" && op != "min" && op != "max" && op != "neg" &&
       op != "abs")
     d.needs(90);
+  if (std::optional<Type> narrow = type.bits == 32 ? d.takeOptionalType() : std::nullopt)
+    return decodeMixed(d, *narrow);
   Treatment how{type, d.take("ftz"), d.take("sat"), d.take("relu")};
   if (op == "add")
     emitExact(d, how, 2, [](auto a, auto b, auto) { return a + b; });

@@ -73,6 +73,15 @@ TEST(Assembler, OutlivesABrokenProgram) {
   EXPECT_REFUSED(fake("true").assemble(ptx, "sm_80"), "wrote no cubin");
   EXPECT_REFUSED(Assembler(folder / "absent").version(), "cannot run");
 
+  std::string path = std::getenv("PATH");
+  runtime::writeFile(folder / "ptxas", "#!/bin/sh\necho 'release 12.2, V12.2.140'");
+  ::chmod((folder / "ptxas").c_str(), 0700);
+  ::setenv("PATH", (folder / "").c_str(), 1);
+  EXPECT_TRUE(
+      Assembler::find([](const Assembler &one) { return one.release() == std::pair(12, 2); }));
+  EXPECT_FALSE(Assembler::find([](const Assembler &) { return false; }));
+  ::setenv("PATH", path.c_str(), 1);
+
   ::setenv("HEDDLE_PTXAS", "none", 1);
   EXPECT_FALSE(Assembler::find());
   ::setenv("HEDDLE_PTXAS", (folder / "absent").c_str(), 1);

@@ -157,6 +157,20 @@ TEST_F(Emulator, IsTheDeviceThatItsSettingsDescribe) {
   EXPECT_THROW(runtime::setEmulatorSettings({.computeCapability = 75}), Error);
 }
 
+TEST_F(Emulator, AGreenStreamHasAContextOnEveryDriver) {
+  runtime::Driver old = driver;
+  old.cuStreamGetCtx = runtime::unsupported;
+  auto stream = reinterpret_cast<CUstream>(64);
+  EXPECT_THROW(runtime::Device::contextOf(old, stream), Error);
+  old.cuStreamGetGreenCtx = [](CUstream, CUgreenCtx *green) {
+    return *green = reinterpret_cast<CUgreenCtx>(128), CUDA_SUCCESS;
+  };
+  old.cuCtxFromGreenCtx = [](CUcontext *context, CUgreenCtx green) {
+    return *context = reinterpret_cast<CUcontext>(green), CUDA_SUCCESS;
+  };
+  EXPECT_EQ(runtime::Device::contextOf(old, stream), reinterpret_cast<CUcontext>(128));
+}
+
 TEST_F(Emulator, GivesEachThreadItsOwnCurrentContext) {
   Rig rig(driver);
   CUdeviceptr total = rig.upload(Words(1));

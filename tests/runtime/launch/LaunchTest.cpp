@@ -172,7 +172,7 @@ TEST_F(Launch, ThreadsDoNotSeeEachOthersArguments) {
 TEST_F(Launch, TheHeaderMakesTheSameCalls) {
   example_kernel loaded;
   ASSERT_EQ(example_load(&loaded), CUDA_SUCCESS);
-  EXPECT_STREQ(reinterpret_cast<const char *>(example_image), "8 bytes.");
+  EXPECT_STREQ(reinterpret_cast<const char *>(example_ptx0), "8 bytes.");
   const Case cases[] = {
       {},
       {.rows = 100000, .scale = 1.00390625 + 1e-12, .shift = 5},

@@ -9,6 +9,6 @@ int main(int count, char **paths) {
   if (count != 3)
     return 2;
   plan::Plan plan = plan::readManifest(runtime::readFile(paths[1]));
-  runtime::writeFile(paths[2],
-                     plan::writeCHeader(plan, "8 bytes.", {{"/* file", "*/ #error\n?\?/"}}));
+  runtime::writeFile(
+      paths[2], plan::writeCHeader({{plan, "", "8 bytes."}}, {{"/* file", "*/ #error\n?\?/"}}));
 }

@@ -1,0 +1,60 @@
+#include "compiler/nvvm/PtxVersion.h"
+
+#include "runtime/plan/Message.h"
+
+namespace heddle::compiler {
+namespace {
+
+/// An instruction that came after PTX 8.0: how it starts, and a modifier that it has.
+struct Newcomer {
+  std::string_view start, modifier;
+  int version;
+  /// If it was older on other targets.
+  std::string_view arch;
+};
+
+constexpr Newcomer newcomers[] = {
+    {"st.async", "", 81},
+    {"cvt.rn", "e4m3x2", 81, "sm_89"},
+    {"cvt.rn", "e5m2x2", 81, "sm_89"},
+    {"wgmma.mma_async.sp", "", 82},
+    {"wgmma.mma_async", ".s8.u8", 84},
+    {"wgmma.mma_async", ".u8.s8", 84},
+    {"mma.sync", ".e4m3", 84},
+    {"mma.sync", ".e5m2", 84},
+    {"mma.sp::ordered_metadata", "", 85},
+};
+
+bool uses(std::string_view ptx, const Newcomer &newcomer) {
+  for (std::size_t at = 0; (at = ptx.find(newcomer.start, at)) != std::string_view::npos; ++at)
+    if (ptx.substr(at, ptx.find(' ', at) - at).find(newcomer.modifier) != std::string_view::npos)
+      return true;
+  return false;
+}
+
+std::size_t placeOfVersion(std::string_view ptx) {
+  return ptx.find(versionDirective) + versionDirective.size();
+}
+
+} // namespace
+
+int versionOf(std::string_view ptx) {
+  std::string_view text = ptx.substr(placeOfVersion(ptx));
+  return (text[0] - '0') * 10 + (text[2] - '0');
+}
+
+std::string withVersion(std::string ptx, int version) {
+  ptx.replace(placeOfVersion(ptx), 3, concat(version / 10, ".", version % 10));
+  return ptx;
+}
+
+int versionFor(std::string_view ptx, const Target &target) {
+  int version = target.ptxVersion;
+  for (const Newcomer &newcomer : newcomers)
+    if (newcomer.version > version && (newcomer.arch.empty() || newcomer.arch == target.arch) &&
+        uses(ptx, newcomer))
+      version = newcomer.version;
+  return version;
+}
+
+} // namespace heddle::compiler
