@@ -73,13 +73,14 @@ static Split proposeSplit(EquationOp equation, ReduceOp loop, Context &context,
     });
     double wanted = std::min(sms * (isSlowToFeed ? 4 : 1) / tiles, terms / shortestPart);
     // Where data gives each result its length, one long sum must not be left to a few blocks. The
-    // parts past a short one's end are empty.
+    // parts past a short one's end are empty. With many rows, their tiles already share it.
     constexpr double longestPart = 2048, mostParts = 16;
     auto isLength = [&](Value condition) {
       return readsData(condition) && dependence.uses(condition, orientation.mainloop) &&
              !dependence.uses(condition, orientation.rows);
     };
     if (orientation.isBackToBack() && tiles <= 4 * sms &&
+        estimatePoints(orientation.rows, facts) <= 128 &&
         llvm::any_of(conjunctsOf(collect<AccumulateOp>(loop).back().getWhere()), isLength))
       wanted = std::max(wanted, std::min(terms / longestPart, mostParts));
     return cutLongest(loop, wanted * eagerness, facts, [&](Value index) {

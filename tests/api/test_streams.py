@@ -127,6 +127,9 @@ def torch_on_gpu(cupy: Any, monkeypatch: pytest.MonkeyPatch) -> Any:
     class Tensor(torch.Tensor):  # type: ignore[misc, name-defined]
         is_cuda = True
 
+        def get_device(self) -> int:
+            return 0
+
         def record_stream(self, stream: object) -> None:
             state.held.append(self.data_ptr())
 
@@ -140,7 +143,7 @@ def torch_on_gpu(cupy: Any, monkeypatch: pytest.MonkeyPatch) -> Any:
     allocate = sys.modules["cupy"].cuda.alloc
     native = {
         "getCurrentRawStream": lambda _: LEGACY,
-        "getDevice": lambda: -1,
+        "getDevice": lambda: 0,
         "cudaCachingAllocator_raw_alloc": lambda size, _: allocate(size).ptr,
         "cudaCachingAllocator_raw_delete": state.freed.append,
     }

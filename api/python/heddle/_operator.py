@@ -140,8 +140,13 @@ def _define(name: str, names: Sequence[Place], forms: Sequence[_Form], outputs: 
             schema.append(f"SymInt[] shape{index}")
     keywords = [each for each in names if isinstance(each, str)]
 
+    def launcher_of(key: str) -> Launcher:
+        if (launcher := launchers.get(key)) is None:
+            raise Error(f"the kernel that this graph calls as heddle::{name} no longer exists")
+        return launcher
+
     def decompose(key: str, *given: Any) -> Any:
-        launcher = launchers[key]
+        launcher = launcher_of(key)
         if needs_gradient(given) and launcher.gradients and launcher.records(outputs):
             if not (arguments := launcher.gradients.named(values_of(given), keywords)):
                 raise Error(f"the arguments of this call do not match the parameters of '{launcher.signature.name}'")
@@ -169,9 +174,7 @@ def _define(name: str, names: Sequence[Place], forms: Sequence[_Form], outputs: 
         ]
 
     def launch(key: str, *operands: Any) -> Any:
-        if (launcher := launchers.get(key)) is None:
-            raise Error(f"the kernel that this graph calls as heddle::{name} no longer exists")
-        values = values_of(operands)
+        launcher, values = launcher_of(key), values_of(operands)
         workspace = values.pop() if None in names else None
         return launcher[(*keywords, *map(type, (None, workspace, *values)))](None, workspace, *values)
 

@@ -8,8 +8,9 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
+from functorch.compile import min_cut_rematerialization_partition
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.backends.debugging import boxed_nop
 
 from .._library import Error
 from . import _attention, _indexing, _pointwise, _products, _reductions, _views, _windows  # noqa: F401 (the table)
@@ -44,7 +45,8 @@ def compile(
 
     def compile_pass(stage: str, module: Any, examples: Sequence[Any]) -> Any:
         translated, fallbacks = translate(module, stage, settings)
-        run = make_boxed_func(translated.forward)
+        # It empties its list of inputs, so that each is freed after its last use. A replay insists on that.
+        run = boxed_nop(translated, list(examples))
         return replayer.wrap(run, module, examples, stage, may_replay=not fallbacks) if replayer else run
 
     return aot_autograd(
