@@ -23,7 +23,7 @@ def compiled(function: Any, **options: Any) -> Any:
 
 def assert_near(got: Any, want: Any, share: float) -> None:
     assert got.shape == want.shape and got.dtype == want.dtype
-    assert (got.float() - want.float()).norm() <= share * want.float().norm() + 1e-4
+    assert (got.float().cpu() - want.float().cpu()).norm() <= share * want.float().cpu().norm() + 1e-4
 
 
 class Decoder(nn.Module):  # type: ignore[misc, name-defined]
@@ -81,10 +81,13 @@ MODELS: dict[str, tuple[Callable[[], Any], Callable[[], Any]]] = {
 
 
 def check_step(ours: Any, model: Any, twin: Any, x: Any, share: float) -> None:
-    got, want = ours(x), twin(x)
+    """Eager runs on the CPU. On CUDA, PyTorch 2.11 has a wrong gradient for a padded average with channels last."""
+    got, want = ours(x), twin.cpu()(x.cpu())
     assert_near(got, want, share)
     seed = torch.randn_like(want)
-    gradients = (torch.autograd.grad(y, list(each.parameters()), seed) for y, each in ((got, model), (want, twin)))
+    gradients = (
+        torch.autograd.grad(y, list(each.parameters()), seed.to(y)) for y, each in ((got, model), (want, twin))
+    )
     for own, theirs in zip(*gradients, strict=True):
         assert_near(own, theirs, share)
     for own, theirs in zip(model.buffers(), twin.buffers(), strict=True):
@@ -159,7 +162,7 @@ def test_each_fused_attention(device: str, variant: str, rate: float) -> None:
     got = compiled(lambda q, k, v: operator(q, k, v, *more, rate, True)[0])(q, k, v)
     weights = (q.float() @ k.float().mT / 4 + torch.full((16, 16), -torch.inf, device=device).triu(1)).softmax(-1)
     want = (weights * (got != 0) / (1 - rate) @ v.float()).bfloat16()
-    assert (got != 0).sum() / (weights != 0).sum() == pytest.approx(1 - rate, abs=0.1)
+    assert ((got != 0).sum() / (weights != 0).sum()).item() == pytest.approx(1 - rate, abs=0.1)
     seed = torch.randn_like(want)
     for own, theirs in zip(*((y, *torch.autograd.grad(y, (q, k, v), seed)) for y in (got, want)), strict=True):
         assert_near(own, theirs, 0.03)

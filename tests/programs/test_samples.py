@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from catalogue import Sizes, sizes_for
-from tool import Tool
+from tool import Tool, ToolError
 
 SAMPLES = sorted(path.stem for path in (Path(__file__).parents[2] / "samples").glob("*.hd"))
 # The first entry that starts a sample's name applies.
@@ -88,6 +88,13 @@ def test_ptx_asks_for_no_newer_driver_than_it_needs(
     assert re.findall(r"\.version (\S+)", tool.call("compile", benchmark_sizes(sample, tool), "--arch", arch)) == [
         version
     ]
+
+
+def test_a_wavefront_lacks_threads_only_beyond_its_chain(tool_for: Callable[[Path], Tool], samples: Path) -> None:
+    tool = tool_for(samples / "smith_waterman.hd")
+    assert tool.explain({"M": 90, "N": 150, "B": 7, "A": 20}, "--require-fast")["launches"][0]["form"] == "wavefront"
+    with pytest.raises(ToolError, match="too few"):
+        tool.explain({"M": 9000, "N": 15000, "B": 7, "A": 20}, "--require-fast")
 
 
 def test_the_product_has_hopper_instructions(tool_for: Callable[[Path], Tool], samples: Path) -> None:

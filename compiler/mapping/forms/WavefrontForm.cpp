@@ -9,6 +9,9 @@ using namespace expr;
 
 namespace {
 
+/// The instructions of a step, beside those of its cells.
+constexpr double perStep = 20;
+
 class WavefrontForm final : public Form {
 public:
   WavefrontForm(RecurrenceOp recurrence, Context &context);
@@ -23,6 +26,7 @@ public:
   std::string bottleneck(const Schedule &) const override {
     return "its problems are too few or too short to keep the lanes of a wavefront busy";
   }
+  double serialSeconds() const override;
   Mapping map(const Schedule &schedule) const override {
     return WavefrontMapping{*wavefront, WavefrontShape(schedule)};
   }
@@ -124,7 +128,7 @@ std::optional<std::string> WavefrontForm::reject(const Schedule &schedule) const
 
 /// An SM's quarter starts an integer instruction every other clock, given a few warps to pick from.
 double WavefrontForm::predictSeconds(const Schedule &schedule) const {
-  constexpr double perStep = 20, perSteadyStep = 8, perEntry = 20;
+  constexpr double perSteadyStep = 8, perEntry = 20;
   const Target &target = context.target;
   const Facts &facts = context.facts;
   WavefrontShape shape(schedule);
@@ -152,6 +156,15 @@ double WavefrontForm::predictSeconds(const Schedule &schedule) const {
   double clocks =
       instructions * (2 + 1 / (warps * warps)) * (perSm + resident / 2) * schedule.warps / 4;
   return launchSeconds + clocks / target.clockHertz;
+}
+
+/// Each diagonal waits for the one before: for its instructions, issued by a lone warp, and a
+/// shuffle.
+double WavefrontForm::serialSeconds() const {
+  constexpr double clocksPerInstruction = 3, shuffleClocks = 25;
+  double diagonals = context.facts.estimate(wavefront->rows() + wavefront->columns());
+  return diagonals * ((perStep + onStates + onInputs) * clocksPerInstruction + shuffleClocks) /
+         context.target.clockHertz;
 }
 
 std::unique_ptr<Form> findWavefrontForm(RecurrenceOp recurrence, Context &context) {
