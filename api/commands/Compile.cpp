@@ -113,8 +113,8 @@ api::Platform platformFor(Options options, const std::string &arch, bool isShipp
   return platform;
 }
 
-Emitted emitCode(const Job &job, const api::KernelBuilder &builder,
-                 const std::vector<api::Build> &builds, const CompileSettings &settings) {
+Emitted emitCode(const Job &job, const api::KernelBuilder &builder, std::vector<api::Build> builds,
+                 const CompileSettings &settings) {
   const std::string &emit = settings.emit;
   const api::Build &first = builds.front();
   if (emit == "ptx")
@@ -127,7 +127,7 @@ Emitted emitCode(const Job &job, const api::KernelBuilder &builder,
   if (!assembler)
     job.note("no ptxas was found, so the header holds only PTX, for the driver to assemble");
   std::vector<plan::HeaderCode> codes;
-  for (api::Build build : builds) {
+  for (api::Build &build : builds) {
     compiler::Compiled &compiled = build.compiled;
     std::string cubin =
         assembler ? builder.assemble(*assembler, compiled.plan.arch, compiled).cubin : "";
@@ -201,7 +201,7 @@ Report compile(const Job &job, const CompileSettings &settings) {
       builds.push_back(builder.compile(platform, request));
   }
   if (!builds.empty())
-    emitted = emitCode(job, builder, builds, settings);
+    emitted = emitCode(job, builder, std::move(builds), settings);
 
   Report report;
   if (paths.empty())

@@ -78,15 +78,19 @@ bool Algebra::varies(NodeId id, const Indices &some) const {
   return std::ranges::any_of(some, [&](IndexId each) { return varies(id, each); });
 }
 
-Nodes Algebra::cone(const Nodes &roots) const {
+Nodes coneOf(const Nodes &roots, const std::function<Nodes(NodeId)> &operandsOf) {
   std::set<NodeId> met;
   for (Nodes pending = roots; !pending.empty();) {
     NodeId next = pending.back();
     pending.pop_back();
     if (met.insert(next).second)
-      forOperands(nodes[next], [&](NodeId operand) { pending.push_back(operand); });
+      std::ranges::copy(operandsOf(next), std::back_inserter(pending));
   }
   return {met.begin(), met.end()};
+}
+
+Nodes Algebra::cone(const Nodes &roots) const {
+  return coneOf(roots, [&](NodeId id) { return operandsOf(id); });
 }
 
 Nodes Algebra::readsIn(NodeId root) const {

@@ -109,6 +109,9 @@ struct Factors {
   bool isNegative = false;
 };
 
+/// The roots and all that `operandsOf` leads to from them, operands first.
+Nodes coneOf(const Nodes &roots, const std::function<Nodes(NodeId)> &operandsOf);
+
 template <typename Range, typename Value>
 bool contains(const Range &range, const Value &value) {
   return std::find(range.begin(), range.end(), value) != range.end();

@@ -119,14 +119,7 @@ Nodes Slopes::operandsOf(NodeId id) const {
 }
 
 Nodes Slopes::cone(const Nodes &roots) const {
-  std::set<NodeId> met;
-  for (Nodes pending = roots; !pending.empty();) {
-    NodeId next = pending.back();
-    pending.pop_back();
-    if (met.insert(next).second)
-      std::ranges::copy(operandsOf(next), std::back_inserter(pending));
-  }
-  return {met.begin(), met.end()};
+  return coneOf(roots, [&](NodeId id) { return operandsOf(id); });
 }
 
 } // namespace heddle::gradient

@@ -145,20 +145,21 @@ std::string runBackend(mlir::ModuleOp module, const Target &target, Output outpu
 }
 
 std::string joinPtx(std::span<const std::string> modules) {
-  std::string joined;
-  std::set<llvm::StringRef> said;
   int version = 0;
-  for (llvm::StringRef module : modules)
-    for (llvm::StringRef line : llvm::split(module.drop_back(), '\n')) {
-      if (line.starts_with(versionDirective) &&
-          std::exchange(version, std::max(version, versionOf(line))))
-        continue;
-      bool isShared = llvm::any_of(std::array{".target", ".address_size", ".extern"},
+  for (const std::string &module : modules)
+    version = std::max(version, versionOf(module));
+  std::string joined;
+  std::set<std::string> said;
+  for (const std::string &module : modules) {
+    std::string text = withVersion(module, version);
+    for (llvm::StringRef line : llvm::split(llvm::StringRef(text).drop_back(), '\n')) {
+      bool isShared = llvm::any_of(std::array{".version", ".target", ".address_size", ".extern"},
                                    [&](const char *word) { return line.starts_with(word); });
-      if (!isShared || said.insert(line).second)
+      if (!isShared || said.emplace(line).second)
         joined.append(line).push_back('\n');
     }
-  return modules.empty() ? joined : withVersion(std::move(joined), version);
+  }
+  return joined;
 }
 
 } // namespace heddle::compiler

@@ -33,7 +33,8 @@ bool uses(std::string_view ptx, const Newcomer &newcomer) {
 }
 
 std::size_t placeOfVersion(std::string_view ptx) {
-  return ptx.find(versionDirective) + versionDirective.size();
+  constexpr std::string_view directive = ".version ";
+  return ptx.find(directive) + directive.size();
 }
 
 } // namespace

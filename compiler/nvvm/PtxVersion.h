@@ -6,8 +6,6 @@
 /// Versions are written as 85 for 8.5.
 namespace heddle::compiler {
 
-inline constexpr std::string_view versionDirective = ".version ";
-
 int versionOf(std::string_view ptx);
 std::string withVersion(std::string ptx, int version);
 
