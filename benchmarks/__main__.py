@@ -16,7 +16,7 @@ from .supervisor import supervise
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m benchmarks", description="Races Heddle against its peers.")
     add = parser.add_argument
-    add("rows", nargs="*", help="groups, rows or shell patterns (default: all but `kernelbench` and `tuner`)")
+    add("rows", nargs="*", help="groups, rows or shell patterns (default: all but kernelbench, networks, tuner)")
     add("-o", "--output", type=Path, default=Path("benchmarks.json"), help="rewritten after each row")
     add("--list", action="store_true", help="print the rows' names and stop")
     add("--budget", type=float, help="seconds of tuning a row, 0 for none (default: 10; 0 with the next three)")
@@ -27,7 +27,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--samples", default=Settings.samples, metavar="FOLDER", help="where the .hd files are")
     add("--timeout", type=float, metavar="SECONDS", help="give up on a row after this long")
     arguments = parser.parse_args()
-    everything = [name for name in catalogue.ROWS if arguments.list or not name.startswith(("kernelbench/", "tuner/"))]
+    long = ("kernelbench/", "networks/", "tuner/")
+    everything = [name for name in catalogue.ROWS if arguments.list or not name.startswith(long)]
     try:
         arguments.rows = catalogue.select(arguments.rows) or everything
     except ValueError as error:
@@ -49,6 +50,8 @@ def show(result: Result) -> None:
     for entry in result.get("entries", []):
         spread = f"({entry['lowest_ratio']:.3f} to {entry['highest_ratio']:.3f})"
         print(f"  {entry['ratio']:.3f} {spread}  {speed_text(result, entry['seconds'])}  {entry['configuration']}")
+    for label, (ours, theirs) in result.get("costs", {}).items():
+        print(f"  {label}: {ours:.1f} against {theirs:.1f}")
     for note in result.get("notes", []):
         print(f"  note: {note}")
     sys.stdout.flush()
@@ -76,7 +79,7 @@ def main() -> int:
         contenders = max(1, len(settings.configs) + settings.top)
 
         def timeout_of(name: str) -> float:
-            usual = 1800 if name.startswith("tuner/") else 240 + contenders * (settings.budget + 5)
+            usual = 1800 if name.startswith(("networks/", "tuner/")) else 240 + contenders * (settings.budget + 5)
             return float(arguments.timeout or usual)
 
         runner = [sys.executable, "-m", "benchmarks.runner", json.dumps(dataclasses.asdict(settings))]

@@ -197,6 +197,18 @@ def _gradients() -> Iterator[Target]:
     yield Target("grad", "SwiGLU", [_shaped("grad/swiglu", "gradients.swiglu", (8192, 14336, 4096))], 1.05)
 
 
+def _networks() -> Iterator[Target]:
+    shapes: dict[str, tuple[int, ...]] = dict.fromkeys(("resnet50", "resnext50_32x4d"), (128, 3, 224, 224))
+    shapes |= dict.fromkeys(("swin_t", "vit_b_16"), (64, 3, 224, 224))
+    shapes |= {"bert": (16, 512), "gpt2": (8, 1024), "llama": (2, 2048)}
+    for work, geomean in (("inference", 1.10), ("training", 1.05)):
+        rows = [
+            _shaped(f"networks/{work}/{model}", "networks.network", shape, model=model, trains=work == "training")
+            for model, shape in shapes.items()
+        ]
+        yield Target("networks", f"Whole models, {work}", rows, 0.9, geomean, budget=0)
+
+
 def _min_plus() -> Iterator[Target]:
     for kind, floor in (("i32", 0.85), ("u8", 0.75)):
         row = _shaped(f"dynamic/min-plus-{kind}", "dynamic.min_plus", (4096,) * 3, is_narrow=kind == "u8")
@@ -232,6 +244,7 @@ def _all() -> Iterator[Target]:
     yield from _weights()
     yield from _selections()
     yield from _gradients()
+    yield from _networks()
     yield from _min_plus()
     yield from _alignments()
     yield from _scatters()

@@ -76,7 +76,27 @@ class Replay:
         return replays * self.calls
 
 
-def race(replays: Sequence[Replay], settings: Settings) -> list[list[float]]:
+class Loop:
+    """Calls that cannot be captured, since they replay graphs of their own."""
+
+    def __init__(self, call: Callable[[], object]) -> None:
+        self.call = call
+        call()
+        start = _mark()
+        call()
+        end = _mark()
+        end.synchronize()
+        self.call_seconds: float = start.elapsed_time(end) / 1e3
+
+    def enqueue(self, seconds: float) -> int:
+        # A single call would show the host's time, which the next hides.
+        calls = max(2, round(seconds / self.call_seconds))
+        for _ in range(calls):
+            self.call()
+        return calls
+
+
+def race(replays: Sequence[Replay | Loop], settings: Settings) -> list[list[float]]:
     """For each contender, its seconds a call in each round. A round runs them there and back."""
     for turn in range(math.ceil(settings.heat_seconds / settings.slice_seconds)):
         replays[turn % len(replays)].enqueue(settings.slice_seconds)

@@ -117,9 +117,12 @@ def packed(lengths: Sequence[int] = PREFILLS) -> Problem:
         bounds = (t["first"], t["first"], longest, longest)
         return torch.ops.aten._flash_attention_forward(t["Q"], t["K"], t["V"], *bounds, 0.0, True, False)[0]
 
+    # Its packed form has no grouped heads.
+    k, v = (t[name].repeat_interleave(GROUP, 1) for name in "KV")
+
     def cudnn(t: Tensors) -> Any:
         bounds = (t["first"], t["first"], longest, longest)
-        return torch.ops.aten._cudnn_attention_forward(t["Q"], t["K"], t["V"], None, *bounds, True, 0.0, True)[0]
+        return torch.ops.aten._cudnn_attention_forward(t["Q"], k, v, None, *bounds, True, 0.0, True)[0]
 
     start = t["first"][:-1].repeat_interleave(_integers(lengths))
     mask = create_block_mask(lambda _b, _h, i, j: (start[i] <= j) & (j <= i), None, None, tokens, tokens, device="cuda")

@@ -46,6 +46,8 @@ class Result(TypedDict, total=False):
     #: What one call does, in the row's unit: "operations" or "bytes".
     work: float
     unit: str
+    #: Other figures by their names, ours and then the peer's.
+    costs: dict[str, tuple[float, float]]
     #: Contenders that dropped out, and why.
     notes: list[str]
 

@@ -244,3 +244,11 @@ def _dropout(p: Program, out: Sequence[Meta], x: Value, rate: float, is_training
     seed = p.new_seed()
     mask = p.define(Value(x.dimensions, "bool", lambda at: kept(seed, at, x.shape, rate), is_rounded=True), "kept")
     return [pointwise(p, out[0], "x * y * z", x, mask, 1 / (1 - rate) if rate < 1 else 0), mask]
+
+
+@lowers("bernoulli.p")
+def _bernoulli(p: Program, out: Meta, _: Value, rate: float) -> Value:
+    """What stochastic depth and the dropout of whole channels draw."""
+    seed = p.new_seed()
+    drawn = Value(plain(out.shape), "bool", lambda at: kept(seed, at, out.shape, 1 - rate), is_rounded=True)
+    return p.define(drawn, "drawn").converted(out.type)

@@ -1,0 +1,122 @@
+"""The group networks: whole models from torchvision and transformers, under both back ends of torch.compile."""
+
+import copy
+import os
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torchvision
+import transformers
+from torch._inductor.utils import fresh_cache
+from torch.nn import functional
+
+from .contest import normal
+from .method import Loop, race
+from .results import Result, Settings, entry_of
+
+_LLAMA_1B = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "vocab_size": 128256}
+_LLAMA_1B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "tie_word_embeddings": True}
+_TEXT: dict[str, Callable[[], Any]] = {
+    "bert": lambda: transformers.BertForMaskedLM(transformers.BertConfig()),
+    "gpt2": lambda: transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False)),
+    "llama": lambda: transformers.LlamaForCausalLM(transformers.LlamaConfig(**_LLAMA_1B, use_cache=False)),
+}
+
+
+class _Job:
+    """A model with random weights, and one batch for it."""
+
+    def __init__(self, name: str, shape: tuple[int, ...], trains: bool) -> None:
+        self.trains, self.is_text = trains, name in _TEXT
+        with torch.device("cuda"):
+            model = _TEXT[name]() if self.is_text else torchvision.models.get_model(name)
+        self.model = model.to(torch.bfloat16, memory_format=torch.channels_last).train(trains)
+        if self.is_text:
+            self.batch = self.labels = torch.randint(model.config.vocab_size, shape, device="cuda")
+        else:
+            self.batch = normal(*shape).contiguous(memory_format=torch.channels_last)
+            self.labels = torch.randint(1000, shape[:1], device="cuda")
+            # A head that starts at 0 would hide every fault before it.
+            torch.nn.init.normal_([*model.parameters()][-2], std=0.02)
+
+    def step(self, model: Any, batch: Any) -> list[Any]:
+        """Gives the logits, or in training the gradients."""
+        torch.compiler.cudagraph_mark_step_begin()
+        if not self.trains:
+            return [model(batch).logits if self.is_text else model(batch)]
+        model.zero_grad()
+        with torch.enable_grad():
+            if self.is_text:
+                model(batch, labels=self.labels).loss.backward()
+            else:
+                functional.cross_entropy(model(batch), self.labels).backward()
+        return [each.grad for each in model.parameters()]
+
+    def checker(self) -> Callable[[list[Any]], None]:
+        """A result may be twice as far from that in f32 as eager's is, which also allows for dropout."""
+        wide = self.batch if self.is_text else self.batch.float()
+        want = [each.bfloat16() for each in self.step(copy.deepcopy(self.model).float(), wide)]
+
+        def distance(got: list[Any]) -> float:
+            return float(torch.stack([torch.dist(a, b).float() for a, b in zip(got, want, strict=True)]).norm())
+
+        of_eager = distance(self.step(self.model, self.batch))
+
+        def check(got: list[Any]) -> None:
+            if not distance(got) <= 2 * of_eager:
+                raise ValueError(f"wrong result: {distance(got) / of_eager:.3g} times as far off as eager's")
+
+        return check
+
+
+class _Compiled:
+    def __init__(self, job: _Job, **options: Any) -> None:
+        self.job, self.model = job, torch.compile(job.model, dynamic=False, **options)
+        start = time.perf_counter()
+        self()
+        torch.cuda.synchronize()
+        self.compile_seconds = time.perf_counter() - start
+
+    def __call__(self) -> list[Any]:
+        return self.job.step(self.model, self.job.batch)
+
+    def peak_bytes(self) -> int:
+        """Of the second call, which records a graph."""
+        self.job.model.zero_grad()
+        torch.cuda.reset_peak_memory_stats()
+        self()
+        return int(torch.cuda.max_memory_allocated())
+
+
+def network(model: str, shape: tuple[int, ...], trains: bool) -> Callable[[str, Settings], Result]:
+    def measure(name: str, settings: Settings) -> Result:
+        torch.compiler.reset()
+        torch.backends.cudnn.benchmark = True
+        os.environ["HEDDLE_CACHE"] = settings.cache or f"{settings.scratch}/{model}-{trains}.sqlite"
+        job = _Job(model, shape, trains)
+        check = job.checker()
+        mode = "max-autotune" if settings.budget else "reduce-overhead"
+        with fresh_cache():
+            ours = _Compiled(
+                job, backend="heddle", options={"mode": mode, "fallback": False, "budget": settings.budget}
+            )
+            our_peak = ours.peak_bytes()
+            check(ours())
+            theirs = _Compiled(job, mode=mode)
+            their_peak = theirs.peak_bytes()
+            their_times, our_times = race([Loop(theirs), Loop(ours)], settings)
+        return Result(
+            name=name,
+            peer="Inductor",
+            peer_seconds=statistics.median(their_times),
+            entries=[entry_of(mode, our_times, their_times)],
+            costs={
+                "Cold compile, s": (ours.compile_seconds, theirs.compile_seconds),
+                "Peak memory, GB": (our_peak / 1e9, their_peak / 1e9),
+            },
+        )
+
+    return measure
