@@ -53,14 +53,17 @@ heddle_library(HeddlePasses
   mapping/forms/ScatterForm.cpp
   mapping/forms/SortForm.cpp
   mapping/forms/StepwiseForm.cpp
+  mapping/forms/TotalsForm.cpp
   mapping/forms/WavefrontForm.cpp
   mapping/forms/WindowForm.cpp
   planning/AllocateWorkspace.cpp
+  planning/BoundMasks.cpp
   planning/BoundRows.cpp
   planning/ContinueSums.cpp
   planning/Copies.cpp
   planning/CountingSort.cpp
   planning/Estimator.cpp
+  planning/ExpandSquares.cpp
   planning/ExposeSemirings.cpp
   planning/FindScans.cpp
   planning/FindScatters.cpp
@@ -69,6 +72,7 @@ heddle_library(HeddlePasses
   planning/FormLaunches.cpp
   planning/FuseEquations.cpp
   planning/Fuser.cpp
+  planning/JoinAxes.cpp
   planning/JoinIndices.cpp
   planning/LayOutTemporaries.cpp
   planning/MergeLaunches.cpp
@@ -77,6 +81,7 @@ heddle_library(HeddlePasses
   planning/PlanRanks.cpp
   planning/PlanRecurrences.cpp
   planning/RepackOperands.cpp
+  planning/ShareEquations.cpp
   planning/SortRows.cpp
   planning/Sorter.cpp
   planning/SplitReductions.cpp
@@ -87,6 +92,7 @@ heddle_library(HeddlePasses
   planning/TypeOperands.cpp
   planning/UnfoldSteps.cpp
   planning/UnrollPhases.cpp
+  planning/WorkList.cpp
   tiles/AllocateShared.cpp
   tiles/AssignLayouts.cpp
   tiles/BuildTiles.cpp
@@ -94,6 +100,7 @@ heddle_library(HeddlePasses
   tiles/GenerateAccesses.cpp
   tiles/GenerateExclusions.cpp
   tiles/GenerateReductions.cpp
+  tiles/GenerateRescaling.cpp
   tiles/GenerateScans.cpp
   tiles/Generator.cpp
   tiles/Grid.cpp

@@ -65,8 +65,8 @@ expr::EquationOp Builder::equation(ArrayRef<IndexSpec> indices) {
 }
 
 expr::ReduceOp Builder::reduction(ArrayRef<IndexSpec> indices, mlir::TypeRange results) {
-  auto op = expr::ReduceOp::create(*this, results, extentsOf(*this, indices), Value(), ValueRange(),
-                                   nullptr);
+  auto op = expr::ReduceOp::create(*this, results, extentsOf(*this, indices), Value(), Value(),
+                                   ValueRange(), nullptr);
   startBody(*this, op.getRegion(), indices);
   return op;
 }

@@ -145,7 +145,7 @@ double estimateSteps(ValueRange indices, const Facts &facts) {
   double steps = 1;
   for (Value index : indices) {
     auto loop = dyn_cast<ReduceOp>(index.getParentBlock()->getParentOp());
-    bool isCut = loop && loop.getPart() && index == loop.getIndices().back();
+    bool isCut = loop && loop.getChunk() && index == loop.getIndices().back();
     steps *= facts.estimate(isCut ? *loop.getChunk() : extentOf(index));
   }
   return steps;

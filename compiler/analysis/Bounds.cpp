@@ -132,6 +132,19 @@ Interval BoundsBuilder::solve(int64_t slope, Value rest) {
 }
 
 std::optional<Bounds> BoundsBuilder::run(Value condition) {
+  Interval everything{number(-unbounded), number(unbounded)};
+  // It holds at least where its first half does.
+  if (ApplyOp either = matchApply(condition, Function::Or)) {
+    Bounds bounds{everything, everything};
+    for (Value part : conjunctsOf(either.getInputs()[0])) {
+      std::optional<Bounds> own = run(part);
+      if (!own)
+        return std::nullopt;
+      bounds.all = {b.max(bounds.all.low, own->all.low), b.min(bounds.all.high, own->all.high)};
+    }
+    return bounds;
+  }
+
   ApplyOp comparison = matchApply(condition, Function::Less);
   int64_t strictness = comparison != nullptr;
   comparison = comparison ? comparison : matchApply(condition, Function::LessEqual);
@@ -146,7 +159,6 @@ std::optional<Bounds> BoundsBuilder::run(Value condition) {
       (equality && left->divisor == right->divisor))
     return std::nullopt;
 
-  Interval everything{number(-unbounded), number(unbounded)};
   Bounds bounds{everything, everything};
   auto narrow = [&](Interval &x, Interval y) { x = {b.max(x.low, y.low), b.min(x.high, y.high)}; };
   // x // c <= y is x <= c * y + c - 1, and x <= y // c is c * x <= y.
@@ -175,8 +187,8 @@ std::optional<Clamp> matchClamp(Value value) {
   constexpr int64_t leastGranule = 32;
   ApplyOp upper = matchApply(value, Function::Min);
   ApplyOp lower = upper ? matchApply(upper.getInputs()[0], Function::Max) : nullptr;
-  auto low = lower ? lower.getInputs()[1].getDefiningOp<ReadOp>() : nullptr;
-  auto high = low ? upper.getInputs()[1].getDefiningOp<ReadOp>() : nullptr;
+  auto low = (lower ? lower.getInputs()[1] : value).getDefiningOp<ReadOp>();
+  auto high = low && lower ? upper.getInputs()[1].getDefiningOp<ReadOp>() : low;
   if (!high || low.getSubscripts().empty() ||
       !llvm::equal(low.getSubscripts(), high.getSubscripts()))
     return std::nullopt;

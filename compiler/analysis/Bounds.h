@@ -18,7 +18,8 @@ struct Bounds {
 };
 
 /// `min(max(v, low), high)`, where the two ends change only every `granule` values of `index`. A
-/// tile finds the range of such a value from a few of those.
+/// tile finds the range of such a value from a few of those. A read that changes as seldom is both
+/// of its own ends.
 struct Clamp {
   Value low, high, index;
   int64_t granule;

@@ -1,4 +1,4 @@
-// Two indices that always walk two neighbouring dimensions, which are dense in memory, become one.
+// Two indices that always walk two dimensions, which are neighbours in memory, become one.
 // A batch of short rows is then one long row, and a batch of small products one large product.
 
 #include "compiler/equations/Passes.h"
@@ -46,14 +46,14 @@ static SmallVector<Subscripted> findAccesses(Value outer, Value inner, Facts &fa
   SmallVector<plan::Expr> needs{fits};
   for (Operation *user : users) {
     std::optional<Subscripted> access = Subscripted::of(user);
-    int d = access ? access->positionOf(outer) : -1;
-    if (d < 0 || access->positionOf(inner) != d + 1)
+    int d = access ? access->positionOf(outer) : -1, e = access ? access->positionOf(inner) : -1;
+    if (d < 0 || e < 0)
       return {};
     TensorType type = tensorTypeOf(access->tensor->get());
-    if (type.getSize(d) != extentOf(outer) || type.getSize(d + 1) != extentOf(inner) ||
-        (type.isEncoded() && d + 2 == type.getRank()))
+    if (type.getSize(d) != extentOf(outer) || type.getSize(e) != extentOf(inner) ||
+        (type.isEncoded() && std::max(d, e) + 1 == type.getRank()))
       return {};
-    needs.push_back(equal(type.getStride(d), type.getStride(d + 1) * type.getSize(d + 1)));
+    needs.push_back(equal(type.getStride(d), type.getStride(e) * type.getSize(e)));
     accesses.push_back(*access);
   }
   // Ask for the one that fails first, so that a collapse which is not made leaves no guard.
@@ -63,13 +63,12 @@ static SmallVector<Subscripted> findAccesses(Value outer, Value inner, Facts &fa
   return accesses;
 }
 
-static Value collapsedView(Value tensor, int dimension) {
+static Value collapsedView(Value tensor, int outer, int inner) {
   TensorType type = tensorTypeOf(tensor);
   SmallVector<plan::Expr> shape, strides;
   for (int d : llvm::seq(type.getRank()))
-    if (d != dimension) {
-      shape.push_back(d == dimension + 1 ? type.getSize(dimension) * type.getSize(d)
-                                         : type.getSize(d));
+    if (d != outer) {
+      shape.push_back(d == inner ? type.getSize(outer) * type.getSize(d) : type.getSize(d));
       strides.push_back(type.getStride(d));
     }
   return viewAs(tensor, TensorType::get(shape, strides, type.getElementType(), type.getSparse()));
@@ -86,9 +85,10 @@ static bool collapseOnePair(Loop loop, Facts &facts) {
       // The first index anchors the accumulators, so it is the one to stay.
       auto [stays, goes] = std::minmax({outer.getArgNumber(), inner.getArgNumber()});
       for (Subscripted &access : accesses) {
-        int d = access.positionOf(outer);
-        access.tensor->set(collapsedView(access.tensor->get(), d));
-        access.subscripts.slice(d, 2).assign(loop.getIndices()[stays]);
+        int d = access.positionOf(outer), e = access.positionOf(inner);
+        access.tensor->set(collapsedView(access.tensor->get(), d, e));
+        access.subscripts[e].set(loop.getIndices()[stays]);
+        access.subscripts.erase(d);
       }
       setExtent(loop.getIndices()[stays], extentOf(outer) * extentOf(inner));
       loop.getIndices()[stays].setLoc(

@@ -237,8 +237,10 @@ std::optional<Followed> Follower::followExponential(ApplyOp exponential,
   auto shiftOf = [&](Value r) { return b.max(r, b.like(r, lowest)); };
   Value now = shiftOf(maximum.getNow()), moved = b.sub(shiftOf(maximum.getBefore()), now);
   rescale = b.apply(Function::Exp2, b.mul(moved, rate));
-  Value power =
-      product ? b.apply(Function::ScaledSub, {masked, now, rate}) : b.mul(b.sub(masked, now), rate);
+  // Beside the tensor cores, an instruction for each score is worth a branch.
+  Value power = productsIn(sum->getParentOp()).empty()
+                    ? b.mul(b.sub(masked, now), rate)
+                    : b.apply(Function::ScaledSub, {masked, now, rate});
   return Followed{b.apply(Function::Exp2, power), /*vanishes=*/true};
 }
 
@@ -375,14 +377,18 @@ static void mergeIn(Block &block, Facts &facts) {
     mergeIn(*loop.getBody(), facts);
 }
 
+void mergeReductionsOf(EquationOp equation, Facts &facts) {
+  mergeIn(*equation.getBody(), facts);
+  simplify(equation);
+}
+
 void mergeReductions(KernelOp kernel, Context &context) {
   for (auto equation : kernel.getOps<EquationOp>()) {
     for (AccumulateOp sum : collect<AccumulateOp>(equation))
       if (sum.getCombiner() == Combiner::Sum && sum.getNow().getType().isF32())
         moveFactorsOut(sum, context.facts);
     simplify(equation);
-    mergeIn(*equation.getBody(), context.facts);
-    simplify(equation);
+    mergeReductionsOf(equation, context.facts);
     for (AccumulateOp top : collect<AccumulateOp>(equation))
       normaliseMaximum(top, context.facts);
     simplify(equation);

@@ -11,6 +11,7 @@ void narrowIntegers(expr::KernelOp kernel, Context &context);
 void splitResidues(expr::KernelOp kernel, Context &context);
 void splitIndices(expr::KernelOp kernel, Context &context);
 void mergeReductions(expr::KernelOp kernel, Context &context);
+void mergeReductionsOf(expr::EquationOp equation, Facts &facts);
 void collapseIndices(expr::KernelOp kernel, Context &context);
 /// For an equation that is made after that pass.
 void collapseIndicesOf(expr::EquationOp equation, Facts &facts);

@@ -41,7 +41,8 @@ std::optional<plan::Expr> LoopNest::findPage(ReadOp read, Value index) {
 int LoopNest::findPageStep(ReadOp read, Value index) {
   constexpr int shortest = 16, longest = 256;
   std::optional<plan::Expr> size = findPage(read, index);
-  if (size && storageBits(dtypeOf(read)) == 16 && facts.holds(less(0, *size)))
+  if (size && llvm::is_contained({8, 16}, storageBits(dtypeOf(read))) &&
+      facts.holds(less(0, *size)))
     for (int step = longest; step >= shortest; step /= 2)
       if (facts.happensToDivide(step, *size))
         return step;
@@ -221,10 +222,6 @@ std::optional<Operand> LoopNest::findOperand(const Product &product, bool isA,
                        pointsOf(isA ? product.columns : tiled.front()) <= mostReuse);
     if (isGathered)
       box = findRows(read, tiled);
-    if (box && isWidened &&
-        !facts.divides(
-            8, read.getTensor().getType().getSize(*unitDimension(read.getTensor().getType()))))
-      return std::nullopt;
     // Tensor cores transpose only 16-bit operands; `f64` and the rest are read element by element.
     bool mayTranspose = storageBits(type) == 16 || type == DType::f64 || !usesTensorCores(type);
     if (!box || (box->back() != product.depth && !mayTranspose) ||

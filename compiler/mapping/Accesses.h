@@ -18,7 +18,7 @@ struct Operand {
   expr::ReadOp direct;
   /// The reads that go through shared memory, each with its box.
   SmallVector<std::pair<expr::ReadOp, SmallVector<Value>>, 1> staged;
-  /// No copy engine can fetch the direct read: threads find each row's place, or widen its values.
+  /// Threads find the place of each row of the direct read; and they widen its values.
   bool isGathered = false, isWidened = false;
 };
 

@@ -39,6 +39,8 @@ std::unique_ptr<Form> findProductForm(LoopNest &nest);
 std::unique_ptr<Form> findWindowForm(LoopNest &nest);
 /// Reductions that are no products, but use each input for many results.
 std::unique_ptr<Form> findPairForm(LoopNest &nest);
+/// Work along rows, inside a sum down their columns.
+std::unique_ptr<Form> findTotalsForm(LoopNest &nest);
 /// Elementwise work, transposes and reductions: it takes any equation.
 std::unique_ptr<Form> findMemoryForm(LoopNest &nest);
 /// Two sweeps with constant steps, in registers.

@@ -162,7 +162,10 @@ static bool boundsLoop(Value condition, ReduceOp loop, const Tiling &tiling) {
       return std::nullopt;
     return Interval{b.size(0, DType::i64), b.size(0, DType::i64)};
   };
-  return buildBounds(b, condition, index, intervalOf).has_value();
+  // Either of two conditions spares steps their masks, and skips none unless a table does.
+  ApplyOp either = matchApply(condition, Function::Or);
+  return (!either || readsData(either.getInputs()[0])) &&
+         buildBounds(b, condition, index, intervalOf).has_value();
 }
 
 /// The conditions under which a write takes what a reduction gives, and not a constant.

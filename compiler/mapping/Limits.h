@@ -31,7 +31,7 @@ inline StringRef whyRowIsNotHeld(const LoopNest &nest, const ValueSet &indices, 
   // Rows that lie side by side in memory must be taken together.
   if (Value densest = nest.densestFirst().front(); !indices.contains(densest)) {
     double together = std::clamp(nest.pointsOf(densest), 1.0, rowsOfLine);
-    row *= together, rows /= together;
+    row *= together, rows /= together * blocksPerRow;
   }
   if (row > rowOfOneCluster && rows * blocksPerRow < nest.target.smCount)
     return "its rows are too long for one cluster to hold, and too few to fill the GPU";

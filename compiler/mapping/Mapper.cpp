@@ -72,6 +72,9 @@ MappedLaunch::MappedLaunch(LaunchOp op, Context &context) : op(op), context(cont
           })
           .Case([&](EquationOp equation) {
             nest.emplace(equation, context);
+            // No other form writes inside a reduction.
+            if (std::unique_ptr<Form> totals = findTotalsForm(*nest))
+              return tryForm(std::move(totals));
             return llvm::any_of(
                 std::array{findProductForm, findWindowForm, findPairForm, findMemoryForm},
                 [&](auto find) { return tryForm(find(*nest)); });

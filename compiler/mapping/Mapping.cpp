@@ -35,9 +35,12 @@ static void describe(const Tiling &tiling, llvm::raw_ostream &out) {
       out << "  read " << nameOfTensor(read) << ": ";
       if (auto staging = tiling.staged.find(op); staging != tiling.staged.end()) {
         out << namesOf(staging->second.indices);
-        out << " in a ring of " << staging->second.depth << " shared tiles"
-            << (staging->second.gathered ? ", gathered" : "")
-            << (staging->second.peers != 1 ? ", multicast\n" : "\n");
+        if (staging->second.owner)
+          out << " in the tile of another read\n";
+        else
+          out << " in a ring of " << staging->second.depth << " shared tiles"
+              << (staging->second.gathered ? ", gathered" : "")
+              << (staging->second.peers != 1 ? ", multicast\n" : "\n");
       } else {
         out << (tiling.transposed.contains(op) ? "turned in shared memory\n" : "into registers\n");
       }

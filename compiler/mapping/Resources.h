@@ -16,14 +16,15 @@ struct WarpRoles {
     int groups = consumerWarps / tile::warpsPerGroup;
     if (!target.movesRegisters)
       return;
-    if (groups == 1) {
-      producerThreads = usesTma ? tile::lanesPerWarp : tile::threadsPerGroup;
+    if (groups == 1 && usesTma) {
+      producerThreads = tile::lanesPerWarp;
     } else {
       // One thread drives TMA, but registers can be handed over only by whole warpgroups.
       producerThreads = tile::threadsPerGroup;
       producerRegisters = !usesTma ? 56 : groups > 2 ? 32 : frugal ? 24 : 40;
-      int pool =
-          target.registersPerSm / (tile::threadsPerGroup * (groups + 1)) / 8 * 8 * (groups + 1);
+      blocks = groups == 1 ? 2 : 1;
+      int pool = target.registersPerSm / (blocks * tile::threadsPerGroup * (groups + 1)) / 8 * 8 *
+                 (groups + 1);
       consumerRegisters = (pool - producerRegisters) / groups / 8 * 8;
     }
   }
@@ -34,6 +35,8 @@ struct WarpRoles {
   /// 0 if none are handed over.
   int producerRegisters = 0;
   int consumerRegisters = mostRegistersPerThread;
+  /// If registers are handed over, an SM's are shared out among this many blocks.
+  int blocks = 1;
 };
 
 /// How the threads that fill a ring take the rows that they gather: several lanes for each row.

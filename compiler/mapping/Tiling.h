@@ -29,8 +29,10 @@ struct Staging {
   int gathered = 0;
   /// Each row serves this many values of the first index.
   int repeat = 1;
-  /// The type of the shared tile.
+  /// What the product reads, which may be wider than what is staged.
   Type element;
+  /// An earlier read whose shared tile begins with this one's.
+  Operation *owner = nullptr;
 };
 
 /// The columns of a sparse operand whose metadata, a bit for each, fills the narrowest box.

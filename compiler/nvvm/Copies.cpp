@@ -129,37 +129,12 @@ void copyByTma(Launch &launch, tile::CopyOp op, Value barrier) {
   }
 }
 
-static bool widens(tile::CopyOp op) {
-  return op.getTarget().getType().getElementType() != op.getTensor().getType().getElementType();
-}
-
 static bool isGathered(const tile::Subscript &subscript) {
   return !tile::axesOf(subscript.base).empty();
 }
 
 bool needsThreads(tile::CopyOp op) {
-  return widens(op) || llvm::any_of(tile::Access::of(op).subscripts, isGathered);
-}
-
-namespace {
-
-/// Eight values on their way to 16 bytes of a shared tile.
-struct Piece {
-  SharedAddress target;
-  Values words;
-  Value hasRow;
-};
-
-} // namespace
-
-static void storeWidened(Launch &launch, tile::CopyOp op, ArrayRef<Piece> pieces) {
-  Thread &b = launch.b;
-  DType from = expr::dtypeOf(op.getTensor().getType().getElementType());
-  for (const Piece &piece : pieces) {
-    Values wide = convertElements(b, b.unpack(piece.words, b.memoryType(from)), from,
-                                  expr::dtypeOf(op.getTarget().getType()), /*isExact=*/true);
-    b.when(piece.hasRow, [&] { launch.storeShared(piece.target, b.pack(wide)); });
-  }
+  return llvm::any_of(tile::Access::of(op).subscripts, isGathered);
 }
 
 /// The threads copy the widest pieces that alignment allows, neighbouring lanes along a row.
@@ -171,7 +146,7 @@ void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
   int contiguous = *access.dimensionOf(type.getNames().back());
   int piece =
       needsThreads(op) ? 16 : asyncPieceBytes(access.tensor, contiguous, launch.context.facts);
-  int shrink = widens(op) ? 2 : 1;
+
   int bits = storageBits(expr::dtypeOf(type)), lanes = std::gcd(type.getRowBytes(), 128) / piece,
       rowStep = threads / lanes;
   Value thread = b.rem(launch.thread, threads);
@@ -209,7 +184,7 @@ void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
       llvm::filter_to_vector(llvm::seq(tensor.getRank()), [&](int d) { return d != contiguous; });
   Values subscripts = distancesAt(ownRow);
   Value start = b.add(launch.integer(expr::addressOf(access.tensor), 64),
-                      b.make<LLVM::AShrOp>(b.mul(wide(first), bits / shrink), 3));
+                      b.make<LLVM::AShrOp>(b.mul(wide(first), bits), 3));
   for (int d : others) {
     subscripts[d] = b.add(subscripts[d], subscriptOf(d));
     start = b.add(start, b.mul(wide(subscripts[d]), strideOf(d)));
@@ -217,9 +192,6 @@ void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
   // Or LLVM would keep a pointer for each row, and advance them all at each step.
   start = b.ptx("", Thread::Effect::None, {}, start, {}).front();
 
-  // A producer that has handed over its registers can hold fewer.
-  size_t mostInFlight = launch.consumerThreads() > tile::threadsPerGroup ? 8 : 16;
-  SmallVector<Piece> inFlight;
   for (int row = 0; row < type.getRows(); row += rowStep) {
     Value hasRow = row + rowStep > type.getRows() ? b.below(ownRow, type.getRows() - row) : nullptr;
     Value isInside, address = start;
@@ -242,15 +214,6 @@ void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
             8);
       }
       SharedAddress target = shared.at(row, byte);
-      if (shrink > 1) {
-        inFlight.push_back({target,
-                            loadRun(b, b.add(address, byte / shrink), b.both(hasRow, isRead),
-                                    b.getI32Type(), 2, policy),
-                            hasRow});
-        if (inFlight.size() == mostInFlight)
-          storeWidened(launch, op, std::exchange(inFlight, {}));
-        continue;
-      }
       Values operands{b.add(target.base, target.offset), b.add(address, byte),
                       isRead ? b.select(isRead, bytes, b.i32(0)) : bytes};
       if (policy)
@@ -262,7 +225,6 @@ void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
               operands);
     }
   }
-  storeWidened(launch, op, inFlight);
 }
 
 /// Writes a warp's 16 rows from `row` on into a buffer.

@@ -37,6 +37,9 @@ void clearExcluded(Launch &launch, tile::DotOp op) {
   if (!op.clears())
     return;
   launch.b.when(op.getIsEdge() ? launch.scalarOf(op.getIsEdge()) : Value(), [&] {
+    // Another warp may still be using the tile for an earlier product.
+    if (op.getB().getDefiningOp<tile::ViewOp>())
+      launch.synchroniseGroup();
     if (op.getKeptA())
       clearOperand(launch, op.getA(), op.getKeptA(), op.getDepthAxis());
     if (op.getKeptB())

@@ -26,6 +26,7 @@ private:
   void lowerOp(Operation *op);
   void lowerApply(expr::ApplyOp op);
   void lowerScaledSub(expr::ApplyOp op);
+  void lowerRescale(expr::ApplyOp op);
   void lowerLoop(scf::ForOp loop);
   void lowerSlice(tile::SliceOp op);
   void lowerDot(tile::DotOp op);
@@ -91,9 +92,26 @@ void Lowering::lowerScaledSub(expr::ApplyOp op) {
                 }));
 }
 
+void Lowering::lowerRescale(expr::ApplyOp op) {
+  Values sums = launch.broadcast(op.getInputs()[0], op.getType());
+  Value areOnes;
+  for (Value factor : launch.valuesOf(op.getInputs()[1]))
+    areOnes = b.both(areOnes, LLVM::FCmpOp::create(b, LLVM::FCmpPredicate::oeq, factor,
+                                                   b.real(factor.getType(), 1)));
+  auto multiply = [&] {
+    Values products;
+    for (auto [sum, factor] : llvm::zip(sums, launch.broadcast(op.getInputs()[1], op.getType())))
+      products.push_back(b.make<LLVM::FMulOp>(sum, factor));
+    return products;
+  };
+  launch.define(op, b.choose(b.inAllLanes(areOnes), [&] { return sums; }, multiply));
+}
+
 void Lowering::lowerApply(expr::ApplyOp op) {
   if (op.getFunction() == expr::Function::ScaledSub)
     return lowerScaledSub(op);
+  if (op.getFunction() == expr::Function::Rescale)
+    return lowerRescale(op);
   if (op.getFunction() == expr::Function::Random)
     return lowerRandom(launch, op);
   auto inputs = llvm::map_to_vector(
@@ -214,6 +232,7 @@ void Lowering::lowerOp(Operation *op) {
         define(launch.broadcast(wide.getInput(), wide.getType()));
       })
       .Case([&](tile::SliceOp slice) { lowerSlice(slice); })
+      .Case([&](tile::ViewOp view) { define(launch.valuesOf(view.getInput())); })
       .Case([&](tile::DotOp dot) { lowerDot(dot); })
       .Case([&](scf::ForOp loop) { lowerLoop(loop); })
       .Case([&](scf::IfOp branch) {
@@ -226,7 +245,7 @@ void Lowering::lowerOp(Operation *op) {
                       [&] { return lowerBlock(*branch.thenBlock()); }, otherwise));
       })
       .Case([&](tile::RolesOp) { roles->run(lowerBody); })
-      .Case<tile::LoadOp, tile::StoreOp, tile::FetchOp, tile::RenameOp, tile::ReduceOp,
+      .Case<tile::LoadOp, tile::StoreOp, tile::FetchOp, tile::PutOp, tile::RenameOp, tile::ReduceOp,
             tile::ScanOp, tile::LendOp, tile::AwaitOp, tile::AllFiniteOp>(
           [&](auto typed) { lower(launch, typed); })
       .Default([](Operation *other) {

@@ -14,6 +14,7 @@ void lower(Launch &launch, tile::StoreOp op);
 
 // SharedMemory.cpp
 void lower(Launch &launch, tile::FetchOp op);
+void lower(Launch &launch, tile::PutOp op);
 void lower(Launch &launch, tile::RenameOp op);
 
 // Reductions.cpp
@@ -33,9 +34,8 @@ void lowerRandom(Launch &launch, expr::ApplyOp op);
 
 // Copies.cpp
 void copyByTma(Launch &launch, tile::CopyOp op, Value barrier);
-/// Whether it gathers rows or widens values, which TMA cannot.
+/// Whether it gathers rows, which TMA cannot.
 bool needsThreads(tile::CopyOp op);
-/// Values that are widened come through registers, and have landed when this ends.
 void copyAsync(Launch &launch, tile::CopyOp op, int threads);
 /// `turn` is a variable that counts this warp's buffered stores.
 void storeByTma(Launch &launch, tile::StoreOp op, Value turn);

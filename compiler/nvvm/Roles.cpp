@@ -22,13 +22,10 @@ Roles::Roles(Launch &launch, RolesOp op)
   for (auto channel : launch.op.getOps<ChannelOp>())
     rings[channel] = {channel, {zero(), zero()}, {zero(), zero()}, zero()};
   storeTurn = zero();
-  for (CopyOp copy : collect<CopyOp>(op)) {
-    isMixed |= b.target.hasTma && needsThreads(copy);
-    widens |=
-        copy.getTarget().getType().getElementType() != copy.getTensor().getType().getElementType();
-  }
+  isMixed = b.target.hasTma && llvm::any_of(collect<CopyOp>(op), needsThreads);
   launch.description.threadsPerBlock += warps.producerThreads;
-  launch.function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
+  launch.function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                           b.getI32IntegerAttr(warps.blocks));
 }
 
 Value Roles::barrier(Ring &ring, Value slot, bool isEmpty) {
@@ -162,14 +159,9 @@ void Roles::copy(CopyOp copy) {
 }
 
 void Roles::commit(Ring &ring) {
-  Value full = fullBarrier(ring, ring.filled);
-  // Only a plain arrival releases what the thread itself has stored.
-  if (widens) {
-    b.ptxIf(nullptr, "cp.async.mbarrier.arrive.shared.b64 [$0];", full);
-    b.ptxIf(nullptr, "mbarrier.arrive.shared.b64 _, [$0];", full);
-  } else if (!usesTma()) {
-    b.ptxIf(nullptr, "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];", full);
-  }
+  if (!usesTma())
+    b.ptxIf(nullptr, "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];",
+            fullBarrier(ring, ring.filled));
   advance(ring, ring.filled);
 }
 
@@ -185,10 +177,11 @@ static bool isReadByLanes(ChannelOp channel) {
     if (!isa<WaitOp>(wait))
       return false;
     DenseSet<Operation *> awaited;
-    for (Operation *user : wait->getUsers())
+    for (Operation *user : tile::readersOf(wait))
       if (isWgmma(user))
         awaited.insert_range(coneOf(user->getResults(), user->getParentOp()));
-    return !llvm::all_of(wait->getUsers(), [&](Operation *user) { return awaited.contains(user); });
+    return !llvm::all_of(tile::readersOf(wait),
+                         [&](Operation *user) { return awaited.contains(user); });
   });
 }
 
@@ -245,7 +238,7 @@ bool Roles::tryLower(Operation *other) {
       .Case([&](WaitOp wait) {
         Ring &ring = rings[wait.getChannel()];
         launch.waitFor(fullBarrier(ring, ring.used), b.get(ring.used.parity));
-        if (!usesTma() && llvm::any_of(wait->getUsers(), isWgmma))
+        if (!usesTma() && llvm::any_of(tile::readersOf(wait), isWgmma))
           launch.fenceAsyncProxy();
         defineTiles(ring, ring.used, wait.getTiles());
         advance(ring, ring.used);

@@ -59,7 +59,7 @@ private:
   WarpRoles warps;
   /// Threads copy only what they must, and one of them starts TMA for the rest.
   bool isMixed = false;
-  bool widens = false;
+
   MapVector<Value, Ring> rings;
   Value storeTurn;
   /// What one thread runs at the very start.

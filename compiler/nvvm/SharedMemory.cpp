@@ -91,6 +91,30 @@ void lower(Launch &launch, tile::FetchOp op) {
   launch.define(op, elements);
 }
 
+void lower(Launch &launch, tile::PutOp op) {
+  tile::SharedType type = op.getType();
+  Value start = launch.sharedAddress(*op.getScratch());
+  SharedTile shared(launch, type, start);
+  Fragment fragment = launch.fragmentOf(op.getInput().getType());
+  auto pick = [&](ArrayRef<int> positions) {
+    return llvm::map_to_vector(positions, [&](int i) { return launch.valuesOf(op.getInput())[i]; });
+  };
+  launch.synchroniseGroup();
+  StringAttr contiguous = type.getNames().back();
+  int width =
+      std::gcd(launch.op.getLayout(contiguous).getRun(), 128 / storageBits(expr::dtypeOf(type)));
+  shared.fromLayouts();
+  launch.b.when(launch.isFirstAmongCopies(fragment.ownerBits()), [&] {
+    fragment.forEachRun(contiguous, width, [&](const Offsets &at, ArrayRef<int> positions) {
+      launch.storeShared(shared.at(at), pick(positions));
+    });
+  });
+  if (launch.b.target.find(MatrixUnit::Kind::Wgmma))
+    launch.fenceAsyncProxy();
+  launch.synchroniseGroup();
+  launch.define(op, {start});
+}
+
 void lower(Launch &launch, tile::RenameOp op) {
   Thread &b = launch.b;
   RenameScratch scratch(op);

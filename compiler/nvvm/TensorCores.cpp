@@ -166,6 +166,8 @@ private:
   Operands operands;
   SmallVector<int> firstRows;
   int steps;
+  /// Warpgroups lie along the rows, or else side by side along the columns.
+  int ownColumns;
   Descriptors ofB;
   std::optional<Descriptors> ofA;
 };
@@ -175,11 +177,18 @@ private:
 Wgmma::Wgmma(Launch &launch, tile::DotOp op)
     : launch(launch), b(launch.b), op(op), operands(launch, op),
       firstRows(operands.sums.firstRows(launch.op)), steps(operands.a.across.size / operands.depth),
-      ofB(launch, op.getB(), operands.a.across, b.i32(0)) {
-  Value group = b.rem(b.div(launch.warp(), tile::warpsPerGroup),
-                      llvm::PowerOf2Ceil(launch.op.getWarps() / tile::warpsPerGroup));
+      ownColumns(4 * launch.op.getLayout(operands.sums.across.name).getRegisterOffsets().size()),
+      ofB(launch, op.getB(), operands.a.across,
+          launch.positionAlong(operands.sums.across.name,
+                               b.mul(launch.warp(), tile::lanesPerWarp))) {
+  int64_t rows = 1;
+  for (tile::Axis axis : operands.sums.rows)
+    rows *= axis.size;
+  int groupRows = 64 * firstRows.size();
+  Value group =
+      b.rem(b.div(launch.warp(), tile::warpsPerGroup), llvm::PowerOf2Ceil(rows / groupRows));
   if (isa<tile::SharedType>(op.getA().getType()))
-    ofA.emplace(launch, op.getA(), operands.a.across, b.mul(group, 64 * firstRows.size()));
+    ofA.emplace(launch, op.getA(), operands.a.across, b.mul(group, groupRows));
 }
 
 SmallVector<int> Wgmma::positionsOf(int row, int firstColumn, int columns) const {
@@ -232,11 +241,10 @@ Values Wgmma::start() {
     sums.assign(fenced.end() - sums.size(), fenced.end());
 
   ArrayRef<Value> registers = fenced;
-  int columns = operands.sums.across.size;
   for (int step : llvm::seq(steps))
     for (int row : firstRows) {
-      SmallVector<int> positions = positionsOf(row, 0, columns);
-      Values updated = issue(step, row, 0, columns,
+      SmallVector<int> positions = positionsOf(row, 0, ownColumns);
+      Values updated = issue(step, row, 0, ownColumns,
                              step > 0 || op.getAddend() ? pick(sums, positions) : Values(),
                              registers.take_front(each));
       registers = registers.drop_front(each);

@@ -2,6 +2,7 @@
 // bound, as `start[i] <= j` does, a small launch finds the least and the greatest bound of each
 // block of rows. The bound is then clamped to those, which changes nothing but shows its range.
 
+#include "compiler/analysis/Bounds.h"
 #include "compiler/analysis/Density.h"
 #include "compiler/mapping/LoopNest.h"
 #include "compiler/planning/Passes.h"
@@ -62,7 +63,7 @@ static void boundRows(LoopNest nest) {
       for (mlir::OpOperand &use : op->getOpOperands()) {
         Value bound = use.get();
         if (!isa<ApplyOp, CastOp>(op) || isDefinedIn(bound, loop) || !readsData(bound) ||
-            !llvm::is_contained({DType::i32, DType::i64}, dtypeOf(bound)) ||
+            matchClamp(bound) || !llvm::is_contained({DType::i32, DType::i64}, dtypeOf(bound)) ||
             llvm::any_of(coneOf(bound, nest.equation), llvm::IsaPred<ReduceOp, StepOp>))
           continue;
         ValueSet along = llvm::set_intersection(nest.dependence.of(bound), tiled);

@@ -9,6 +9,7 @@
 #include "compiler/planning/Fuser.h"
 
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Instructions.h"
 #include "compiler/equations/Inlining.h"
 #include "compiler/equations/Isolation.h"
 #include "compiler/mapping/Limits.h"
@@ -28,6 +29,7 @@ static Traits findTraits(EquationOp equation, const TraitsByName &traits, const 
   for (ReadOp read : collect<ReadOp>(equation)) {
     Traits input = traits.lookup(nameOfTensor(read.getTensor()));
     double elements = estimateElements(read.getTensor().getType(), facts);
+    found.instructions = std::max(found.instructions, input.hasReduction ? 0 : input.instructions);
     found.hasReduction |= input.hasReduction;
     found.hasProduct |= input.hasProduct;
     found.followsProduct |= input.hasProduct;
@@ -35,6 +37,7 @@ static Traits findTraits(EquationOp equation, const TraitsByName &traits, const 
     if (!input.expands)
       largestInput = std::max(largestInput, elements);
   }
+  equation.walk([&](Operation *op) { found.instructions += instructionsOf(op) + isa<ReadOp>(op); });
   found.expands = points > 8 * largestInput;
   return found;
 }

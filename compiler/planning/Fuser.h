@@ -13,6 +13,8 @@ struct Traits {
   bool isProductSized = false;
   /// It is far larger than what it is made from, so that storing it costs more than making it.
   bool expands = false;
+  /// For each point, of the elementwise work behind it.
+  int instructions = 0;
 };
 
 using Reads = SmallVector<expr::ReadOp>;

@@ -40,9 +40,10 @@ static bool areViewedAlike(Value input, Value output) {
 
 /// Whether each element is read only by the one thread that then writes it.
 static bool readsOwnPoint(ReadOp read, WriteOp write) {
-  auto equation = dyn_cast<EquationOp>(write->getParentOp());
+  auto equation = write->getParentOfType<EquationOp>();
   auto recurrence = dyn_cast<RecurrenceOp>(equation->getParentOp());
-  if (read->getParentOp() != equation || launchAround(write).getRepeats() ||
+  if (read->getParentOp() != equation || write->getParentOp() != equation ||
+      launchAround(write).getRepeats() ||
       !(isa<LaunchOp>(equation->getParentOp()) || (recurrence && recurrence.getScan())))
     return false;
   auto place = llvm::map_to_vector(write.getSubscripts(), withoutCondition);

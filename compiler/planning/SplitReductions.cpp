@@ -8,6 +8,7 @@
 #include "compiler/mapping/LoopNest.h"
 #include "compiler/planning/Estimator.h"
 #include "compiler/planning/Passes.h"
+#include "compiler/planning/WorkList.h"
 
 namespace heddle::compiler {
 
@@ -21,6 +22,10 @@ struct Split {
   int granule = 1;
   /// Which of the reduction's indices is cut.
   Value index;
+  /// If the parts are dealt out by a work list: to which index, and how many slots are spare.
+  /// `parts` is then the most that one request gets.
+  Value requests;
+  int spare = 0;
 };
 
 } // namespace
@@ -46,6 +51,12 @@ static Split proposeSplit(EquationOp equation, ReduceOp loop, Context &context,
       llvm::any_of(productsIn(loop),
                    [](AccumulateOp op) { return op.getCombiner() != Combiner::Sum; }))
     return {};
+  // Each block takes whole rows, and leaves a row of totals.
+  if (!loop.getOps<WriteOp>().empty()) {
+    constexpr int granule = 16;
+    return cutLongest(loop, 4 * sms * eagerness, facts, [](Value) { return granule; });
+  }
+
   auto orientations = nest.orientations();
   if (!orientations.empty()) {
     const Orientation &orientation = orientations.front();
@@ -79,10 +90,23 @@ static Split proposeSplit(EquationOp equation, ReduceOp loop, Context &context,
       return readsData(condition) && dependence.uses(condition, orientation.mainloop) &&
              !dependence.uses(condition, orientation.rows);
     };
-    if (orientation.isBackToBack() && tiles <= 4 * sms &&
-        estimatePoints(orientation.rows, facts) <= 128 &&
-        llvm::any_of(conjunctsOf(collect<AccumulateOp>(loop).back().getWhere()), isLength))
-      wanted = std::max(wanted, std::min(terms / longestPart, mostParts));
+    if (orientation.isBackToBack() && nest.pointsOf(orientation.rows) <= 128 && eagerness > 0 &&
+        llvm::any_of(conjunctsOf(collect<AccumulateOp>(loop).back().getWhere()), isLength)) {
+      // Wide heads leave parts so large that there can be only one for each SM.
+      bool isWide = nest.pointsOf(orientation.columns) > widestTile;
+      double blocks = isWide ? sms : 5 * sms;
+      Value requests = terms >= longestPart && (!isWide || 2 * tiles <= sms)
+                           ? WorkList::findRequests(nest, orientation.mainloop)
+                           : nullptr;
+      if (requests && !orientation.tiledIndices().contains(requests)) {
+        double count = nest.pointsOf(requests), slots = blocks * count / tiles;
+        return {static_cast<int>(llvm::bit_ceil<unsigned>(std::clamp(slots / 4, mostParts, 128.0))),
+                widestStep, orientation.mainloop, requests,
+                static_cast<int>(std::max({slots - count, slots / 2, 1.0}))};
+      }
+      if (tiles <= 4 * sms && !isWide)
+        wanted = std::max(wanted, std::min(terms / longestPart, mostParts));
+    }
     return cutLongest(loop, wanted * eagerness, facts, [&](Value index) {
       return orientation.tiledIndices().contains(index) ? widestStep : 1;
     });
@@ -113,10 +137,12 @@ static Split proposeSplit(EquationOp equation, ReduceOp loop, Context &context,
   if (blocks >= 2 * sms)
     return {};
   double wanted = std::min(8 * sms / blocks,
-                           estimatePoints(loop.getIndices(), facts) / (contiguous ? 16384 : 512));
+                           estimatePoints(loop.getIndices(), facts) / (contiguous ? 16384 : 256));
   bool isSpreadElsewhere = contiguous && estimatePoints(contiguous, facts) >= longRun;
   return cutLongest(loop, wanted * eagerness, facts, [&](Value index) {
-    return index == contiguous ? 8192 : isSpreadElsewhere ? 1 : 256;
+    bool leavesEnough = !contiguous && estimatePoints(loop.getIndices(), facts) >=
+                                           128 * estimatePoints(index, facts);
+    return index == contiguous ? 8192 : isSpreadElsewhere || leavesEnough ? 1 : 256;
   });
 }
 
@@ -128,14 +154,30 @@ static void split(EquationOp equation, ReduceOp loop, Split how) {
   plan::Expr chunk = max(ceilDiv(extent, how.parts * how.granule), 1) * how.granule;
   Builder::IndexSpec part{"part", extent.constant() ? ceilDiv(extent, chunk) : how.parts};
 
-  Builder b(equation);
+  std::optional<WorkList> list;
+  SmallVector<Value> others(equation.getIndices());
   SmallVector<Builder::IndexSpec> specs{part};
-  llvm::append_range(specs, llvm::map_range(equation.getIndices(), Builder::specOf));
+  if (how.requests) {
+    list.emplace(how.requests, how.index, how.spare, how.parts);
+    llvm::erase(others, how.requests);
+    specs = {{"slot", list->slots}};
+    part.extent = how.parts;
+    chunk =
+        max(ceilDiv(extent * extentOf(how.requests), list->slots * how.granule), 1) * how.granule;
+  }
+
+  Builder b(equation);
+  llvm::append_range(specs, llvm::map_range(others, Builder::specOf));
   EquationOp first = b.equation(specs);
   first.setNote("reduces parts, since the results alone are too few to fill the GPU");
   addCovered(first, coveredBy(equation));
   IRMapping mapping;
-  mapping.map(equation.getIndices(), first.getIndices().drop_front());
+  mapping.map(others, first.getIndices().drop_front());
+  WorkList::Work work{.part = first.getIndices().front()};
+  if (list) {
+    work = list->workOf(b, work.part);
+    mapping.map(how.requests, work.request);
+  }
 
   // Every accumulator is stored, since a rescaled sum needs the maximum that it follows.
   auto accumulators = llvm::to_vector(loop.getOps<AccumulateOp>());
@@ -145,7 +187,9 @@ static void split(EquationOp equation, ReduceOp loop, Split how) {
     rebuild(b, input, equation, mapping);
   ReduceOp partial =
       b.reduction(llvm::map_to_vector(indices, Builder::specOf), ValueRange(nows).getTypes());
-  partial.getPartMutable().assign(first.getIndices().front());
+  partial.getPartMutable().assign(work.part);
+  if (list)
+    partial.getPartsMutable().assign(work.parts);
   partial.setChunkAttr(SizeAttr::get(b.getContext(), chunk));
   mapping.map(indices, partial.getIndices());
   for (Operation &op : loop.getBody()->without_terminator())
@@ -159,9 +203,17 @@ static void split(EquationOp equation, ReduceOp loop, Split how) {
   b.setInsertionPoint(loop);
   ReduceOp merge = b.reduction(part, loop.getResultTypes());
   IRMapping merged;
+  Value anchor = merge.getIndices().front();
+  Value place = anchor, exists;
+  if (list) {
+    auto [firstSlot, count] = list->slotsOf(b, how.requests);
+    place = b.add(firstSlot, anchor), exists = b.less(anchor, count);
+    merge.setChunkAttr(SizeAttr::get(
+        b.getContext(), min(2 * ceilDiv(list->slots, extentOf(how.requests)), how.parts)));
+  }
   for (auto [accumulator, result] : llvm::zip(accumulators, partial.getResults())) {
-    SmallVector<Value> here{merge.getIndices().front()}, there{first.getIndices().front()};
-    for (Value index : equation.getIndices())
+    SmallVector<Value> here{place}, there{first.getIndices().front()};
+    for (Value index : others)
       if (dependence.uses(accumulator.getNow(), index)) {
         here.push_back(index);
         there.push_back(mapping.lookup(index));
@@ -170,7 +222,7 @@ static void split(EquationOp equation, ReduceOp loop, Split how) {
     Builder end = Builder::atEnd(first.getBody());
     WriteOp::create(end, result, tensor, there);
 
-    Value term = ReadOp::create(b, result.getType(), tensor, here), rescale;
+    Value term = ReadOp::create(b, result.getType(), tensor, here, /*guarded=*/bool(list)), rescale;
     merged.map(accumulator.getResult(1), term);
     if (Value rule = accumulator.getRescale()) {
       // The part's sum was relative to the part's maximum, as the sum so far is to the old one.
@@ -181,14 +233,15 @@ static void split(EquationOp equation, ReduceOp loop, Split how) {
       term = b.mul(term, rebuild(b, rule, loop, fromPart));
       rescale = rebuild(b, rule, loop, fromBefore);
     }
-    term = b.mask(term, neutralOf(accumulator.getCombiner(), dtypeOf(term)));
+    term = b.mask(term, neutralOf(accumulator.getCombiner(), dtypeOf(term)), exists);
     merged.map(accumulator.getNow(),
                AccumulateOp::create(b, term.getType(), term.getType(), accumulator.getCombiner(),
-                                    term, here.front(), Value(), rescale, Value(), nullptr)
+                                    term, anchor, exists, rescale, Value(), nullptr)
                    .getNow());
   }
   b.clone(loop.getBody()->back(), merged);
   loop.replaceAllUsesWith(merge.getResults());
+  loop.erase();
   simplify(first);
   simplify(equation);
 }
@@ -212,7 +265,7 @@ static void separateLoops(EquationOp equation, Context &context) {
 }
 
 /// The estimate that fills the GPU comes first, and then what the mapper may prefer to it.
-constexpr std::array eagernesses{1.0, 0.0, 0.25, 4.0};
+constexpr std::array eagernesses{1.0, 0.0, 0.25, 2.0, 4.0, 6.0, 8.0};
 
 static void splitWith(Operation *work, int number, Context &context) {
   auto equation = cast<EquationOp>(work);
@@ -229,6 +282,11 @@ void splitReductions(KernelOp kernel, Context &context) {
     if (!llvm::hasSingleElement(loops) ||
         proposeSplit(equation, *loops.begin(), context, eagernesses.back()).parts == 1)
       continue;
+    // The mapper cannot know how uneven the lengths are.
+    if (proposeSplit(equation, *loops.begin(), context).requests) {
+      splitWith(equation, 0, context);
+      continue;
+    }
     SmallVector<int> numbers;
     std::set<int> counts;
     for (auto [number, eagerness] : llvm::enumerate(eagernesses))

@@ -115,12 +115,21 @@ static bool feedsReduction(Value tensor) {
 
 bool Trials::tryStoring(EquationOp equation) {
   constexpr size_t mostLaunches = 8;
+  constexpr int dearInstructions = 16, leastReuse = 8;
   Value tensor = soleWriteOf(equation).getTensor();
   Launches launches = covering.lookup(equation);
   if (writerOf(tensor) || launches.empty() || decisions.recomputed.contains(nameOfTensor(tensor)))
     return false;
-  // Only what a reduction repeats can be cheaper stored, unless its launch is refused or slow.
-  bool isRepeated = !hasLoop(equation) && feedsReduction(tensor);
+  // Only what a reduction repeats, or dear work that far more points use, can be cheaper stored,
+  // unless its launch is refused or slow.
+  auto isBroadcast = [&](Operation *user) {
+    return traits.lookup(nameOfTensor(tensor)).instructions >= dearInstructions &&
+           equation.getIndices().size() > 1 &&
+           estimatePoints(launchOf(user).getIndices(), context.facts) >=
+               leastReuse * estimatePoints(equation.getIndices(), context.facts);
+  };
+  bool isRepeated = !hasLoop(equation) &&
+                    (feedsReduction(tensor) || llvm::any_of(tensor.getUsers(), isBroadcast));
   auto hasSeveralLoops = [](EquationOp launch) { return collect<ReduceOp>(launch).size() > 1; };
   if (!isRepeated && !(hasLoop(equation) && llvm::any_of(launches, hasSeveralLoops)))
     return false;

@@ -16,6 +16,16 @@ static void allocateShared(LaunchOp launch, const Target &target) {
   // Swizzled tiles come first, since they must start on 1024 bytes and are multiples of that.
   for (auto channel : launch.getOps<ChannelOp>())
     channel.setScratch(take(int64_t(channel.getDepth()) * channel.getType().getSlotBytes()));
+  // The loops of a peeled reduction put their tiles in the same places.
+  DenseMap<std::pair<Block *, Type>, int> counts;
+  DenseMap<std::pair<Type, int>, int64_t> tiles;
+  for (PutOp put : collect<PutOp>(launch)) {
+    auto [place, isNew] =
+        tiles.try_emplace({put.getType(), counts[{put->getBlock(), put.getType()}]++});
+    if (isNew)
+      place->second = take(put.getType().getBytes());
+    put.setScratch(place->second);
+  }
   int64_t buffers = 0;
   for (StoreOp store : collect<StoreOp>(launch))
     if (store.getBuffers()) {

@@ -3,6 +3,7 @@
 // layout and its alignment allow.
 
 #include "compiler/analysis/Alignment.h"
+#include "compiler/mapping/Orientation.h"
 #include "compiler/mapping/Resources.h"
 #include "compiler/tiles/Passes.h"
 
@@ -92,6 +93,12 @@ void LayoutAssigner::anchorOn(DotOp dot, int columnWarps) {
     assign(dot.getRowAxes().front(), {{runOf(dot.getA())}, {4, 8}, {warps / 2, 64}});
     assign(dot.getColumnAxis(), {{runOf(dot.getB())}, {8, 1}, {2, 32}});
     return;
+  }
+  // Warpgroups that the rows leave over share out a wide result, and repeat a narrow one.
+  if (int groups = 16 * warps / rows; dot.getUnit() == Unit::Wgmma && groups > 1) {
+    warps /= groups;
+    if (int columns = dot.getColumnAxis().size; columns > widestTile)
+      assign(dot.getColumnAxis(), {{2}, {4, 1}, {columns / groups / 8}, {groups, 32 * warps}});
   }
   int rowWarps = warps / columnWarps, repeats = rows / (16 * rowWarps);
   if (dot.getUnit() == Unit::Wgmma)
@@ -329,6 +336,10 @@ void LayoutAssigner::run() {
     for (const Subscript &subscript : Access::of(stage).subscripts)
       for (Axis axis : axesOf(subscript.base))
         assign(axis, {gatheredRows(stage.getType().getRowBytes(), launch.getWarps(), target)});
+  for (PutOp put : collect<PutOp>(launch)) {
+    spread(axesOf(put.getType()).back(), 128 / storageBits(expr::dtypeOf(put.getType())),
+           lanesPerWarp / 2);
+  }
   for (SliceOp slice : collect<SliceOp>(launch)) {
     Axis part = findAxis(slice.getType(), slice.getPartAttr());
     Digits digits(layouts[slice.getAxisAttr()].getDigits());

@@ -26,9 +26,10 @@ struct Group {
 } // namespace
 
 static Group groupOf(StageOp stage) {
-  auto users = llvm::map_to_vector(stage->getUsers(), [&](Operation *user) {
-    return stage->getBlock()->findAncestorOpInBlock(*user);
-  });
+  SmallVector<Operation *> users = readersOf(stage);
+  llvm::append_range(users, stage->getUsers());
+  for (Operation *&user : users)
+    user = stage->getBlock()->findAncestorOpInBlock(*user);
   auto [first, last] =
       std::ranges::minmax(users, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
   return {{stage}, first, last};

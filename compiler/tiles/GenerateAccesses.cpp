@@ -144,6 +144,19 @@ Access Generator::buildGather(ReadOp read, Access access, const Staging &staging
   return access;
 }
 
+/// All warps share the work, under axes of its own.
+Value Generator::emitWidened(Value staged, Type element) {
+  auto type = cast<tile::SharedType>(staged.getType());
+  SmallVector<tile::Axis> axes = tile::axesOf(type), own = axes;
+  for (tile::Axis &axis : own)
+    axis.name = b.getStringAttr(axis.name.getValue() + ".narrow");
+  Value view = tile::ViewOp::create(b, tile::SharedType::get(own, type.getElementType()), staged);
+  Value narrow = tile::FetchOp::create(b, tile::tileOf(own, type.getElementType()), view);
+  Value wide = tile::PutOp::create(b, tile::SharedType::get(own, element),
+                                   b.convert(narrow, dtypeOf(element), /*isExact=*/true), nullptr);
+  return tile::ViewOp::create(b, tile::SharedType::get(axes, element), wide);
+}
+
 void Generator::emitStagedRead(ReadOp read, Access access, const Staging &staging) {
   if (staging.gathered)
     access = buildGather(read, access, staging);
@@ -154,8 +167,7 @@ void Generator::emitStagedRead(ReadOp read, Access access, const Staging &stagin
     state.addAttribute("engine", tile::EngineAttr::get(b.getContext(), engine));
     state.addAttribute("depth", b.getI32IntegerAttr(staging.depth));
     state.addAttribute("peers", b.getI32IntegerAttr(staging.peers));
-    state.addTypes(tile::SharedType::get(
-        shape, access.type().getSparse() ? box.type().getElementType() : staging.element));
+    state.addTypes(tile::SharedType::get(shape, box.type().getElementType()));
     return b.create(state)->getResult(0);
   };
   Value column = access.subscripts.back().base, skipped;
@@ -181,9 +193,15 @@ void Generator::emitStagedRead(ReadOp read, Access access, const Staging &stagin
       if (dependence.uses(value, index))
         subscript = {.base = atOrigin(value, index), .axis = axes.front().name};
   }
-  sharedTiles[read] = access.type().getSparse()
-                          ? SharedOperand{stagePart(false), stagePart(true), skipped}
-                          : SharedOperand{stage(access, axes)};
+  if (staging.owner)
+    sharedTiles[read] = {tile::ViewOp::create(b, tile::SharedType::get(axes, staging.element),
+                                              sharedTiles[staging.owner].tile)};
+  else if (access.type().getSparse())
+    sharedTiles[read] = {stagePart(false), stagePart(true), skipped};
+  else if (staging.element != read.getType())
+    sharedTiles[read] = {emitWidened(stage(access, axes), staging.element)};
+  else
+    sharedTiles[read] = {stage(access, axes)};
   // Only the product can use these; a constant keeps the place for the masks that it looks through.
   if (access.type().getSparse() || staging.element != read.getType())
     return values.map(read.getResult(), b.broadcast(b.like(read, 0), type));

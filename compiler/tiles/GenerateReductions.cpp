@@ -67,7 +67,17 @@ Generator::StepRange Generator::buildStepRange(Pass &pass, Value index) {
     range.begin = b.add(range.begin, b.mul(values.lookup(part), steps));
     range.end = b.min(range.end, b.add(range.begin, steps));
   };
+  // The parts share the steps that are really taken, however far the extent lies beyond them.
+  auto takeShare = [&] {
+    Value parts =
+        pass.loop.getParts() ? values.lookup(pass.loop.getParts()) : b.size(extentOf(part));
+    Value count = b.max(b.sub(range.end, range.begin), b.size(0));
+    takePart(b.quotient(b.add(count, b.sub(parts, b.size(1))), parts));
+    return range;
+  };
   auto takeChunk = [&] {
+    if (part && pass.loop.getParts())
+      return takeShare();
     if (part)
       takePart(b.size(floorDiv(*pass.loop.getChunk(), span)));
     return range;
@@ -108,12 +118,7 @@ Generator::StepRange Generator::buildStepRange(Pass &pass, Value index) {
       isBoundedByData |= isChosenByCaller(condition, pass.loop);
     }
   }
-  if (!part || !isBoundedByData)
-    return takeChunk();
-  // The parts share the steps that are really taken, however far the extent lies beyond them.
-  Value parts = b.size(extentOf(part)), count = b.max(b.sub(range.end, range.begin), b.size(0));
-  takePart(b.quotient(b.add(count, b.sub(parts, b.size(1))), parts));
-  return range;
+  return part && isBoundedByData ? takeShare() : takeChunk();
 }
 
 /// Each thread can keep a result of its own until the loop ends, unless the tensor cores add up
@@ -198,14 +203,11 @@ void Generator::emitBody(ReduceOp loop, ValueRange unrolled) {
 /// A loop that carries the accumulators of the reduction in hand.
 void Generator::emitSteps(Value begin, Value end, function_ref<void(Value)> emitStep) {
   Pass &pass = *current;
-  auto accumulators = llvm::to_vector(pass.loop.getOps<AccumulateOp>());
-  auto carried = [&] {
-    return llvm::map_to_vector(accumulators, [&](AccumulateOp op) { return pass.carried[op]; });
-  };
+  auto carried = [&] { return llvm::to_vector(pass.carried.values()); };
   auto carry = [&](ValueRange totals) {
-    for (auto [accumulator, total] : llvm::zip(accumulators, totals)) {
-      pass.carried[accumulator] = total;
-      values.map(accumulator.getNow(), total);
+    for (auto [entry, total] : llvm::zip(pass.carried, totals)) {
+      entry.second = total;
+      values.map(entry.first->getResult(0), total);
     }
   };
   scf::ForOp steps = startLoop(b, begin, end, carried());
@@ -266,6 +268,7 @@ void Generator::emitReduction(ReduceOp loop) {
 
   for (auto accumulator : loop.getOps<AccumulateOp>())
     pass.carried[accumulator] = initialOf(accumulator, pass);
+  findLagging(pass);
   emitSteps(begin, end, [&](Value number) {
     for (auto [index, range] : llvm::zip(order, ranges)) {
       Value step = number;
@@ -287,6 +290,8 @@ void Generator::emitReduction(ReduceOp loop) {
 /// Merges the threads' partial results. A rescaled sum is first brought to the merged maximum, by
 /// the same rule that it followed from step to step.
 void Generator::finishReduction(Pass &pass) {
+  if (pass.lagging)
+    catchUp(pass);
   for (auto accumulator : pass.loop.getOps<AccumulateOp>()) {
     Value partial = values.lookup(accumulator.getNow());
     values.map(accumulator.getBefore(), partial);
@@ -412,7 +417,9 @@ void Generator::emitAccumulator(AccumulateOp accumulator) {
   Value now = pass.carried.lookup(accumulator);
   values.map(accumulator.getBefore(), now ? now : b.constant(neutralOf(combiner, type), type));
   if (now && accumulator.getRescale())
-    now = b.mul(now, values.lookup(accumulator.getRescale()));
+    now = b.apply(pass.lagging && tiling.products.contains(accumulator) ? Function::Rescale
+                                                                        : Function::Mul,
+                  {now, values.lookup(accumulator.getRescale())});
 
   if (tiling.products.contains(accumulator)) {
     now = emitProduct(accumulator, now);
@@ -441,6 +448,8 @@ void Generator::emitAccumulator(AccumulateOp accumulator) {
   if (!pass.carried.empty())
     pass.carried[accumulator] = now;
   values.map(accumulator.getNow(), now);
+  if (accumulator == pass.lagging)
+    emitLagging(now);
 }
 
 } // namespace heddle::compiler

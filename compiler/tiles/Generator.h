@@ -29,7 +29,11 @@ private:
     /// For those of them that end, the last position that any point of the tile takes.
     DenseMap<Value, Value> lastReached;
     /// Each accumulator's value so far; empty if there is only one step.
-    DenseMap<Operation *, Value> carried;
+    MapVector<Operation *, Value> carried;
+    /// A maximum that the sums follow at a distance, and the rule by which they do. What they
+    /// follow is carried under that rule.
+    expr::AccumulateOp lagging;
+    Value rule;
   };
   /// A staged read's tile and, if it is sparse, what `tile.dot` needs beside it.
   struct SharedOperand {
@@ -65,6 +69,7 @@ private:
   tile::Access buildAccess(Value tensor, ValueRange subscripts, bool isGuarded);
   void emitRead(expr::ReadOp read);
   tile::Access buildGather(expr::ReadOp read, tile::Access access, const Staging &staging);
+  Value emitWidened(Value staged, Type element);
   void emitStagedRead(expr::ReadOp read, tile::Access access, const Staging &staging);
   tile::StoreOp emitStore(expr::WriteOp write, Value value);
   void emitTurned(expr::WriteOp write, Value value);
@@ -88,6 +93,12 @@ private:
   void emitMask(expr::MaskOp mask);
   void emitAccumulator(expr::AccumulateOp accumulator);
   Value emitProduct(expr::AccumulateOp product, Value addend);
+
+  // GenerateRescaling.cpp
+  void findLagging(Pass &pass);
+  Value emitRule(const Pass &pass, Value before, Value now);
+  void emitLagging(Value maximum);
+  void catchUp(Pass &pass);
 
   // GenerateScans.cpp
   void emitScanLoop();

@@ -20,7 +20,8 @@ Origin originAt(Builder &b, Value step, const IndexTiling &tiling) {
 }
 
 static plan::Expr tilesAlong(Value index, const Tiling &tiling) {
-  return ceilDiv(expr::extentOf(index), tiling.indices.lookup(index).span());
+  IndexTiling tiled = tiling.indices.lookup(index);
+  return tiled.isWhole ? 1 : ceilDiv(expr::extentOf(index), tiled.span());
 }
 
 static plan::Expr workAlong(Value index, const Tiling &tiling, const Schedule &schedule) {

@@ -40,7 +40,8 @@ static void awaitPromptly(Block &block) {
       return llvm::is_contained(running, operand.getDefiningOp());
     });
     // A wait could be for the very slot that is held back.
-    if (!running.empty() && (usesResult || op.getNumRegions() || isa<WaitOp, scf::YieldOp>(op))) {
+    if (!running.empty() &&
+        (usesResult || op.getNumRegions() || isa<WaitOp, PutOp, scf::YieldOp>(op))) {
       Builder b(&op);
       awaitAt(b, resultsOf(running), 0);
       for (Operation *release : std::exchange(releases, {}))
@@ -74,7 +75,7 @@ static void keepInFlight(scf::ForOp loop) {
   auto releases = llvm::to_vector(loop.getOps<ReleaseOp>());
   // Registers that hold an operand or metadata could not be refilled, and a short ring has no slot
   // to spare.
-  if (dots.empty() || !loop.getOps<scf::ForOp>().empty() ||
+  if (dots.empty() || !loop.getOps<scf::ForOp>().empty() || !loop.getOps<PutOp>().empty() ||
       llvm::any_of(
           releases,
           [](ReleaseOp op) { return op.getChannel().getDefiningOp<ChannelOp>().getDepth() < 3; }) ||
@@ -245,8 +246,9 @@ void Rotation::tryOn(scf::ForOp loop, bool alternates) {
     return;
   DotOp last = dots.pop_back_val();
   Value carried = last.getAddend();
-  if (expr::ApplyOp rescaling = expr::matchApply(carried, expr::Function::Mul))
-    carried = rescaling.getInputs().front();
+  for (expr::Function function : {expr::Function::Rescale, expr::Function::Mul})
+    if (expr::ApplyOp rescaling = expr::matchApply(last.getAddend(), function))
+      carried = rescaling.getInputs().front();
   std::optional<unsigned> position = carriedBy(last, loop, carried);
   auto wait = last.getB().getDefiningOp<WaitOp>();
   auto isUsedLater = [&](DotOp dot) {
@@ -254,8 +256,8 @@ void Rotation::tryOn(scf::ForOp loop, bool alternates) {
       return dots.back()->isBeforeInBlock(loop.getBody()->findAncestorOpInBlock(*user));
     });
   };
-  if (position && isa<RegistersType>(last.getA().getType()) && wait->getParentOp() == loop &&
-      wait->hasOneUse() && llvm::all_of(dots, isUsedLater))
+  if (position && isa<RegistersType>(last.getA().getType()) && wait &&
+      wait->getParentOp() == loop && wait->hasOneUse() && llvm::all_of(dots, isUsedLater))
     Rotation(loop, last, *position, alternates).run();
 }
 

@@ -11,7 +11,7 @@ def Expr_Function : Heddle_Enum<"Function", "scalar function", "::heddle::expr",
   "Exp", "Exp2", "Expm1", "Log", "Log2", "Log1p", "Sqrt", "Rsqrt", "Sin", "Cos", "Tanh", "Erf",
   "Floor", "Ceil", "Round", "Bits", "FromBits", "Random",
   // Those that the compiler introduces.
-  "Below", "Quotient", "Remainder", "Fma", "Ordinal", "ScaledSub"]>;
+  "Below", "Quotient", "Remainder", "Fma", "Ordinal", "ScaledSub", "Rescale"]>;
 
 def Expr_Combiner : Heddle_Enum<"Combiner", "how terms combine", "::heddle::expr",
                                 ["Sum", "Prod", "Max", "Min"]>;

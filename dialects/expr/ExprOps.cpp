@@ -184,7 +184,11 @@ void EquationOp::print(OpAsmPrinter &printer) {
 
 ParseResult ReduceOp::parse(OpAsmParser &parser, OperationState &state) {
   return parseLoop(parser, state, [&]() -> ParseResult {
-    if (succeeded(parser.parseOptionalKeyword("part"))) {
+    if (SizeAttr typical; succeeded(parser.parseOptionalKeyword("typically"))) {
+      if (parser.parseCustomAttributeWithFallback(typical))
+        return failure();
+      state.addAttribute("chunk", typical);
+    } else if (succeeded(parser.parseOptionalKeyword("part"))) {
       OpAsmParser::UnresolvedOperand part;
       SizeAttr chunk;
       if (parser.parseOperand(part) || parser.parseKeyword("of") ||
@@ -193,13 +197,19 @@ ParseResult ReduceOp::parse(OpAsmParser &parser, OperationState &state) {
         return failure();
       state.addAttribute("chunk", chunk);
     }
-    int parts = state.operands.size();
+    int part = state.operands.size();
+    if (OpAsmParser::UnresolvedOperand count;
+        succeeded(parser.parseOptionalKeyword("among")) &&
+        (parser.parseOperand(count) ||
+         parser.resolveOperand(count, parser.getBuilder().getI32Type(), state.operands)))
+      return failure();
+    int parts = state.operands.size() - part;
     SmallVector<OpAsmParser::UnresolvedOperand> limits;
     if (succeeded(parser.parseOptionalKeyword("limits")) &&
         (parser.parseOperandList(limits) ||
          parser.resolveOperands(limits, parser.getBuilder().getI32Type(), state.operands)))
       return failure();
-    state.getOrAddProperties<Properties>().operandSegmentSizes = {parts, int(limits.size())};
+    state.getOrAddProperties<Properties>().operandSegmentSizes = {part, parts, int(limits.size())};
     return parser.parseArrowTypeList(state.types);
   });
 }
@@ -208,6 +218,10 @@ void ReduceOp::print(OpAsmPrinter &printer) {
   printLoop(printer, *this, [&] {
     if (getPart())
       printer << " part " << getPart() << " of \"" << getChunk()->str() << '"';
+    else if (getChunk())
+      printer << " typically \"" << getChunk()->str() << '"';
+    if (getParts())
+      printer << " among " << getParts();
     if (!getLimits().empty())
       printer << " limits " << getLimits();
     printer << " -> (" << getResultTypes() << ')';

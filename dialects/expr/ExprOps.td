@@ -92,6 +92,7 @@ def Expr_ApplyOp : Expr_Op<"apply", [Pure]> {
     | `fma` | `a * b + c`, rounded once |
     | `ordinal` | an integer as wide as its real operand and ordered as that is, with NaN highest |
     | `scaledsub` | `(a - b) * c`, with an error of up to 2^-18 more; `b` and `c` should vary little |
+    | `rescale` | `a * b`, where `b` is seldom other than 1 |
 
     `exact` promises that integer arithmetic does not wrap. `coarse` allows an error that is small
     only beside a rounding to 16 bits.
@@ -142,12 +143,13 @@ def Expr_ReadOp : Expr_Op<"read", [Pure, Expr_HasElementOf<"result">]> {
   let hasVerifier = 1;
 }
 
-def Expr_WriteOp : Expr_Op<"write", [HasParent<"EquationOp">, Expr_HasElementOf<"value">]> {
+def Expr_WriteOp : Expr_Op<"write", [ParentOneOf<["EquationOp", "ReduceOp"]>,
+                                     Expr_HasElementOf<"value">]> {
   let summary = "Defines one element of a tensor";
   let description = [{
     The value may depend on no index that the subscripts leave out. Until fusion is done, subscripts
     are indices. After it they may be computed, as long as no two points meet; a write outside the
-    tensor is dropped.
+    tensor is dropped. From `join-axes` on, a write may stand in a reduction whose points it shares.
   }];
   let arguments = (ins Expr_Scalar:$value, Expr_TensorType:$tensor,
                        Variadic<Expr_Subscript>:$subscripts);
@@ -292,7 +294,8 @@ def Expr_ReduceOp : Expr_LoopOp<"reduce", [AlwaysSpeculatableImplTrait,
   let description = [{
     The results are the last values of the accumulators that the body yields. With a `part`, only
     the values from `part * chunk` to just before `(part + 1) * chunk` of the last index are visited.
-    With `limits`, one for each index, the indices end there if that is before their extents.
+    With `parts` too, that many parts share evenly the steps that the conditions leave, and `chunk`
+    is only typical. With `limits`, one for each index, the indices end there if that is before their extents.
 
     ```mlir
     %total = expr.reduce (%k < "K") -> (f32) {
@@ -303,7 +306,8 @@ def Expr_ReduceOp : Expr_LoopOp<"reduce", [AlwaysSpeculatableImplTrait,
     }
     ```
   }];
-  let arguments = (ins Expr_Extents:$extents, Optional<I32>:$part, Variadic<I32>:$limits,
+  let arguments = (ins Expr_Extents:$extents, Optional<I32>:$part, Optional<I32>:$parts,
+                       Variadic<I32>:$limits,
                        OptionalAttr<Expr_SizeAttr>:$chunk);
   let results = (outs Variadic<Expr_Scalar>:$results);
 }

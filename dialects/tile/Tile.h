@@ -51,6 +51,9 @@ Axis findAxis(Type type, StringAttr name);
 /// An axis that is named twice counts once, and is partial only if it is so both times.
 Type tileOf(ArrayRef<Axis> axes, Type element);
 
+/// What uses the shared tiles that `op` gives, looking through views.
+SmallVector<Operation *> readersOf(Operation *op);
+
 /// One subscript of a load, store, stage or copy.
 struct Subscript {
   Value base;

@@ -240,6 +240,27 @@ LogicalResult WaitOp::verify() { return verifySlot(*this); }
 
 //===- Products -------------------------------------------------------------------------------===//
 
+SmallVector<Operation *> tile::readersOf(Operation *op) {
+  SmallVector<Operation *> readers;
+  for (Operation *user : op->getUsers())
+    readers.append(isa<ViewOp>(user) ? readersOf(user) : SmallVector{user});
+  return readers;
+}
+
+LogicalResult PutOp::verify() {
+  if (getInput().getType() != tileOf(axesOf(getType()), getType().getElementType()))
+    return emitOpError("must keep the axes and the element type");
+  return success();
+}
+
+LogicalResult ViewOp::verify() {
+  SharedType from = getInput().getType(), to = getType();
+  if (from.getElementType() != to.getElementType() || from.getRows() != to.getRows() ||
+      from.getPanelBytes() != to.getPanelBytes() || from.getRowBytes() < to.getRowBytes())
+    return emitOpError("must keep the rows, the element type and whole panels");
+  return success();
+}
+
 RegistersType DotOp::getTileType() {
   auto pending = dyn_cast<PendingType>(getType());
   return pending ? pending.getTile() : cast<RegistersType>(getType());

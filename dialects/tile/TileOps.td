@@ -130,8 +130,8 @@ def Tile_StageOp : Tile_Op<"stage", [Pure]> {
     each copy a share, for all of them. `form-channels` replaces this operation by a channel of
     `depth` slots.
 
-    The `async` engine can also widen 8 bits to 16, and gather rows: subscripts are then tiles of one
-    axis of their own, laid out as the copying threads take the rows.
+    The `async` engine can also gather rows: subscripts are then tiles of one axis of their own, laid
+    out as the copying threads take the rows.
   }];
   let arguments = !con(Tile_Access, (ins Tile_Engine:$engine, I32Attr:$depth,
                                          DefaultValuedAttr<I32Attr, "1">:$peers));
@@ -146,6 +146,23 @@ def Tile_FetchOp : Tile_Op<"fetch", [Pure]> {
   let description = "If the result has more rows, by a power of two, each row is repeated in place.";
   let arguments = (ins Tile_SharedType:$input);
   let results = (outs Tile_RegistersType:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_PutOp : Tile_Op<"put", [Pure]> {
+  let summary = "Writes registers to a shared tile of their own, for a product to read";
+  let description = "All warps wait for each other, before and after.";
+  let arguments = (ins Tile_RegistersType:$input, OptionalAttr<I32Attr>:$scratch);
+  let results = (outs Tile_SharedType:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_ViewOp : Tile_Op<"view", [Pure]> {
+  let summary = "A shared tile, or the first panels of one, under other axes";
+  let arguments = (ins Tile_SharedType:$input);
+  let results = (outs Tile_SharedType:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
   let hasVerifier = 1;
 }

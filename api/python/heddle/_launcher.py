@@ -30,6 +30,9 @@ class Launcher(dict[tuple[Any, ...], Route]):
 
     def __init__(self, entry: Entry, signature: Signature, origin: object, gradients: Gradients | None = None) -> None:
         self.entry, self.signature, self.gradients = entry, signature, gradients
+        self.shortcuts: set[Route] = set()
+        #: By the number of arguments, the latest of those that took a call with nothing named.
+        self.latest: dict[int, Route] = {}
         # The digest keeps a graph that another process saved from finding some other kernel.
         self.rename(f"{digest_of(origin)}-{next(_serials)}")
 
@@ -64,6 +67,7 @@ class Launcher(dict[tuple[Any, ...], Route]):
             and self.signature.fits(outputs.matched)
         ):
             route = shortcut(self.entry, only, stream_type, places, types, outputs, route)
+            self.shortcuts.add(route)
         self[key] = route
         return route
 
@@ -76,20 +80,28 @@ class Launchable:
         # `torch.compile` reads this alone, and so guards nothing else.
         self._key = launcher.key
 
-    def __call__(self, /, *arguments: Any, stream: Any = None, workspace: Any = None, **named: Any) -> Any:
-        """Enqueues the kernel, in order with the work of its tensors' libraries.
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        """Enqueues the kernel, in order with the work of its tensors' libraries, or on `stream=`.
 
-        Allocates and returns the outputs that are left out: None, one tensor, or a named tuple.
+        Allocates and returns the outputs that are left out: None, one tensor, or a named tuple. It also allocates
+        its temporaries, unless `workspace=` is given.
         """
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+        if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
             from ._operator import trace
 
+            stream, workspace = named.pop("stream", None), named.pop("workspace", None)
             return trace(self, self._key, arguments, named, stream, workspace)
+        launcher = self._launcher
         if named:
-            values = (stream, workspace, *arguments, *named.values())
-            return self._launcher[(*named, *map(type, values))](*values)
-        values = (stream, workspace) + arguments  # noqa: RUF005 (unpacking is slower)
-        return self._launcher[(*map(type, values),)](*values)
+            values = (named.pop("stream", None), named.pop("workspace", None), *arguments, *named.values())
+            return launcher[(*named, *map(type, values))](*values)
+        route = launcher.latest.get(len(arguments))
+        if route is None or (result := route(None, None, *arguments)) is NotImplemented:
+            route = launcher[(NoneType, NoneType, *map(type, arguments))]
+            if route in launcher.shortcuts:
+                launcher.latest[len(arguments)] = route
+            return route(None, None, *arguments)
+        return result
 
 
 def digest_of(value: object) -> str:

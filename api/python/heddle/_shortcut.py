@@ -1,7 +1,8 @@
 """A route for calls whose tensors are all PyTorch's, where the host's time matters most.
 
 It is generated for each way of calling, since loops over the arguments would take longer than the launch. A call that
-is in any way unusual or wrong goes on to the general route, before anything is enqueued.
+is in any way unusual or wrong goes on to the general route, before anything is enqueued. One with arguments of
+other types gets `NotImplemented`, so the latest route can be tried without a search.
 """
 
 import ctypes
@@ -34,27 +35,30 @@ from ._streams import Stream
 _ROUTE = """
 def route(stream, workspace, {arguments}):
     try:
-        if forward_ad._current_level >= 0 or (is_grad_enabled() and ({any_requires_grad})):
-            raise ValueError
         for is_alike, layout in layouts:
-            if is_alike({tensors}):
-                [device, headers, {layout}] = layout
+            if is_alike({tensors}){are_numbers_alike}:
+                [is_tracked, device, headers, {layout}] = layout
                 break
         else:
+            if list(map(type, [{arguments}])) != types:
+                return NotImplemented
+            is_tracked = {any_requires_grad}
             if {any_is_negated} or not ({all_are_cuda} or (stream is None and {all_are_cpu})):
                 raise ValueError
             device = {first}.get_device()
             headers = host_headers if device < 0 else gpu_headers
             {reading}
             if len(layouts) < 4:
-                layouts.append((Guards({tensors}).check, (device, headers, {layout})))
+                layouts.append((Guards({tensors}).check, (is_tracked, device, headers, {layout})))
+        if forward_ad._current_level >= 0 or (is_tracked and is_grad_enabled()):
+            raise ValueError
         handle = 0 if device < 0 else native._cuda_getCurrentRawStream(device)
         {steps}
     except (ArithmeticError, KeyError, RuntimeError, TypeError, ValueError, struct.error):
         pass
     else:
         if status := launch(target, data, count, pointer(handle), {memory}):
-            allocate = lambda size: pytorch.allocate({first}, size, handle)
+            allocate = partial(pytorch.allocate, {first}, stream=handle)
             entry.resume(status, workspace is not None, (data, {count}, handle), allocate)
         {marking}
         return {result}
@@ -109,6 +113,9 @@ def shortcut(
         tensors=", ".join(passed),
         layout=layout,
         reading="\n            ".join(reading),
+        are_numbers_alike="".join(
+            f" and type(a{index}) is types[{index}]" for index in range(count) if not outputs.matched[index]
+        ),
         any_is_negated=" or ".join(f"{tensor}.is_neg()" for tensor in passed),
         any_requires_grad=" or ".join(f"{tensor}.requires_grad" for tensor in passed),
         all_are_cuda=" and ".join(f"{tensor}.is_cuda" for tensor in passed),
@@ -129,6 +136,8 @@ def shortcut(
         "increment_versions": torch._C._increment_version,
         "pytorch": pytorch,
         "layouts": [],
+        "types": list(types[:count]),
+        "partial": functools.partial,
         "Guards": functools.partial(
             torch._C._dynamo.guards.TensorGuards, dynamic_dims_sizes=None, dynamic_dims_strides=None
         ),

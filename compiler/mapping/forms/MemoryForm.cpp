@@ -8,6 +8,7 @@
 // Reductions that are short, or inside another, run in each thread by itself.
 
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Instructions.h"
 #include "compiler/mapping/Form.h"
 #include "runtime/plan/Message.h"
 
@@ -46,7 +47,7 @@ private:
   int widthOf(Value index, const Schedule &schedule) const;
   bool reduces() const { return !spread.empty(); }
   /// Whether a row is needed more than once, so that it pays to hold it in registers.
-  bool revisits() const { return spread.size() > 1 || !swept.empty(); }
+  bool revisits() const { return passCount > 1; }
 
   EquationOp equation;
   const Target &target;
@@ -66,7 +67,13 @@ private:
   /// The elements in 16 bytes of the narrowest tensor, and the bytes that a point reads.
   int vectorWidth = 1;
   double bytesPerPoint = 0;
-  size_t operationCount = 0;
+  /// The reductions that read memory, and the sweep.
+  size_t passCount = 0;
+  double operationCount = 0;
+  /// The words of its accumulators, and of what it loads once for each row.
+  double rowWords = 0;
+  /// What a reduction holds of each point.
+  double pointWords = 1;
   /// The reads of packed tensors, each of whose elements has an address of its own.
   int packedReads = 0;
   double untiledSeconds = 0;
@@ -203,24 +210,33 @@ void MemoryForm::findElementwiseAxes() {
 }
 
 void MemoryForm::findVectorWidth() {
+  double sweptBytes = 0;
+  DenseSet<Operation *> reading;
   auto visit = [&](auto access) {
-    if (!dependence.of(access.getSubscripts()).contains(areRowsContiguous ? rows : columns) &&
-        !reduces())
+    ValueSet used = dependence.of(access.getSubscripts());
+    auto usesAny = [&](ArrayRef<Value> indices) {
+      return llvm::any_of(indices, [&](Value index) { return used.contains(index); });
+    };
+    bool isSwept = reduces() && !usesAny(spread);
+    if (isSwept ? !usesAny(swept) : !reduces() && !used.contains(columns))
       return;
     TensorType type = access.getTensor().getType();
-    if (reduces() && llvm::none_of(spread, [&](Value i) {
-          return dependence.of(access.getSubscripts()).contains(i);
-        }))
-      return;
     int bits = std::max(storageBits(dtypeOf(type.getElementType())), 8);
-    vectorWidth = std::max(vectorWidth, 128 / bits);
-    packedReads += type.isEncoded();
-    if (isa<ReadOp>(access) && (!rows || dependence.of(access.getSubscripts()).contains(rows)))
-      bytesPerPoint += bits / 8.0;
+    if (!isSwept || reading.empty())
+      vectorWidth = std::max(vectorWidth, 128 / bits);
+    packedReads += type.isEncoded() && !isSwept;
+    if (isa<ReadOp>(access) && (!rows || used.contains(rows)))
+      (isSwept ? sweptBytes : bytesPerPoint) += bits / 8.0;
+    if (reduces() && !isSwept)
+      reading.insert(access->getParentOp());
   };
-  llvm::for_each(collect<ReadOp>(equation), visit);
+  auto reads = collect<ReadOp>(equation);
+  std::stable_partition(reads.begin(), reads.end(),
+                        [&](ReadOp read) { return read->getParentOp() != equation; });
+  llvm::for_each(reads, visit);
   llvm::for_each(collect<WriteOp>(equation), visit);
-  bytesPerPoint = std::max(bytesPerPoint / std::max<size_t>(spread.size(), 1), 1.0);
+  bytesPerPoint = std::max({bytesPerPoint / std::max<size_t>(spread.size(), 1), sweptBytes, 1.0});
+  passCount = std::min<size_t>(reading.size(), spread.size()) + !swept.empty();
 }
 
 std::optional<std::string> MemoryForm::whyPlain(const LoopNest &nest) {
@@ -233,8 +249,12 @@ std::optional<std::string> MemoryForm::whyPlain(const LoopNest &nest) {
       continue;
     if (!productsIn(loop).empty())
       return nest.refusal ? nest.refusal->reason : "its products have no rows and columns";
+    // The planner's own tables are small.
+    if (equation.getNote() && !equation.getCovers())
+      continue;
     ValueSet needed = dependence.of(loop.getResults());
-    needed.remove(loop.getPart());
+    if (loop.getPart())
+      needed.set_subtract(dependence.of(loop.getPart()));
     auto reads = collect<ReadOp>(loop);
     auto coversAll = [&](ReadOp read) {
       return llvm::all_of(needed, [&](Value index) { return dependence.uses(read, index); });
@@ -288,8 +308,10 @@ MemoryForm::MemoryForm(LoopNest &nest)
   }
   reason = whyPlain(nest);
   double outputs = estimatePoints(equation.getIndices(), facts);
-  bool isSplit =
-      llvm::any_of(equation.getOps<ReduceOp>(), [](ReduceOp loop) { return bool(loop.getPart()); });
+  // A loop that is typically short may still be long.
+  bool isSplit = llvm::any_of(equation.getOps<ReduceOp>(), [&](ReduceOp loop) {
+    return loop.getPart() || (loop.getChunk() && outputs <= 2 * manyOutputs);
+  });
   // Threads that each walked a long run of memory would not share its lines.
   auto walksRun = [&](ReadOp read) {
     Value index = densestIndex(read, [](Value) { return true; });
@@ -300,14 +322,31 @@ MemoryForm::MemoryForm(LoopNest &nest)
            dependence.of(read).size() > equation.getIndices().size();
   };
   if (isSplit || !swept.empty() || llvm::any_of(collect<ReadOp>(equation), walksRun) ||
-      (longestLoop > shortLoop && !(reason && outputs >= manyOutputs)))
+      (longestLoop > (outputs > 2 * manyOutputs || reason ? shortLoop : shortLoop / 4) &&
+       !(reason && outputs >= manyOutputs)))
     findReductionAxes();
   if (!reduces()) {
     swept.clear();
     findElementwiseAxes();
   }
   findVectorWidth();
-  equation.walk([&](Operation *op) { operationCount += isa<ApplyOp>(op); });
+  equation.walk([&](Operation *op) {
+    if (op->getNumResults() == 0)
+      return;
+    // What varies along only one axis of a tile is done for a whole run.
+    const ValueSet &used = dependence.of(op->getResult(0));
+    bool isFull = (!rows || used.contains(rows)) && llvm::any_of(used, [&](Value index) {
+                    return index == columns || llvm::is_contained(spread, index) ||
+                           llvm::is_contained(swept, index);
+                  });
+    operationCount += instructionsOf(op) * (isFull ? 1 : 0.125);
+    if (isFull && isa<CastOp>(op) && dtypeOf(op->getResult(0)) == DType::f64)
+      operationCount += 8, pointWords = 3;
+    if (isa<AccumulateOp, ReadOp>(op) && rows && dependence.uses(op->getResult(0), rows) &&
+        dependence.of(op->getResult(0)).size() <
+            equation.getIndices().size() + isa<AccumulateOp>(op))
+      rowWords += std::max(storageBits(dtypeOf(op->getResult(0))) / 32, 1);
+  });
 
   report.form = reason               ? "plain"
                 : reduces()          ? "rows"
@@ -348,10 +387,12 @@ std::vector<Schedule> MemoryForm::propose() const {
             add(points / side, side, threads);
         continue;
       }
-      for (int64_t run : {8, 32}) {
+      for (int64_t run : {8, 32, 4}) {
         int64_t across = std::min<int64_t>(run * vectorWidth, llvm::PowerOf2Ceil(ceiling(rows)));
-        if (areRowsContiguous && points >= across)
-          add(across, std::min(points / across, widest), threads);
+        for (int blocks : {1, 4, 8})
+          if (areRowsContiguous && points >= across &&
+              (blocks == 1 || (blocks <= largestCluster && blocks * points / across <= widest)))
+            add(across, std::min(points / across, widest), threads, blocks);
       }
       for (int64_t width = std::min(points, widest), narrowest = width / 4;
            !areRowsContiguous && width > std::max<int64_t>(narrowest - 1, 0); width /= 2)
@@ -428,14 +469,18 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
   double points = double(schedule.rows()) * schedule.columns() * innerWidth,
          perThread = std::max(points / threads, 1.0);
   double filled = length(rows) * across / (rowTiles * schedule.rows() * columnSteps * span);
-  Resources block{threads, 18 + perThread * (2 * packedReads +
-                                             (reduces() ? 1.0 : std::max(bytesPerPoint / 4, 0.5)))};
+  Resources block{threads,
+                  18 + perThread * (2 * packedReads +
+                                    std::max(bytesPerPoint / 4, reduces() ? pointWords : 0.5))};
+  if (areRowsContiguous)
+    block.registers +=
+        rowWords * std::min<double>({1.0 * schedule.rows(), 1.0 * vectorWidth, perThread});
   double resident = block.residentBlocks(target);
   double waves = std::max(blocks / (resident * target.smCount), 1.0);
 
   // What does not fit a thread's registers goes through memory again.
   double spilling = block.registers > block.registerLimit(target) + 24 ? 2 : 1;
-  double passes = rereads ? spread.size() + !swept.empty() : 1;
+  double passes = rereads ? passCount : 1;
   double rowThreads =
       areRowsContiguous ? threads : threads / std::min<double>(schedule.rows(), threads);
   double synchronising = !reduces() ? 0
@@ -447,7 +492,7 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
     synchronising += schedule.warps * schedule.warps * std::min(schedule.rows(), vectorWidth) /
                      target.clockHertz;
   double lifetime = latency * steps * passes + synchronising * spread.size() + 0.2e-6 +
-                    steps * perThread * std::max<size_t>(operationCount, 4) * 4 / target.clockHertz;
+                    steps * perThread * std::max(operationCount, 4.0) * 4 / target.clockHertz;
   double issuing = blocks * threads *
                    (40 + steps * perThread * (operationCount + 2) + 60 * reduces()) /
                    (128 * target.smCount * target.clockHertz);
@@ -459,7 +504,10 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
   if (!transposed.empty())
     run = std::min(schedule.rows(), schedule.columns()) * bytesPerPoint;
   double moving = report.bytes * (1 + (passes - 1) / 2) / target.memoryBytesPerSecond *
-                  (1 + 8 / run) * (perThread < vectorWidth ? 1.1 : 1) *
+                  (1 + 8 / run) *
+                  (perThread < vectorWidth                                       ? 1.1
+                   : std::fmod(points, threads * vectorWidth) && innerWidth == 1 ? 2
+                                                                                 : 1) *
                   (1 + (revisits() ? 0.3 : 0.05) / resident) * (1 + 0.02 * (1 - filled));
   return launchSeconds + untiledSeconds +
          spilling * std::hypot(moving, 0.6 * waves * lifetime, 0.6 * issuing) + 0.5 * lifetime;

@@ -204,7 +204,7 @@ double PairForm::predictSeconds(const Schedule &schedule) const {
   Work work = countWork(schedule);
   Division division = divide(schedule);
   ReduceOp own = loop;
-  double terms = length(indices[2]) / length(own.getPart());
+  double terms = estimateSteps(indices[2], facts);
   double steps = std::ceil(terms / (schedule.depth() * division.threads[2])) *
                  std::max(estimatePoints(own.getIndices(), facts) / length(indices[2]), 1.0);
   double perSm = std::ceil(division.blocks / target.smCount);

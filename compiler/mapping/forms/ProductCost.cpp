@@ -51,6 +51,9 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   for (const ProductShape::Step &step : shape.steps) {
     const Product &product = step.product;
     double depth = width(product.depth) * perStep(product.depth);
+    // Warpgroups that share out the columns each compute the other products.
+    int repeats = product.columns == orientation.columns ? 1 : shape.columnGroups(schedule);
+    depth *= repeats;
     double columns = width(product.columns), bytesDeep = depth * storageBits(step.type) / 8;
     tensor += 2 * step.tiling.pieces * schedule.rows() * columns * depth /
               operationsPerClock(step.type, target) / (step.isSparse ? 2 : 1);
@@ -105,10 +108,11 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
       std::max({fetched * busy / target.l2BytesPerClock, landed / smBytesPerClock, boxRows}) *
       (schedule.copy == Schedule::Copy::Async && target.hasTma && !shape.needsThreads() ? 1.5 : 1);
   loading = std::max(loading, pieces / piecesPerClock);
-  // Values that are widened on their way come through registers, one tile at a time.
   for (const ProductShape::Staged &staged : shape.staged)
-    if (staged.widened && staged.isPerStep)
-      loading += loadLatency * std::ceil(shape.bytesOf(staged, schedule) / 32768.0) / together;
+    if (double elements = shape.bytesOf(staged, schedule); staged.widened && staged.isPerStep) {
+      scalar += 2.5 * elements / 128 + 100;
+      shared += 3 * elements / sharedBytesPerClock;
+    }
   shared += landed / sharedBytesPerClock;
 
   // A lone warpgroup cannot do its scalar work while another keeps the tensor cores busy.

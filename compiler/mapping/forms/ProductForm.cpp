@@ -21,7 +21,9 @@ public:
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override {
-    return visited * predictProductSeconds(*shapeFor(schedule), schedule, target, report.bytes);
+    return std::max(visited * predictProductSeconds(*shapeFor(schedule), schedule, target,
+                                                    report.bytes / std::max(visited, 1e-3)),
+                    launchSeconds);
   }
   std::string bottleneck(const Schedule &schedule) const override;
   Mapping map(const Schedule &schedule) const override;
@@ -67,6 +69,18 @@ ProductForm::ProductForm(LoopNest &nest, SmallVector<ProductShape, 2> shapes)
     double edges = 128 / std::max(shape.length(shape.steps.back().product.depth), 128.0);
     visited = std::min((density + edges) / (0.5 + edges), 1.0);
   }
+  // Pages that a table names beyond those that exist are not in use.
+  for (const ProductShape::Staged &staged : shape.staged)
+    if (ReadOp read = staged.read; shape.orientation.isBackToBack() && staged.isPerStep &&
+                                   last.getWhere() && readsData(last.getWhere()) &&
+                                   nest.isGather(read)) {
+      double points = 1;
+      for (Value index : nest.dependence.of(read))
+        points *= shape.length(index);
+      visited = std::min(visited, estimateElements(read.getTensor().getType(), facts) /
+                                      std::max(points, 1.0));
+      density = std::min(density, visited);
+    }
   for (const ProductShape::Step &step : shape.steps) {
     AccumulateOp sum = step.product.op;
     int bits = storageBits(step.type);
@@ -111,13 +125,16 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
   const MatrixUnit &unit = *target.find(s.mma);
   if (s.warps % tile::warpsPerGroup || s.warps > unit.mostWarps)
     return concat("warps must be 4", unit.mostWarps > 8 ? ", 8 or 12" : " or 8");
-  int rowUnit = s.warps * unit.rowsPerWarp;
+  int groups = shape.columnGroups(s), rowUnit = s.warps / groups * unit.rowsPerWarp;
+  if (groups > 1 && (s.mma != Mma::Wgmma || s.warps != 8 || s.rows() != 64 || s.columns() % 128))
+    return "more than 256 columns need mma=wgmma, warps=8, 64 rows, and a multiple of 128";
   if (s.rows() % rowUnit || !llvm::isPowerOf2_32(s.rows() / rowUnit) || s.rows() > widestTile)
     return concat("the tile's rows must be ", rowUnit, " times a power of two, and at most 256");
   if (!s.depth())
     return "the tile needs three numbers: rows, columns and the step along the sum";
   for (const ProductShape::Step &step : shape.steps) {
-    int columns = shape.widthOf(step.product.columns, s),
+    int columns = shape.widthOf(step.product.columns, s) /
+                  (step.product.columns == shape.orientation.columns ? groups : 1),
         depth = shape.widthOf(step.product.depth, s);
     int bits = storageBits(step.type);
     int columnUnit = isFloat(step.type) ? unit.columns : unit.integerColumns;
@@ -127,7 +144,7 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
       return concat("a product's columns must be a multiple of ", columnUnit, ", and at most 256");
     if (s.warps == 12 && columns > 192)
       return "with 12 warps, a product has registers for at most 192 columns";
-    if (depth % depthUnit || depth > widestStep)
+    if (depth % depthUnit || (depth > widestStep && !shape.isWhole(step.product.depth)))
       return concat("the step along the sum must be a multiple of ", depthUnit, ", and at most ",
                     widestStep);
     if (step.isSparse && !llvm::isPowerOf2_32(depth))
@@ -154,7 +171,7 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
         return "the step must divide a part of the split reduction";
   }
   if (shape.needsThreads() && (s.copy != Copy::Async || !s.repack))
-    return "an operand that is gathered or widened needs copy=async and repack=1";
+    return "an operand that is gathered needs copy=async and repack=1";
   for (const ProductShape::Staged &staged : shape.staged) {
     for (Value index : shape.isGathered(staged, s) ? ArrayRef<Value>() : ArrayRef(staged.indices))
       if (int page = shape.pageSizes.lookup(index); page % shape.widthOf(index, s))
@@ -167,7 +184,8 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
     for (Value index : staged.indices)
       for (Value subscript : ReadOp(staged.read).getSubscripts())
         if (!isa<BlockArgument>(subscript) && shape.rowGroup.size() == 1 &&
-            !shape.isGathered(staged, s) && staged.repeat == 1 &&
+            dependence.uses(subscript, index) && !shape.isGathered(staged, s) &&
+            staged.repeat == 1 &&
             *dependence.slope(subscript, index).value_or(1).constant() * shape.widthOf(index, s) >
                 256)
           return "a strided tile spans more than the 256 elements of a TMA box";
@@ -203,6 +221,8 @@ std::optional<std::string> ProductForm::rejectPipeline(const ProductShape &shape
     return "a bounded reduction cannot have a cluster along the columns";
   if (s.overlap && (s.mma != Mma::Wgmma || s.stages < 2))
     return "overlap needs mma=wgmma and two stages";
+  if (shape.widens() && (s.overlap || s.pingPong || !llvm::isPowerOf2_32(s.warps)))
+    return "warps that widen an operand together cannot overlap or take turns, and are 4 or 8";
   if (!s.pingPong)
     return std::nullopt;
   if (shape.orientation.mainloop)
@@ -288,6 +308,7 @@ void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
   double columnLength =
       std::max(shape.length(orientation.columns ? orientation.columns : orientation.mainloop), 1.0);
 
+  int allColumns = llvm::alignTo(columnLength, 128);
   if (orientation.isBackToBack())
     columnLength /= std::ceil(columnLength / widestTile);
 
@@ -301,8 +322,10 @@ void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
                            ? std::min(columnLength, 256.0)
                            : std::min(columnLength, 64.0) / std::max<size_t>(shape.steps.size(), 2);
     return width < narrowest || (width >= columnLength + 32 && width > 64) ||
-           (orientation.isBackToBack() && width >= columnLength + 16);
+           (orientation.isBackToBack() && width >= columnLength + (shape.widens() ? 32 : 16));
   });
+  if (orientation.isBackToBack() && allColumns > widestTile)
+    widths.push_back(allColumns);
   int line = 1024 / storageBits(last.type);
   if (orientation.isBackToBack())
     depths = {128, 32, 64, 80, 96, 112, 144, 160, 176, 192, 256};
@@ -415,7 +438,7 @@ Mapping ProductForm::map(const Schedule &schedule) const {
     columns.blocks = schedule.cluster[1];
     columns.rankStride = schedule.cluster[0];
     tiling.grid.insert(tiling.grid.begin(), orientation.columns);
-    if (schedule.mma != Mma::Fma) {
+    if (schedule.mma != Mma::Fma && shape.columnGroups(schedule) == 1) {
       tiling.sliced = orientation.columns;
       tiling.sliceWidth = shape.sliceWidth(schedule);
     }
@@ -434,7 +457,9 @@ Mapping ProductForm::map(const Schedule &schedule) const {
                     .peers = 0,
                     .repeat = staged.repeat,
                     .element = staged.widened ? staged.widened : ReadOp(staged.read).getType()};
-    if (shape.isGathered(staged, schedule))
+    if (shape.isInOwner(staged, schedule))
+      staging.owner = staged.owner;
+    else if (shape.isGathered(staged, schedule))
       staging.gathered = gatheredRows(shape.widthOf(staged.indices[1], schedule) * staged.bits / 8,
                                       schedule.warps, target)
                              .radix;

@@ -170,8 +170,35 @@ static void shareRings(ProductShape &shape, EquationOp equation) {
   }
 }
 
+/// Keys may be the values too, and a gradient multiplies its operands both ways round.
+static void findOwners(ProductShape &shape, Facts &facts) {
+  auto rowOf = [](ReadOp read) { return read.getSubscripts().drop_back(); };
+  auto isRow = [](const ProductShape::Staged &staged) {
+    return staged.isPerStep && !staged.usesRows && !staged.widened && staged.indices.size() == 2 &&
+           ReadOp(staged.read).getSubscripts().back() == staged.indices.back();
+  };
+  for (ProductShape::Staged &staged : shape.staged)
+    for (ProductShape::Staged &owner : shape.staged) {
+      Value columns = staged.indices.back();
+      int covering = llvm::alignTo(std::max(estimatePoints(columns, facts), 1.0), 16);
+      if (isRow(staged) && isRow(owner) && columns == shape.orientation.columns &&
+          shape.isWhole(owner.indices.back()) &&
+          staged.read.getTensor() == owner.read.getTensor() &&
+          llvm::equal(rowOf(staged.read), rowOf(owner.read)) &&
+          owner.read->getParentOp()->getBlock() == staged.read->getBlock() &&
+          owner.read->getParentOp()->isBeforeInBlock(staged.read) &&
+          facts.holds(atMost(extentOf(columns), covering))) {
+        staged.owner = owner.read;
+        staged.covering = covering;
+      }
+    }
+}
+
 std::optional<ProductShape> ProductShape::find(LoopNest &nest, const Orientation &orientation) {
-  constexpr int longestWhole = 256;
+  // Wide heads get tiles of few rows, which leaves room for all of a long sum.
+  bool isWide = orientation.isBackToBack() && nest.pointsOf(orientation.columns) > widestTile &&
+                nest.target.find(Schedule::Mma::Wgmma);
+  int longestWhole = isWide ? 640 : 256;
   ProductShape shape;
   shape.orientation = orientation;
   EquationOp equation = nest.equation;
@@ -194,8 +221,7 @@ std::optional<ProductShape> ProductShape::find(LoopNest &nest, const Orientation
       for (auto &[read, indices] : operand->staged)
         if (llvm::none_of(shape.staged, [&](const Staged &seen) { return seen.read == read; }))
           shape.staged.push_back(
-              {read, indices, storageBits(operand->isWidened ? step.type : dtypeOf(read)),
-               read.getTensor().getType().getSparse(),
+              {read, indices, storageBits(dtypeOf(read)), read.getTensor().getType().getSparse(),
                operand->isWidened ? product.b().getType() : Type(), operand->isGathered,
                indices.size() == 2 && nest.findPageStep(read, indices[0]) &&
                    nest.findRows(read, tiled)});
@@ -208,7 +234,7 @@ std::optional<ProductShape> ProductShape::find(LoopNest &nest, const Orientation
     step.tiling.isPromoted = isFp8 && !nest.options.fastAccum;
 
     // A short sum inside another reduction is done in one step, so that its A can stay in place.
-    int bits = storageBits(step.type);
+    int bits = shape.widens() ? 8 : storageBits(step.type);
     double length = estimatePoints(product.depth, facts);
     int width = llvm::alignTo(std::max<int64_t>(length, 1), 256 / bits);
     if (isa<ReduceOp>(product.loop()->getParentOp()) && product.loop().getIndices().size() == 1 &&
@@ -241,6 +267,7 @@ std::optional<ProductShape> ProductShape::find(LoopNest &nest, const Orientation
       shape.interleaved = nullptr;
   }
   shareRings(shape, equation);
+  findOwners(shape, facts);
   findWrites(shape, nest);
   findRowGroup(shape, nest);
   countWork(shape, nest);
@@ -295,7 +322,18 @@ bool ProductShape::isGathered(const Staged &staged, const Schedule &schedule) co
           pageSizes.at(staged.indices[0]) % widthOf(staged.indices[0], schedule));
 }
 
+bool ProductShape::isInOwner(const Staged &staged, const Schedule &schedule) const {
+  if (!staged.owner || schedule.cluster[1] > 1 || schedule.overlap)
+    return false;
+  const Staged *owner =
+      llvm::find_if(this->staged, [&](auto &x) { return x.read == staged.owner; });
+  int own = schedule.columns(), whole = wholeWidths.at(owner->indices.back());
+  return staged.covering <= own && own <= whole && std::gcd(own, 64) == std::gcd(whole, 64);
+}
+
 int ProductShape::bytesOf(const Staged &staged, const Schedule &schedule) const {
+  if (isInOwner(staged, schedule))
+    return 0;
   int64_t elements = 1;
   for (Value index : staged.indices)
     elements *= widthOf(index, schedule);
@@ -340,10 +378,14 @@ int ProductShape::sliceWidth(const Schedule &schedule) const {
 ProductShape::SharedUse ProductShape::sharedUse(const Schedule &schedule,
                                                 const Target &target) const {
   SharedUse use;
-  int once = 0, buffer = 0;
-  for (const Staged &tile : staged)
+  int once = 0, buffer = 0, widened = 0;
+  for (const Staged &tile : staged) {
     (tile.isPerStep ? use.perStage : once) += tile.reusesRing ? 0 : bytesOf(tile, schedule);
-  for (const Write &write : writes)
+    widened += tile.widened ? 2 * bytesOf(tile, schedule) : 0;
+  }
+  // An epilogue that warpgroups share is not cut into slices, and stores from registers.
+  ArrayRef<Write> sliced = columnGroups(schedule) > 1 ? ArrayRef<Write>() : writes;
+  for (const Write &write : sliced)
     if (write.isBoxed && schedule.mma == Schedule::Mma::Wgmma &&
         (isSwapped || sliceWidth(schedule) * write.bits >= 256))
       buffer =
@@ -351,14 +393,14 @@ ProductShape::SharedUse ProductShape::sharedUse(const Schedule &schedule,
   buffer *= schedule.warps * consumers(schedule);
   // Each row has some padding.
   int turning = 0;
-  for (const Write &write : writes)
+  for (const Write &write : sliced)
     if (write.isTurned)
       turning += consumers(schedule) * static_cast<int>(length(interleaved)) *
                  (write.isAlongRows ? sliceWidth(schedule) * (schedule.rows() * write.bits / 8 + 32)
                                     : schedule.rows() * (sliceWidth(schedule) * write.bits / 8 +
                                                          std::max(write.bits, 24)));
-  use.bytes =
-      std::min<int64_t>(int64_t(use.perStage) * schedule.stages + once + barrierBytes, 1 << 30);
+  use.bytes = std::min<int64_t>(
+      int64_t(use.perStage) * schedule.stages + once + widened + barrierBytes, 1 << 30);
   auto spend = [&](int bytes) {
     bool fits = bytes && use.bytes + bytes <= target.sharedBytesPerBlock;
     use.bytes += fits ? bytes : 0;
@@ -379,10 +421,12 @@ static bool isOnlyScaled(ReduceOp loop) {
 }
 
 int ProductShape::registers(const Schedule &schedule) const {
-  int64_t rowsPerThread = schedule.rows() * 4 / (schedule.warps * 8), words = 0, part = 0;
+  int groups = columnGroups(schedule);
+  int64_t rowsPerThread = schedule.rows() * 4 * groups / (schedule.warps * 8), words = 0, part = 0;
   for (const Step &step : steps) {
     int64_t accumulator = rowsPerThread * widthOf(step.product.columns, schedule) / 16 *
-                          (step.type == DType::f64 ? 2 : 1);
+                          (step.type == DType::f64 ? 2 : 1) /
+                          (step.product.columns == orientation.columns ? groups : 1);
     words += AccumulateOp(step.product.op).getStart() ? 0 : accumulator;
     // A product inside a reduction that tiles nothing is added to a second accumulator.
     bool isPromoted = step.tiling.isPromoted && !isWhole(step.product.depth);
@@ -421,8 +465,11 @@ int ProductShape::residents(const Schedule &schedule, const Target &target) cons
   constexpr int mostBlocks = 4, otherRegisters = 56;
   WarpRoles roles(schedule.warps * consumers(schedule), schedule.copy == Schedule::Copy::Tma,
                   target);
-  if (schedule.warps * consumers(schedule) > tile::warpsPerGroup ||
-      roles.producerThreads > tile::lanesPerWarp)
+  if (roles.producerRegisters)
+    return Resources{1, 1, 1.0 * sharedUse(schedule, target).bytes}.residentBlocks(target) > 1
+               ? roles.blocks
+               : 1;
+  if (schedule.warps * consumers(schedule) > tile::warpsPerGroup)
     return 1;
   // An SM's registers are in four parts, each of which holds whole warps.
   int perLane = target.registersPerSm / tile::threadsPerGroup;

@@ -12,7 +12,7 @@ struct ProductShape {
     SmallVector<Value> indices;
     int bits = 0;
     bool isSparse = false;
-    /// What it is widened to on its way, if anything.
+    /// What it is widened to, into a shared tile of its own.
     Type widened;
     /// Threads must, or may, find each row's place. The second holds for pages.
     bool isScattered = false, isPaged = false;
@@ -25,6 +25,10 @@ struct ProductShape {
     int originalPieceBytes = 16;
     /// An earlier loop has a ring of the same tiles, which serves this one too.
     bool reusesRing = false;
+    /// An earlier operand of the step has the same rows, and so serves this one if a tile has at
+    /// least `covering` columns.
+    expr::ReadOp owner;
+    int covering = 0;
   };
   struct Step {
     Product product;
@@ -70,8 +74,15 @@ struct ProductShape {
   bool isGathered(const Staged &staged, const Schedule &schedule) const;
   /// Whether some operand can be fetched only by threads, and not by TMA.
   bool needsThreads() const {
-    return llvm::any_of(staged,
-                        [](const Staged &each) { return each.isScattered || each.widened; });
+    return llvm::any_of(staged, [](const Staged &each) { return each.isScattered; });
+  }
+  bool widens() const {
+    return llvm::any_of(staged, [](const Staged &each) { return bool(each.widened); });
+  }
+  bool isInOwner(const Staged &staged, const Schedule &schedule) const;
+  /// The warpgroups that lie side by side along a result that is too wide for one.
+  int columnGroups(const Schedule &schedule) const {
+    return orientation.isBackToBack() && schedule.columns() > widestTile ? 2 : 1;
   }
   int bytesOf(const Staged &staged, const Schedule &schedule) const;
   /// The blocks of a cluster that share a copy of this tile.

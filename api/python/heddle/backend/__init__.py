@@ -16,6 +16,7 @@ from .._library import Error
 from . import _attention, _indexing, _pointwise, _products, _reductions, _views, _windows  # noqa: F401 (the table)
 from ._graph import translate
 from ._launch import Settings
+from ._masks import restore_masks
 from ._replay import Replayer
 from ._table import decompositions
 
@@ -26,6 +27,11 @@ _MODES = {
     "max-autotune": (True, True),
     "max-autotune-no-cudagraphs": (False, True),
 }
+
+
+def _partition(joint: Any, *arguments: Any, **options: Any) -> Any:
+    restore_masks(joint.graph)
+    return min_cut_rematerialization_partition(joint, *arguments, **options)
 
 
 def compile(
@@ -44,6 +50,7 @@ def compile(
     replayer = Replayer() if replays else None
 
     def compile_pass(stage: str, module: Any, examples: Sequence[Any]) -> Any:
+        restore_masks(module.graph)
         translated, fallbacks = translate(module, stage, settings)
         # It empties its list of inputs, so that each is freed after its last use. A replay insists on that.
         run = boxed_nop(translated, list(examples))
@@ -54,6 +61,6 @@ def compile(
         bw_compiler=functools.partial(compile_pass, "backward"),
         inference_compiler=functools.partial(compile_pass, "inference"),
         decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_partition,
         keep_inference_input_mutations=True,
     )(graph, inputs)

@@ -27,6 +27,7 @@ class _Attention:
         self.type, self.wide = self.q.type, "f64" if self.q.type == "f64" else "f32"
         self.scale = f"/ sqrt({text_of(self.q.shape[3])})" if given["scale"] is None else f"* {literal(given['scale'])}"
         bias = given.get("attn_bias") or given.get("attn_mask")
+        self.mask, bias = (bias.broadcast(self.shape), None) if bias and bias.type == "bool" else (None, bias)
 
         def score(at: Point) -> str:
             text = f"{self.along_depth(self.q.rounded, self.k, at)} {self.scale}"
@@ -49,7 +50,8 @@ class _Attention:
         return self.p.reduce("sum", plain(columns.shape[3:]), term)
 
     def where(self, point: Point) -> str:
-        return f"{point[3]} <= {point[2]}" if self.is_causal else ""
+        conditions = [f"{point[3]} <= {point[2]}"] * self.is_causal
+        return " and ".join(conditions + ([self.mask.at(point)] if self.mask else []))
 
     def dropped(self, text: str, point: Point) -> str:
         return f"(if {kept(self.seed, point, self.shape, self.rate)} then {text} else 0)" if self.seed else text
@@ -101,7 +103,7 @@ def _forward(p: Program, out: Sequence[Any], *arguments: Any, **options: Any) ->
     a = _Attention(p, given, seed)
 
     def weight(at: Point) -> str:
-        return f"softmax[{at[3]}{f' where {a.where(at)}' * a.is_causal}]({a.scores.at(at)})"
+        return f"softmax[{at[3]}{f' where {a.where(at)}' * bool(a.where(at))}]({a.scores.at(at)})"
 
     def log_sum(at: Point) -> str:
         def term(j: Point) -> tuple[str, str]:

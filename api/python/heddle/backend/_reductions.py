@@ -120,14 +120,6 @@ def _softmax(p: Program, out: Meta, x: Value, d: int, _: bool) -> Value:
     return pointwise(p, out, "x / y", powers, p.define(reduced(p, "sum", powers, d, out.type), "sum", False))
 
 
-@lowers("_log_softmax")
-def _log_softmax(p: Program, out: Meta, x: Value, d: int, _: bool) -> Value:
-    x = p.stored(x.converted(out.type), "terms")
-    shifted = pointwise(p, out, "x - y", x, p.define(reduced(p, "max", x, d, out.type), "max", is_rounded=False))
-    total = reduced(p, "sum", pointwise(p, out, "exp(x)", shifted), d, out.type, "log({})")
-    return pointwise(p, out, "x - y", shifted, p.define(total, "log_sum", is_rounded=False))
-
-
 def _register_scan(name: str, reducer: str) -> None:
     @lowers(f"{name}.default")
     def lower(p: Program, out: Meta, x: Value, d: int, dtype: Any = None) -> Value:

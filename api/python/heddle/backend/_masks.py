@@ -1,0 +1,49 @@
+"""PyTorch turns attention's mask into a bias of 0 and -inf. This finds the mask again, since it can bound a loop."""
+
+import math
+from typing import Any
+
+import torch
+from torch import fx
+
+aten = torch.ops.aten
+
+_CONVERSIONS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default, aten.expand.default)
+
+
+def _source(node: fx.Node) -> fx.Node:
+    """Looks through conversions, and through padding that is cut off again."""
+    if node.target in _CONVERSIONS:
+        return _source(node.args[0])
+    if node.target is aten.slice.Tensor and (padded := node.args[0]).target is aten.constant_pad_nd.default:
+        inner, pads = padded.args[:2]
+        if pads[0] == 0 and len(pads) == 2 and node.args[2:3] == (0,) and _shape(inner) == _shape(node):
+            return _source(inner)
+    return node
+
+
+def _shape(node: fx.Node) -> str:
+    return str(node.meta["val"].shape)
+
+
+def _number(node: fx.Node) -> Any:
+    node = _source(node)
+    places = {aten.scalar_tensor.default: 0, aten.full.default: 1}
+    return node.args[places[node.target]] if node.target in places else None
+
+
+def restore_masks(graph: fx.Graph) -> None:
+    for node in graph.nodes:
+        if "scaled_dot_product" not in str(node.target) or not isinstance(node.target, torch._ops.OpOverload):
+            continue
+        names = [each.name for each in node.target._schema.arguments]
+        given = dict(zip(names, node.args, strict=False)) | node.kwargs
+        bias = given.get("attn_bias") or given.get("attn_mask")
+        query, key = (given[name].meta["val"] for name in ("query", "key"))
+        # Eager, which is left the odd cases, takes no mask here.
+        if bias is None or query.dim() != 4 or 0 in (query.numel(), key.numel()) or len(query) != len(key):
+            continue
+        choice = _source(bias)
+        if choice.target is aten.where.self and list(map(_number, choice.args[1:])) == [0, -math.inf]:
+            node.replace_input_with(bias, choice.args[0])
+    graph.eliminate_dead_code()
