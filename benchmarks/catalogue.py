@@ -191,10 +191,20 @@ def _gradients() -> Iterator[Target]:
         for mask in ("full", "causal")
         for shape in _HEADS
     ]
+    rows.append(_shaped("grad/attention/grouped", "gradients.attention", (4, 32, 4096, 128), is_causal=True, group=4))
     yield Target("grad", "Attention, full and causal", rows, 0.9, 1.0)
+    rows = [
+        _shaped(f"grad/{kind}", "gradients.variant", _HEADS[1], kind=kind) for kind in ("window", "alibi", "softcap")
+    ]
+    yield Target("grad", "Window, ALiBi, soft cap", rows, 1.3)
     rows = [_shaped(f"grad/{kind}", f"gradients.{kind}", (32768, 4096)) for kind in ("rmsnorm", "layernorm")]
     yield Target("grad", "RMS norm, layer norm", rows, 1.25)
     yield Target("grad", "SwiGLU", [_shaped("grad/swiglu", "gradients.swiglu", (8192, 14336, 4096))], 1.05)
+    row = _shaped("grad/cross-entropy", "gradients.cross_entropy", (4096, 128256, 4096))
+    yield Target("grad", "Linear with cross-entropy", [row], 1.05)
+    shapes = {"llama": (4, 512, 4096, 11008), "resnext": (64, 56, 56, 256), "swin": (64, 56, 56, 128)}
+    rows = [_shaped(f"grad/{kind}", f"gradients.{kind}", shape) for kind, shape in shapes.items()]
+    yield Target("grad", "Whole layers, both passes", rows, 1.05)
 
 
 def _networks() -> Iterator[Target]:

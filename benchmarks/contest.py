@@ -53,6 +53,8 @@ class Problem:
     by_row: bool = True
     #: For an update in place: puts back what a call changes, before a result is checked.
     restore: Callable[[Tensors], object] | None = None
+    #: What runs before each call, and is timed with it.
+    first: Callable[[Tensors], object] | None = None
 
 
 def follow(row: Row) -> Any:
@@ -142,6 +144,8 @@ class Ours:
         workspace = empty(plan.workspace_bytes, dtype=torch.uint8) if plan.workspace_bytes else None
 
         def call(tensors: Tensors) -> Any:
+            if self.problem.first:
+                self.problem.first(tensors)
             arguments = self.arguments(tensors)
             plan(**arguments, workspace=workspace)
             return arguments[self.names[-1]]

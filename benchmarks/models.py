@@ -100,3 +100,38 @@ def llama_layer_fp8(t: Tensors) -> Any:
 def linear_fp8(t: Tensors, amax: Any) -> Any:
     x = rounded_to_e4m3(t["X"].float(), amax.float() / LARGEST_E4M3)
     return functional.linear(x, t["W"].float() * t["ws"], t["bias"])
+
+
+def swin_block(t: Tensors, shift: int = 3) -> Any:
+    """As Swin's authors compute it: roll, cut into windows, and mask by the nine regions of the rolled image."""
+    batch, height, width, channels = t["X"].shape
+    _, heads, head, _ = t["Wqkv"].shape
+
+    def windows(image: Any) -> Any:
+        return image.unflatten(2, (-1, 7)).unflatten(1, (-1, 7)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+
+    def bands(size: int) -> Any:
+        places = torch.arange(size, device=t["X"].device)
+        return (places >= size - 7).long() + (places >= size - shift)
+
+    regions = windows((3 * bands(height)[:, None] + bands(width))[None, :, :, None])
+    patches = torch.arange(49, device=t["X"].device)
+    place = torch.stack([patches // 7, patches % 7], 1)
+    apart = place[:, None] - place + 6
+    bias = t["relative"][:, apart[..., 0], apart[..., 1]]
+    mask = torch.where((regions == regions.transpose(2, 3))[:, :, None], bias, -torch.inf)
+
+    normed = functional.layer_norm(t["X"], [channels], t["gain1"], t["bias1"]).roll((-shift, -shift), (1, 2))
+    qkv = functional.linear(windows(normed), t["Wqkv"].flatten(0, 2), t["bqkv"].flatten())
+    q, k, v = qkv.unflatten(-1, (3, heads, head)).permute(3, 0, 1, 4, 2, 5)
+    attended = (q @ k.mT / head**0.5 + mask).softmax(-1) @ v
+    update = functional.linear(attended.transpose(2, 3).flatten(3), t["Wo"].flatten(1), t["bo"])
+    update = update.reshape(batch, height // 7, width // 7, 7, 7, channels).transpose(2, 3).reshape(t["X"].shape)
+    mid = t["X"] + update.roll((shift, shift), (1, 2))
+    hidden = functional.linear(functional.layer_norm(mid, [channels], t["gain2"], t["bias2"]), t["W1"], t["b1"])
+    return mid + functional.linear(functional.gelu(hidden), t["W2"], t["b2"])
+
+
+def resnext_block(t: Tensors) -> Any:
+    mixed = (convolution(functional.linear(t["X"], t["F1"], t["b1"]).relu(), t["F2"]) + t["b2"]).relu()
+    return (t["X"] + functional.linear(mixed, t["F3"], t["b3"])).relu()

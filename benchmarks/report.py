@@ -88,16 +88,20 @@ def _method(run: Run) -> str:
     return f"- `{run['command']}`: {machine}; {tuning}; {settings['heat_seconds']:g} s of heating, then {timing}."
 
 
-def tables(runs: Sequence[Run], results: Results) -> Iterator[str]:
-    yield "A ratio is Heddle's speed over the peer's, so below 1 Heddle is slower. The figures come from:\n"
-    yield from map(_method, runs)
-    yield "\n## Targets\n\n| Group | Work | Target | Measured | Outcome |\n|---|---|---|---|---|"
+def targets_table(results: Results) -> Iterator[str]:
+    yield "| Group | Work | Target | Measured | Outcome |\n|---|---|---|---|---|"
     for target in TARGETS:
         bounds = (("geomean", target.geomean), ("each" if len(target.rows) > 1 else "", target.floor))
         wanted = ", ".join(f"{label} ≥ {bound:.2f}" for label, bound in bounds if bound)
         yield _table_row(target.group, target.work, wanted, *verdict(target, results))
-    yield "\n## Rows\n\n| Row | Heddle | Peer | Peer's figure | Ratio | Range of rounds |\n|---|---|---|---|---|---|"
-    for result in (each for target in TARGETS for each in measured(target, results)):
+
+
+def rows_table(runs: Sequence[Run], results: Results) -> Iterator[str]:
+    yield "A ratio is Heddle's speed over the peer's, so below 1 Heddle is slower. The figures come from:\n"
+    yield from map(_method, runs)
+    yield "\n| Row | Heddle | Peer | Peer's figure | Ratio | Range of rounds |\n|---|---|---|---|---|---|"
+    rows = [each for target in TARGETS for each in measured(target, results)]
+    for result in rows:
         if "entries" not in result:
             yield _table_row(result["name"], f"**failed**: {result['error'][:120]}", "", "", "", "")
             continue
@@ -110,6 +114,9 @@ def tables(runs: Sequence[Run], results: Results) -> Iterator[str]:
             ratio_text(best["ratio"]) + (" **slower**" if best["ratio"] < 1 else ""),
             f"{ratio_text(best['lowest_ratio'])} to {ratio_text(best['highest_ratio'])}",
         )
+    if costs := [(each["name"], label, pair) for each in rows for label, pair in each.get("costs", {}).items()]:
+        yield "\n| Row | Cost | Heddle | Peer |\n|---|---|---|---|"
+        yield from (_table_row(name, label, f"{ours:.1f}", f"{theirs:.1f}") for name, label, (ours, theirs) in costs)
 
 
 def chart(results: Results, groups: Sequence[str]) -> Iterator[str]:
@@ -155,10 +162,15 @@ def with_tables(page: str, generated: str) -> str:
     return f"{before.rstrip()}\n\n{BEGIN}\n{generated}\n{END}" + (after or "\n")
 
 
+def _update(page: Path, title: str, generated: str) -> None:
+    page.write_text(with_tables(page.read_text() if page.exists() else title, generated))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 -m benchmarks.report", description="Makes tables and a chart.")
     parser.add_argument("runs", nargs="+", type=Path, help="JSON from the suite; of equal rows the last counts")
     parser.add_argument("--page", type=Path, help="the Markdown file to update (default: standard output)")
+    parser.add_argument("--rows", type=Path, help="the Markdown file for the rows (default: the page)")
     parser.add_argument("--chart", type=Path, help="the SVG file to write")
     parser.add_argument("--chart-groups", nargs="+", default=[each.group for each in TARGETS if each.group != "tuner"])
     arguments = parser.parse_args()
@@ -172,14 +184,17 @@ def main() -> None:
             parser.exit(1, f"error: {path} is not a result of this suite, version {VERSION}\n")
         runs.append(Run(**run))  # type: ignore[typeddict-item]
     results = collect(runs)
-    generated = "\n".join(tables(runs, results))
+    generated, rows = "\n".join(targets_table(results)), "\n".join(rows_table(runs, results))
+    if arguments.rows:
+        _update(arguments.rows, "# Benchmark rows", rows)
+    else:
+        generated += f"\n\n{rows}"
     if arguments.chart:
         arguments.chart.write_text("\n".join(chart(results, arguments.chart_groups)) + "\n")
         link = os.path.relpath(arguments.chart, arguments.page.parent if arguments.page else ".")
         generated = f"![Heddle's speed over each peer's]({link})\n\n{generated}"
     if arguments.page:
-        page = arguments.page.read_text() if arguments.page.exists() else "# Performance"
-        arguments.page.write_text(with_tables(page, generated))
+        _update(arguments.page, "# Performance", generated)
     else:
         print(generated)
 

@@ -117,12 +117,16 @@ def packed(lengths: Sequence[int] = PREFILLS) -> Problem:
         bounds = (t["first"], t["first"], longest, longest)
         return torch.ops.aten._flash_attention_forward(t["Q"], t["K"], t["V"], *bounds, 0.0, True, False)[0]
 
-    # Its packed form has no grouped heads.
-    k, v = (t[name].repeat_interleave(GROUP, 1) for name in "KV")
-
     def cudnn(t: Tensors) -> Any:
-        bounds = (t["first"], t["first"], longest, longest)
-        return torch.ops.aten._cudnn_attention_forward(t["Q"], k, v, None, *bounds, True, 0.0, True)[0]
+        """A call for each request, since PyTorch 2.11 keeps its packed form switched off."""
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            results = [
+                functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+                for q, k, v in zip(
+                    *(t[name].transpose(0, 1)[None].split(list(lengths), 2) for name in "QKV"), strict=True
+                )
+            ]
+        return torch.cat([each[0].transpose(0, 1) for each in results])
 
     start = t["first"][:-1].repeat_interleave(_integers(lengths))
     mask = create_block_mask(lambda _b, _h, i, j: (start[i] <= j) & (j <= i), None, None, tokens, tokens, device="cuda")

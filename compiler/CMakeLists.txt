@@ -73,6 +73,8 @@ heddle_library(HeddlePasses
   planning/FuseEquations.cpp
   planning/Fuser.cpp
   planning/JoinAxes.cpp
+  planning/Moves.cpp
+  planning/ShareScores.cpp
   planning/JoinIndices.cpp
   planning/LayOutTemporaries.cpp
   planning/MergeLaunches.cpp
@@ -98,6 +100,7 @@ heddle_library(HeddlePasses
   tiles/BuildTiles.cpp
   tiles/FormChannels.cpp
   tiles/GenerateAccesses.cpp
+  tiles/GenerateDeposits.cpp
   tiles/GenerateExclusions.cpp
   tiles/GenerateReductions.cpp
   tiles/GenerateRescaling.cpp
@@ -132,6 +135,7 @@ heddle_library(HeddleNvvm
   nvvm/SharedTile.cpp
   nvvm/TensorCores.cpp
   nvvm/Thread.cpp
+  nvvm/Turns.cpp
   USES HeddlePasses)
 heddle_precompile(HeddleNvvm nvvm/Precompiled.h)
 

@@ -41,6 +41,8 @@ ArrayRef<Pass> pipeline() {
     // Again, since inlined factors, split indices and moved normalisers show new products.
     {"expose-products",    exposeProducts,    Expr, "Find the sums that are matrix products"},
     {"type-operands",      typeOperands,      Expr, "Give each product the narrowest types that the target multiplies"},
+    // While launches still have the same indices and conditions.
+    {"share-scores",       shareScores,       Expr, "Join the sums, along either axis, that start from the same products"},
     // After merging, which compares extents, and before whatever counts dimensions.
     {"collapse-indices",   collapseIndices,   Expr, "Join indices that walk memory together"},
     // These two make new operands, which may need repacking in their turn.

@@ -19,8 +19,14 @@ bool canRun(const runtime::Device &device, const compiler::Target &target) {
   return std::stoi(target.arch.substr(3)) <= facts.major * 10 + facts.minor;
 }
 
-int cappedSms(int smCount, const Options &options) {
-  return options.maxSms > 0 ? std::min(smCount, options.maxSms) : smCount;
+/// A few SMs cannot draw all that the memory gives.
+void capSms(compiler::Target &target, const Options &options) {
+  constexpr double bytesPerSmAndSecond = 60e9;
+  if (options.maxSms > 0 && options.maxSms < target.smCount) {
+    target.smCount = options.maxSms;
+    target.memoryBytesPerSecond =
+        std::min(target.memoryBytesPerSecond, target.smCount * bytesPerSmAndSecond);
+  }
 }
 
 } // namespace
@@ -46,10 +52,12 @@ Platform Platform::on(const runtime::Device &device, const Options &options) {
   if (!canRun(device, target))
     fail("code for ", target.arch, " cannot run on ", facts.name, ", which is sm_", facts.major,
          facts.minor);
-  target.smCount = cappedSms(facts.smCount, options);
+  target.smCount = facts.smCount;
   target.sharedBytesPerBlock = std::min(target.sharedBytesPerBlock, facts.sharedBytesPerBlock);
-  if (device.driver().isEmulator)
+  if (device.driver().isEmulator) {
+    capSms(target, options);
     return platform;
+  }
 
   target.l2Bytes = facts.l2Bytes;
   double transfers = 2e3 * device.attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
@@ -61,6 +69,7 @@ Platform Platform::on(const runtime::Device &device, const Options &options) {
   tuner::Cache(options.cache, [](const std::string &) {})
       .findRates(facts.name, allSms)
       .refine(target);
+  capSms(target, options);
   // A part of the card has the whole card's power to draw on.
   if (target.smCount < allSms)
     target.clockHertz =
@@ -81,7 +90,7 @@ Platform Platform::assumed(const Options &options) {
     if (options.arch.empty() || canRun(device, typical))
       return on(device, options);
   }
-  typical.smCount = cappedSms(typical.smCount, options);
+  capSms(typical, options);
   return {typical};
 }
 

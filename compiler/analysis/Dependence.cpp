@@ -28,6 +28,8 @@ const ValueSet &Dependence::of(Value value) {
       indices.insert_range(of(mask.getWhere()));
   } else {
     indices = of(op->getOperands());
+    if (auto across = dyn_cast<AcrossOp>(op))
+      indices.remove(across.getAlong());
     if (isa<AccumulateOp>(op)) {
       auto owner = cast<ReduceOp>(op->getParentOp());
       indices.set_subtract(owner.getIndices());

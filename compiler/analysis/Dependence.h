@@ -62,6 +62,11 @@ bool variesByStep(expr::ReadOp read);
 /// A kernel's launches, each with the number of the first of its loop, or else its own.
 SmallVector<std::pair<size_t, expr::LaunchOp>> numberLoops(expr::KernelOp kernel);
 
+/// Whether a reduction is there for a rare case, and typically takes no step.
+inline bool isSeldomRun(expr::ReduceOp loop) {
+  return !loop.getPart() && loop.getChunk() == plan::Expr(1);
+}
+
 /// The write of an equation that has only one.
 inline expr::WriteOp soleWriteOf(expr::EquationOp equation) {
   return *equation.getOps<expr::WriteOp>().begin();

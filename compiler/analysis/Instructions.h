@@ -12,6 +12,7 @@ inline int instructionsOf(Operation *op) {
   using enum expr::Function;
   switch (apply.getFunction()) {
   case Erf:
+    return apply.getCoarse() ? 10 : 20;
   case Random:
     return 20;
   case Exp:

@@ -79,7 +79,7 @@ static void markCoarse(EquationOp equation) {
     if (isRounded && llvm::is_contained({Add, Mul, Fma, Neg, Min, Max, Select}, function))
       endsRounded.insert(op);
     apply.setCoarse(isRounded && apply.getType().isF32() &&
-                    (function == Tanh || apply.getCoarse()));
+                    (function == Tanh || function == Erf || apply.getCoarse()));
   });
 }
 

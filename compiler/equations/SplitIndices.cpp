@@ -4,6 +4,8 @@
 // cut off at their ends. And if the bulk of the data is read at `i // G`, then `i` is two indices:
 // the `G` outputs of a group share that data, as the rows or columns of a product.
 
+#include "compiler/equations/SplitIndices.h"
+
 #include "compiler/analysis/Alignment.h"
 #include "compiler/equations/Passes.h"
 #include "compiler/equations/Terms.h"
@@ -47,6 +49,21 @@ static Value multipliedBy(Value value, const plan::Expr &factor) {
   return nullptr;
 }
 
+/// `(q * G + r) // G` is `q`, for an index `r` below `G`.
+static void foldQuotient(ApplyOp op) {
+  auto isBelow = [](Value index, std::optional<plan::Expr> size) {
+    return isa<BlockArgument>(index) && extentOf(index) == size;
+  };
+  bool divides = op.getFunction() == Function::Quotient;
+  ApplyOp sum = matchApply(divides ? op.getInputs().front() : op, Function::Add);
+  for (int side = 1; sum && sum.getExact() && side >= 0; --side) {
+    Value inner = sum.getInputs()[side], rest = sum.getInputs()[1 - side];
+    if (isBelow(inner, divides ? sizeOf(op.getInputs().back()) : plan::Expr(1)))
+      if (Value outer = divides ? multipliedBy(rest, extentOf(inner)) : rest)
+        return op.replaceAllUsesWith(outer);
+  }
+}
+
 static bool splitOneDimension(ReadOp read, Facts &facts) {
   for (auto [d, subscript] : llvm::enumerate(read.getSubscripts())) {
     ApplyOp sum = matchApply(subscript, Function::Add);
@@ -65,8 +82,7 @@ static bool splitOneDimension(ReadOp read, Facts &facts) {
   return false;
 }
 
-static void splitIndex(EquationOp equation, BlockArgument index, const plan::Expr &group,
-                       Facts &facts) {
+void splitIndex(EquationOp equation, BlockArgument index, const plan::Expr &group, Facts &facts) {
   auto positionIn = [&](auto access) -> int {
     auto subscripts = access.getSubscripts();
     int d = llvm::find(subscripts, index) - subscripts.begin();
@@ -108,6 +124,7 @@ static void splitIndex(EquationOp equation, BlockArgument index, const plan::Exp
 
 void splitIndices(KernelOp kernel, Context &context) {
   for (auto equation : kernel.getOps<EquationOp>()) {
+    equation.walk(foldQuotient);
     if (std::optional<Grouping> group = findGrouping(equation, context.facts))
       splitIndex(equation, group->index, group->size, context.facts);
     for (ReadOp read : collect<ReadOp>(equation))

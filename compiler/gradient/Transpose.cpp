@@ -49,7 +49,8 @@ public:
     value = substitute(algebra, adjoint.value, copies);
   }
 
-  Transposed run() {
+  /// With `plainOnly`, it solves no equation that has several unknowns.
+  Transposed run(bool plainOnly) {
     for (auto next = conditions.begin(); next != conditions.end();) {
       const Nodes *sides = algebra.operandsOf(next->test, Function::Equal);
       Affine form;
@@ -57,7 +58,7 @@ public:
         form = Affine(algebra, sides->back());
         form.add(Affine(algebra, sides->front()), -1);
       }
-      if (solve(form)) {
+      if ((!plainOnly || unknownAtoms(form).size() == 1) && solve(form)) {
         conditions.erase(next);
         next = conditions.begin();
       } else {
@@ -71,10 +72,15 @@ public:
       bool isInner = algebra.varies(test, result.summed);
       algebra.conjoin(isInner ? result.where : result.outer.conditions, test);
       result.isMasked |= isInner && origin == Origin::User;
+      isKeyed |= isInner && origin == Origin::Subscript;
+      testsSolution |= isInner && origin == Origin::Solution;
     }
     result.outer.value = value;
     return std::move(result);
   }
+
+  /// After `run`: some subscript is unsolved, and some solution must be tested for each term.
+  bool isKeyed = false, testsSolution = false;
 
 private:
   enum class Origin : std::uint8_t { Subscript, User, Solution };
@@ -268,7 +274,11 @@ private:
 } // namespace
 
 Transposed transpose(Algebra &algebra, const Access &access, const Adjoint &adjoint) {
-  return Solver(algebra, access, adjoint).run();
+  Solver solver(algebra, access, adjoint);
+  Transposed solved = solver.run(/*plainOnly=*/false);
+  // A keyed sum visits each term once, unless half a solution hides one of its keys.
+  bool isHalfSolved = solver.isKeyed && solver.testsSolution && !solved.divisors.empty();
+  return isHalfSolved ? Solver(algebra, access, adjoint).run(/*plainOnly=*/true) : solved;
 }
 
 } // namespace heddle::gradient

@@ -112,7 +112,8 @@ Fingerprint Describer::run(Operation *launch) {
   });
   fingerprint.structure = llvm::join(parts, "; ");
   fingerprint.isEntangled = llvm::any_of(collect<ReadOp>(launch), findOriginal) ||
-                            cast<LaunchOp>(launch).getInterleaved();
+                            cast<LaunchOp>(launch).getInterleaved() ||
+                            !collect<AcrossOp>(launch).empty();
   return fingerprint;
 }
 

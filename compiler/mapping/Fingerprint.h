@@ -15,8 +15,8 @@ struct Fingerprint {
   std::string structure;
   /// Of its indices, on the example.
   std::vector<std::int64_t> extents;
-  /// Its schedule decides whether another launch runs, or it takes turns with one, so it cannot be
-  /// compiled or timed alone.
+  /// Its schedule decides whether another launch runs, or it takes turns with one or needs its
+  /// zeros, so it cannot be compiled or timed alone.
   bool isEntangled = false;
 };
 

@@ -13,7 +13,9 @@ using namespace expr;
 static double countBytes(LaunchOp launch, const Facts &facts) {
   Dependence dependence;
   MapVector<TensorOp, double> points;
-  launch.walk([&](Operation *op) {
+  launch.walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
+    if (auto loop = dyn_cast<ReduceOp>(op); loop && isSeldomRun(loop))
+      return mlir::WalkResult::skip();
     TypeSwitch<Operation *>(op).Case<ReadOp, WriteOp>([&](auto access) {
       points[declarationOf(access.getTensor())] +=
           tensorTypeOf(access.getTensor()).getElementType() ==
@@ -21,6 +23,7 @@ static double countBytes(LaunchOp launch, const Facts &facts) {
               ? estimatePoints(dependence.of(access.getSubscripts()).getArrayRef(), facts)
               : std::numeric_limits<double>::infinity();
     });
+    return mlir::WalkResult::advance();
   });
   double bytes = 0;
   for (auto [tensor, touched] : points)
@@ -72,7 +75,9 @@ MappedLaunch::MappedLaunch(LaunchOp op, Context &context) : op(op), context(cont
           })
           .Case([&](EquationOp equation) {
             nest.emplace(equation, context);
-            // No other form writes inside a reduction.
+            // No other forms write inside a reduction.
+            if (!collect<AcrossOp>(equation).empty())
+              return tryForm(findProductForm(*nest));
             if (std::unique_ptr<Form> totals = findTotalsForm(*nest))
               return tryForm(std::move(totals));
             return llvm::any_of(

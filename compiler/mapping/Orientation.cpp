@@ -93,8 +93,8 @@ static bool fitsRegisters(EquationOp equation, const Orientation &orientation,
       return false;
   return !equation
               ->walk([&](Operation *op) {
-                return mlir::WalkResult(
-                    mlir::failure(!inB.contains(op) && llvm::any_of(op->getResults(), isTooWide)));
+                return mlir::WalkResult(mlir::failure(!inB.contains(op) && !isa<AcrossOp>(op) &&
+                                                      llvm::any_of(op->getResults(), isTooWide)));
               })
               .wasInterrupted();
 }

@@ -78,6 +78,8 @@ struct Tiling {
 
   DenseMap<Operation *, ProductTiling> products;
   SmallVector<Value> rows;
+  /// The staged read that is also the second factor of the `expr.across`, if there is one.
+  Operation *acrossOwner = nullptr;
   /// What follows a product is done a slice of these columns at a time, to save registers.
   Value sliced;
   int sliceWidth = 0;

@@ -19,6 +19,15 @@ static Values inPairs(ValueRange elements, function_ref<Values(Value, Value)> co
 
 static Values widenFp8(Thread &b, ValueRange elements, DType type) {
   Type half = b.getF16Type();
+  // By the word, or LLVM would take each pair apart and put it together again.
+  if (type == e4m3 && b.target.convertsFp8 && elements.size() % 4 == 0) {
+    Values words;
+    for (Value word : b.pack(elements))
+      words.append(b.ptx("{ .reg .b16 low, high; mov.b32 {low, high}, $2; cvt.rn.f16x2.e4m3x2 $0, "
+                         "low; cvt.rn.f16x2.e4m3x2 $1, high; }",
+                         Effect::None, {b.getI32Type(), b.getI32Type()}, {}, word));
+    return b.unpack(words, half);
+  }
   if (type == e4m3 && b.target.convertsFp8)
     return inPairs(elements, [&](Value low, Value high) {
       return b.unpack(b.ptx("cvt.rn.f16x2.e4m3x2 $0, $1;", Effect::None, b.getI32Type(), {},

@@ -46,8 +46,7 @@ Box::Box(Launch &launch, const tile::Access &access, tile::SharedType type, int 
   int bits = storageBits(expr::dtypeOf(type)), perByte = std::max(8 / bits, 1);
   plan::TensorMapArgument description{.address = expr::addressOf(access.tensor),
                                       .elementBytes = std::max(bits / 8, 1),
-                                      .swizzleBytes =
-                                          type.getPanelBytes() > 16 ? type.getPanelBytes() : 0};
+                                      .swizzleBytes = type.isSwizzled() ? type.getPanelBytes() : 0};
   panelElements = type.getPanelBytes() / description.elementBytes;
   for (StringAttr axis : llvm::reverse(type.getNames()))
     dimensions.push_back(*access.dimensionOf(axis));
@@ -262,9 +261,10 @@ void storeByTma(Launch &launch, tile::StoreOp op, Value turn) {
   auto type = cast<tile::SharedType>(*op.getShape());
   MatrixBlocks blocks{.run = 2};
   for (tile::Axis axis : tile::axesOf(type)) {
-    bool isAcross = launch.op.getLayout(axis.name).getThreadMask() == 3 && !blocks.across;
-    (isAcross ? blocks.across : blocks.rows.emplace_back()) =
-        tile::findAxis(op.getValue().getType(), axis.name);
+    if (launch.op.getLayout(axis.name).getThreadMask() % 4 == 3 && !blocks.across)
+      blocks.across = axis;
+    else
+      blocks.rows.push_back(tile::findAxis(op.getValue().getType(), axis.name));
   }
   int buffers = *op.getBuffers(), bufferBytes = storeBufferBytes(launch.op);
   Value isLeader = b.equal(launch.lane(), 0),
@@ -286,12 +286,14 @@ void storeByTma(Launch &launch, tile::StoreOp op, Value turn) {
     Offsets offsets = offsetsOfRow(blocks.rows, row);
     for (tile::Axis axis : blocks.rows)
       box.shift(axis.name, b.add(launch.positionAlong(axis.name, firstThread), offsets[axis.name]));
+    box.shift(blocks.across.name, launch.positionAlong(blocks.across.name, firstThread));
     for (int panel : llvm::seq(panelsOf(type))) {
       Values operands{b.add(buffer, panel * type.getRows() * type.getPanelBytes())};
       operands.append(box.operandsOf(panel));
       b.ptxIf(isLeader,
-              "cp.async.bulk.tensor." + box.rank() + ".global.shared::cta.bulk_group " +
-                  box.text(1) + ", [$0];",
+              concat(op.getAdds() ? "cp.reduce" : "cp", ".async.bulk.tensor.", box.rank(),
+                     ".global.shared::cta", op.getAdds() ? ".add" : "", ".bulk_group ", box.text(1),
+                     ", [$0];"),
               operands);
     }
     b.ptxIf(isLeader, "cp.async.bulk.commit_group;", {});

@@ -60,6 +60,15 @@ static Value logarithmOfOnePlus(Thread &b, Value x) {
                   near, far);
 }
 
+/// Good enough for 16 bits: the logarithm of `1 - erf` is nearly a polynomial.
+static Value coarseErrorFunction(Thread &b, Value x) {
+  Value a = LLVM::FAbsOp::create(b, x);
+  Value slope =
+      polynomial(b, a, {-1.62788901, -0.918509362, -0.148665637, 0.0295900494, -0.00294415992});
+  Value rest = approximate(b, "ex2.approx.ftz", b.make<LLVM::FMulOp>(a, slope));
+  return b.make<LLVM::CopySignOp>(b.make<LLVM::FSubOp>(b.real(x.getType(), 1), rest), x);
+}
+
 /// The functions that have a hardware approximation within a few units in the last place.
 static Value applyApproximate(Thread &b, expr::Function function, Value x, Value y, bool isCoarse) {
   switch (function) {
@@ -74,6 +83,8 @@ static Value applyApproximate(Thread &b, expr::Function function, Value x, Value
     return approximate(b, "rsqrt.approx.ftz", x);
   case Tanh:
     return isCoarse ? approximate(b, "tanh.approx", x) : hyperbolicTangent(b, x);
+  case Erf:
+    return isCoarse ? coarseErrorFunction(b, x) : nullptr;
   case Log1p:
     return logarithmOfOnePlus(b, x);
   default:

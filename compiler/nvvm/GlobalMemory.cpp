@@ -5,6 +5,8 @@
 #include "compiler/nvvm/Lowerings.h"
 #include "runtime/plan/Message.h"
 
+#include <set>
+
 namespace heddle::compiler {
 
 using Effect = Thread::Effect;
@@ -231,6 +233,25 @@ void lower(Launch &launch, tile::LoadOp op) {
     elements[position] =
         dtype == DType::boolean ? b.compare(LLVM::ICmpPredicate::ne, value, 0) : value;
   launch.define(op, elements);
+}
+
+void lower(Launch &launch, tile::PrefetchOp op) {
+  constexpr int fetchedBits = 512;
+  tile::Access access = tile::Access::of(op);
+  Addresses addresses(launch, access);
+  Fragment fragment = launch.fragmentOf(op.getShape());
+  int d = *unitDimension(access.type()),
+      run = fetchedBits / storageBits(expr::dtypeOf(op.getShape()));
+  std::set<Addresses::Position> fetched;
+  for (int element : llvm::seq(fragment.size())) {
+    Addresses::Position position = addresses.positionOf(fragment.offsetsOf(element)),
+                        group = position;
+    group[d].first = llvm::divideFloorSigned(group[d].first, run);
+    if (fetched.insert(group).second) {
+      Addresses::Place place = addresses.at(position);
+      launch.b.ptxIf(place.isInside, "prefetch.global.L2 [$0];", place.address);
+    }
+  }
 }
 
 void lower(Launch &launch, tile::StoreOp op) {

@@ -1,10 +1,12 @@
 // Writes each launch as the program of one thread. A register tile becomes the list of the elements
 // that the thread holds, and an operation on tiles one instruction for each.
 
+#include "compiler/analysis/Dependence.h"
 #include "compiler/nvvm/Lowerings.h"
 #include "compiler/nvvm/Passes.h"
 #include "compiler/nvvm/Roles.h"
 #include "compiler/nvvm/Scalars.h"
+#include "compiler/nvvm/Turns.h"
 #include "runtime/plan/Message.h"
 
 namespace heddle::compiler {
@@ -35,6 +37,7 @@ private:
   Launch launch;
   Thread &b;
   std::optional<Roles> roles;
+  std::optional<Turns> turns;
 };
 
 } // namespace
@@ -188,7 +191,7 @@ Value Lowering::identity(tile::Identity which) {
   int blocks = launch.op.getBlocks();
   switch (which) {
   case tile::Identity::Cluster:
-    return b.div(NVVM::BlockIdXOp::create(b, type), blocks);
+    return turns ? turns->ticket : b.div(NVVM::BlockIdXOp::create(b, type), blocks);
   case tile::Identity::Clusters:
     return b.div(NVVM::GridDimXOp::create(b, type), blocks);
   case tile::Identity::Rank:
@@ -244,10 +247,11 @@ void Lowering::lowerOp(Operation *op) {
                       launch.scalarOf(branch.getCondition()),
                       [&] { return lowerBlock(*branch.thenBlock()); }, otherwise));
       })
+      .Case([&](tile::OrderOp order) { turns->lower(order); })
       .Case([&](tile::RolesOp) { roles->run(lowerBody); })
-      .Case<tile::LoadOp, tile::StoreOp, tile::FetchOp, tile::PutOp, tile::RenameOp, tile::ReduceOp,
-            tile::ScanOp, tile::LendOp, tile::AwaitOp, tile::AllFiniteOp>(
-          [&](auto typed) { lower(launch, typed); })
+      .Case<tile::LoadOp, tile::PrefetchOp, tile::StoreOp, tile::FetchOp, tile::PutOp,
+            tile::RenameOp, tile::ReduceOp, tile::ScanOp, tile::LendOp, tile::AwaitOp,
+            tile::AllFiniteOp>([&](auto typed) { lower(launch, typed); })
       .Default([](Operation *other) {
         fail("'", other->getName().getStringRef().str(), "' cannot be lowered");
       });
@@ -275,6 +279,8 @@ void Lowering::run() {
     NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
     NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::launch_dependents);
   }
+  if (auto orders = collect<tile::OrderOp>(launch.op); !orders.empty())
+    turns.emplace(launch, orders.front());
   lowerBlock(*launch.op.getBody());
   finishOutlined(launch);
   launch.finish();

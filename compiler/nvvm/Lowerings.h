@@ -10,6 +10,7 @@ namespace heddle::compiler {
 Values loadRun(Thread &b, Value address, Value isInside, Type element, int count,
                Value policy = {});
 void lower(Launch &launch, tile::LoadOp op);
+void lower(Launch &launch, tile::PrefetchOp op);
 void lower(Launch &launch, tile::StoreOp op);
 
 // SharedMemory.cpp
@@ -34,6 +35,7 @@ void lowerRandom(Launch &launch, expr::ApplyOp op);
 
 // Copies.cpp
 void copyByTma(Launch &launch, tile::CopyOp op, Value barrier);
+
 /// Whether it gathers rows, which TMA cannot.
 bool needsThreads(tile::CopyOp op);
 void copyAsync(Launch &launch, tile::CopyOp op, int threads);

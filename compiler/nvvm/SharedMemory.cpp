@@ -103,8 +103,17 @@ void lower(Launch &launch, tile::PutOp op) {
   StringAttr contiguous = type.getNames().back();
   int width =
       std::gcd(launch.op.getLayout(contiguous).getRun(), 128 / storageBits(expr::dtypeOf(type)));
-  shared.fromLayouts();
+  std::optional<MatrixBlocks> blocks = findBlocks(launch, type);
   launch.b.when(launch.isFirstAmongCopies(fragment.ownerBits()), [&] {
+    if (blocks && blocks->run == 2 && launch.b.target.hasTma) {
+      shared.fromMatrixLanes(blocks->rows);
+      for (int row : blocks->firstRows(launch.op))
+        for (int column = 0; column < blocks->across.size; column += 16)
+          shared.storeMatrices(blocks->offsetsAt(row, column),
+                               launch.b.pack(pick(blocks->elementsOf(fragment, row, column))));
+      return;
+    }
+    shared.fromLayouts();
     fragment.forEachRun(contiguous, width, [&](const Offsets &at, ArrayRef<int> positions) {
       launch.storeShared(shared.at(at), pick(positions));
     });

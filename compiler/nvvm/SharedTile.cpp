@@ -4,11 +4,12 @@ namespace heddle::compiler {
 
 SharedTile::SharedTile(Launch &launch, tile::SharedType type, Value start)
     : launch(launch), b(launch.b), type(type), axes(tile::axesOf(type)),
-      bits(storageBits(expr::dtypeOf(type))), panel(type.getPanelBytes()), start(start) {}
+      bits(storageBits(expr::dtypeOf(type))), panel(type.getPanelBytes()),
+      swizzle(type.isSwizzled() ? panel - 16 : 0), start(start) {}
 
 SharedTile &SharedTile::from(Value row, Value byte) {
   Value plain = b.add(b.mul(row, panel), b.rem(byte, panel));
-  swizzled = b.add(b.bitXor(plain, b.bitAnd(b.shr(plain, 3), panel - 16)),
+  swizzled = b.add(b.bitXor(plain, b.bitAnd(b.shr(plain, 3), swizzle)),
                    b.mul(b.div(byte, panel), type.getRows() * panel));
   bases.clear();
   return *this;
@@ -39,9 +40,9 @@ SharedTile &SharedTile::fromMatrixLanes(ArrayRef<tile::Axis> spread, bool isAcro
 
 SharedAddress SharedTile::at(int row, int byte) {
   int low = row % 8 * panel + byte % panel;
-  low ^= (low >> 3) & (panel - 16);
+  low ^= (low >> 3) & swizzle;
   // Only the bits of the piece's number can meet the thread's.
-  int piece = low & (panel - 16);
+  int piece = low & swizzle;
   Value &base = bases[piece];
   if (!base)
     base = b.add(start, b.bitXor(swizzled, piece));

@@ -36,6 +36,8 @@ private:
   tile::SharedType type;
   SmallVector<tile::Axis> axes;
   int bits, panel;
+  /// The bits of an offset that the swizzle changes.
+  int swizzle;
   bool isTransposed = false;
   Value start, swizzled;
   DenseMap<int, Value> bases;

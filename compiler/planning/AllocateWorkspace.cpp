@@ -1,5 +1,6 @@
 // Gives each stored temporary a place in the workspace. The workspace is a row of slots, each as
-// large as its largest tenant, and a temporary takes over a slot whose last reader has run.
+// large as its largest tenant, and its tenants never live at the same time. The largest choose
+// first.
 
 #include "compiler/planning/Passes.h"
 
@@ -15,7 +16,7 @@ struct Lifetime {
 
 struct Slot {
   plan::Expr units;
-  int busyUntil = -1;
+
   SmallVector<TensorOp> tenants;
 };
 
@@ -38,21 +39,20 @@ void allocateWorkspace(KernelOp kernel, Context &context) {
             launch;
 
   std::vector<Slot> slots;
-  for (auto [op, lifetime] : lifetimes) {
-    auto tensor = cast<TensorOp>(op);
-    plan::Expr units = unitsOf(tensor.getType());
-    Slot *best = nullptr;
-    auto misfit = [&](const Slot *slot) {
-      return std::abs(context.facts.estimate(slot->units - units));
+  auto tensors = llvm::map_to_vector(lifetimes.keys(), llvm::CastTo<TensorOp>);
+  DenseMap<Operation *, double> sizes;
+  for (TensorOp tensor : tensors)
+    sizes[tensor] = context.facts.estimate(unitsOf(tensor.getType()));
+  llvm::stable_sort(tensors, [&](TensorOp x, TensorOp y) { return sizes[x] > sizes[y]; });
+  for (TensorOp tensor : tensors) {
+    auto overlaps = [&, own = lifetimes[tensor]](TensorOp other) {
+      return own.first <= lifetimes[other].last && lifetimes[other].first <= own.last;
     };
-    for (Slot &slot : slots)
-      if (slot.busyUntil < lifetime.first && (!best || misfit(&slot) < misfit(best)))
-        best = &slot;
-    if (!best)
-      best = &slots.emplace_back(Slot{units});
-    best->units = max(best->units, units);
-    best->busyUntil = lifetime.last;
-    best->tenants.push_back(tensor);
+    auto free = llvm::find_if(
+        slots, [&](const Slot &slot) { return llvm::none_of(slot.tenants, overlaps); });
+    Slot &slot = free == slots.end() ? slots.emplace_back(Slot{unitsOf(tensor.getType())}) : *free;
+    slot.units = max(slot.units, unitsOf(tensor.getType()));
+    slot.tenants.push_back(tensor);
   }
 
   plan::Expr end = 0;

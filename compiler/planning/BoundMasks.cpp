@@ -108,7 +108,7 @@ static void boundMasks(LoopNest nest) {
   Value rows = orientations.front().rows, summed = orientations.front().mainloop;
   auto loop = cast<ReduceOp>(summed.getParentBlock()->getParentOp());
   double work = nest.pointsOf(nest.equation.getIndices()) * nest.pointsOf(loop.getIndices());
-  if (nest.pointsOf(summed) < shortestSum || work < leastWork)
+  if (nest.pointsOf(summed) < shortestSum || work < leastWork || loop.getChunk())
     return;
 
   // Those that are the same for all rows must stay so, since they also mask an operand.

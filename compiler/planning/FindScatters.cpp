@@ -109,8 +109,15 @@ bool Scatterer::tryKey(Value condition) {
   for (int side = 0; comparison && side < 2; ++side) {
     Value data = comparison.getInputs()[side];
     auto isUsed = [&](Value index) { return dependence.uses(data, index); };
-    if (llvm::none_of(loop.getIndices(), isUsed) ||
-        llvm::none_of(coneOf(data, equation), llvm::IsaPred<ReadOp>))
+    // Digits that mix several indices bound no loop, and so are as good as data.
+    auto isOpaque = [&](Operation *op) {
+      auto apply = dyn_cast<ApplyOp>(op);
+      return isa<ReadOp>(op) ||
+             (apply &&
+              llvm::is_contained({FloorDiv, Mod, Quotient, Remainder}, apply.getFunction()) &&
+              !dependence.of(apply).empty() && llvm::count_if(loop.getIndices(), isUsed) > 1);
+    };
+    if (llvm::none_of(loop.getIndices(), isUsed) || llvm::none_of(coneOf(data, equation), isOpaque))
       continue;
     auto isNeeded = [&](Value index) {
       return isUsed(index) || llvm::any_of(keys, [&](auto &other) {

@@ -38,7 +38,13 @@ static Traits findTraits(EquationOp equation, const TraitsByName &traits, const 
       largestInput = std::max(largestInput, elements);
   }
   equation.walk([&](Operation *op) { found.instructions += instructionsOf(op) + isa<ReadOp>(op); });
-  found.expands = points > 8 * largestInput;
+  // The tensor cores repeat a short sum in less time than memory takes to move its result.
+  constexpr double shortSum = 256;
+  bool isShort = llvm::any_of(productsIn(equation), [&](AccumulateOp product) {
+    return storageBits(dtypeOf(product.getTerms()[0])) <= 16 &&
+           estimatePoints(cast<ReduceOp>(product->getParentOp()).getIndices(), facts) <= shortSum;
+  });
+  found.expands = points > (isShort ? 1.5 : 8) * largestInput;
   return found;
 }
 

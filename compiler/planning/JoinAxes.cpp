@@ -8,6 +8,7 @@
 #include "compiler/analysis/Dependence.h"
 #include "compiler/equations/Rewriting.h"
 #include "compiler/planning/Estimator.h"
+#include "compiler/planning/Moves.h"
 #include "compiler/planning/Passes.h"
 
 namespace heddle::compiler {
@@ -42,25 +43,6 @@ static std::optional<std::pair<Value, Value>> matchIndices(EquationOp rows, Equa
         return std::pair(at[0], at[1]);
     }
   return std::nullopt;
-}
-
-static bool writesFor(Operation *writer, Operation *user) {
-  DenseSet<Operation *> used;
-  for (Value tensor : inputsOf(user))
-    used.insert(declarationOf(tensor));
-  return llvm::any_of(collect<WriteOp>(writer), [&](WriteOp write) {
-    return used.contains(declarationOf(write.getTensor()));
-  });
-}
-
-/// Whether `moved` may pass everything up to `place` but those that go with it.
-static bool canMove(EquationOp moved, EquationOp place, ArrayRef<EquationOp> together) {
-  auto [first, last] =
-      moved->isBeforeInBlock(place) ? std::pair(moved, place) : std::pair(place, moved);
-  for (Operation *op = first; op != last; op = op->getNextNode())
-    if (!llvm::is_contained(together, op) && (writesFor(op, moved) || writesFor(moved, op)))
-      return false;
-  return true;
 }
 
 /// One equation before `place`, or null if some read needs a point that another thread writes.
@@ -125,10 +107,8 @@ static void tryJoin(EquationOp rows, Context &context) {
     if (!indices || (all.size() > 1 && indices != matchIndices(rows, all[1])))
       continue;
     all.push_back(totals);
-    const EquationOp *found = llvm::find_if(all, [&](EquationOp candidate) {
-      return llvm::all_of(all, [&](EquationOp each) { return canMove(each, candidate, all); });
-    });
-    found == all.end() ? all.pop_back() : void(place = *found);
+    EquationOp found = findMeetingPlace(all);
+    found ? void(place = found) : all.pop_back();
   }
   if (!place)
     return;

@@ -29,6 +29,7 @@ void flattenWindows(expr::KernelOp kernel, Context &context);
 void joinIndices(expr::KernelOp kernel, Context &context);
 void repackOperands(expr::KernelOp kernel, Context &context);
 void unrollPhases(expr::KernelOp kernel, Context &context);
+void shareScores(expr::KernelOp kernel, Context &context);
 void boundRows(expr::KernelOp kernel, Context &context);
 void boundMasks(expr::KernelOp kernel, Context &context);
 void expandSquares(expr::KernelOp kernel, Context &context);

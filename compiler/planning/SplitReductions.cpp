@@ -47,9 +47,10 @@ static Split proposeSplit(EquationOp equation, ReduceOp loop, Context &context,
   const Facts &facts = context.facts;
   double outputs = estimatePoints(equation.getIndices(), facts), sms = context.target.smCount;
   Dependence &dependence = nest.dependence;
-  if (outputs == 0 || !loop.getLimits().empty() ||
-      llvm::any_of(productsIn(loop),
-                   [](AccumulateOp op) { return op.getCombiner() != Combiner::Sum; }))
+  if (outputs == 0 || !loop.getLimits().empty() || loop.getChunk() ||
+      !loop.getOps<AcrossOp>().empty() || llvm::any_of(productsIn(loop), [](AccumulateOp op) {
+        return op.getCombiner() != Combiner::Sum;
+      }))
     return {};
   // Each block takes whole rows, and leaves a row of totals.
   if (!loop.getOps<WriteOp>().empty()) {

@@ -38,7 +38,7 @@ static Value buildLength(Builder &b, Value requests, Value request, Value summed
 }
 
 Value WorkList::findRequests(LoopNest &nest, Value summed) {
-  // Each request adds up the shares of all before it.
+  // Each request adds up the lengths of all before it.
   constexpr int mostRequests = 1024;
   Block scratch;
   Builder b(summed.getLoc(), summed.getContext());
@@ -62,25 +62,33 @@ WorkList::WorkList(Value requests, Value summed, int spare, int mostParts)
   list.setNote("deals the parts of sums out by their true lengths");
   Value request = list.getIndices()[0], part = list.getIndices()[1];
 
-  ReduceOp all = b.reduction(each, b.getI64Type());
-  Value total =
-      b.finishReduction(all, Combiner::Sum, buildLength(b, requests, all.getIndices()[0], summed));
+  // One pass gives the length of all requests, and of those before this one.
   auto wide = [&](int number) { return b.size(number, DType::i64); };
-  Value longest = b.max(b.add(b.quotient(total, wide(spare)), wide(1)), wide(shortestPart));
-  auto countOf = [&](Value which) {
-    Value more = b.quotient(buildLength(b, requests, which, summed), longest);
-    return b.convert(b.min(b.add(more, wide(1)), wide(mostParts)), DType::i32, /*isExact=*/true);
+  ReduceOp all = b.reduction(each, {b.getI64Type(), b.getI64Type()});
+  Value other = all.getIndices()[0], length = buildLength(b, requests, other, summed);
+  auto sumOf = [&](Value term) -> Value {
+    return AccumulateOp::create(b, term.getType(), term.getType(), Combiner::Sum,
+                                b.mask(term, int64_t(0)), other, Value(), Value(), Value(), nullptr)
+        .getNow();
   };
-  ReduceOp earlier = b.reduction(each, b.getI32Type());
-  Value other = earlier.getIndices()[0];
-  Value first = b.finishReduction(earlier, Combiner::Sum,
-                                  b.select(b.less(other, request), countOf(other), b.size(0)));
-  Value count = countOf(request);
+  YieldOp::create(
+      b, ValueRange{sumOf(b.select(b.less(other, request), length, wide(0))), sumOf(length)});
+  b.setInsertionPointAfter(all);
+
+  Value before = all.getResult(0), own = buildLength(b, requests, request, summed);
+  Value longest =
+      b.max(b.add(b.quotient(all.getResult(1), wide(spare)), wide(1)), wide(shortestPart));
+  auto slotAfter = [&](Value terms) {
+    return b.add(request, b.convert(b.quotient(terms, longest), DType::i32, /*isExact=*/true));
+  };
+  Value first = slotAfter(before),
+        owned = b.add(b.sub(slotAfter(b.add(before, own)), first), b.size(1));
+  Value count = b.min(owned, b.size(mostParts));
   WriteOp::create(b, first, firsts, request);
   WriteOp::create(b, count, counts, request);
   // The last request also owns the slots that are left over.
   Value owns =
-      b.apply(Function::Or, {b.less(part, count), b.less(b.size(each.extent - 2), request)});
+      b.apply(Function::Or, {b.less(part, owned), b.less(b.size(each.extent - 2), request)});
   WriteOp::create(b, request, owners, b.select(owns, b.add(first, part), b.size(-1)));
   simplify(list);
 }

@@ -51,6 +51,8 @@ static void allocateShared(LaunchOp launch, const Target &target) {
     if (int64_t bytes = ScanScratch(scan).bytes())
       scan.setScratch(take(bytes));
 
+  if (auto orders = collect<OrderOp>(launch); !orders.empty())
+    orders.front().setScratch(take(sizeof(uint32_t)));
   if (end > target.sharedBytesPerBlock)
     fail("the launch '", launch.getName().str(), "' needs ", end,
          " bytes of shared memory, and the limit is ", target.sharedBytesPerBlock,

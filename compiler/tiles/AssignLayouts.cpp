@@ -94,10 +94,12 @@ void LayoutAssigner::anchorOn(DotOp dot, int columnWarps) {
     assign(dot.getColumnAxis(), {{runOf(dot.getB())}, {8, 1}, {2, 32}});
     return;
   }
-  // Warpgroups that the rows leave over share out a wide result, and repeat a narrow one.
+  // Warpgroups that the rows leave over share out a result that is wide or is only stored, and
+  // repeat another.
   if (int groups = 16 * warps / rows; dot.getUnit() == Unit::Wgmma && groups > 1) {
     warps /= groups;
-    if (int columns = dot.getColumnAxis().size; columns > widestTile)
+    if (int columns = dot.getColumnAxis().size;
+        columns > widestTile || llvm::all_of(dot->getUsers(), llvm::IsaPred<StoreOp>))
       assign(dot.getColumnAxis(), {{2}, {4, 1}, {columns / groups / 8}, {groups, 32 * warps}});
   }
   int rowWarps = warps / columnWarps, repeats = rows / (16 * rowWarps);

@@ -267,6 +267,8 @@ void Generator::emitTurned(WriteOp write, Value value) {
 }
 
 void Generator::emitWrite(WriteOp write) {
+  if (auto across = write.getValue().getDefiningOp<AcrossOp>())
+    return emitDeposit(write, across);
   SmallVector<tile::Axis> axes;
   for (Value subscript : write.getSubscripts())
     axes.append(axesOf(subscript));

@@ -109,6 +109,7 @@ void Generator::repeatIfNotFinite(ReduceOp loop) {
     llvm::SaveAndRestore fast(tiling);
     tiling.products.clear();
     tiling.staged.clear();
+    tiling.acrossOwner = nullptr;
     for (ReduceOp inner : collect<ReduceOp>(loop))
       for (Value index : inner.getIndices())
         tiling.indices.erase(index);

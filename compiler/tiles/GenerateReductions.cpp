@@ -215,8 +215,10 @@ void Generator::emitSteps(Value begin, Value end, function_ref<void(Value)> emit
   emitStep(steps.getInductionVar());
   scf::YieldOp::create(b, carried());
   b.setInsertionPointAfter(steps);
-  // What a one-step reduction inside it reads may be the same at every step.
-  mlir::moveLoopInvariantCode(steps);
+  // What a one-step reduction inside it reads may be the same at every step. But a loop that
+  // typically has no step must not wait for operands.
+  if (!isSeldomRun(pass.loop))
+    mlir::moveLoopInvariantCode(steps);
   carry(steps.getResults());
 }
 

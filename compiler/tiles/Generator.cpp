@@ -79,8 +79,11 @@ void Generator::emit(Operation *op) {
       .Case([&](WriteOp write) { emitWrite(write); })
       .Case([&](ReduceOp loop) {
         emitReduction(loop);
+        for (auto across : loop.getOps<AcrossOp>())
+          emitOrder(across, /*position=*/nullptr);
         repeatIfNotFinite(loop);
       })
+      .Case([&](AcrossOp across) { emitAcross(across); })
       .Case([&](ScanOp scan) { emitScan(scan); })
       .Case([&](StepOp step) {
         Value number = lane::LaunchIdOp::create(b, b.getI64Type(), step.getCountAttr());

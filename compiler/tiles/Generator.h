@@ -100,6 +100,13 @@ private:
   void emitLagging(Value maximum);
   void catchUp(Pass &pass);
 
+  // GenerateDeposits.cpp
+  Value numberAlong(Value number, Value index);
+  void emitOrder(expr::AcrossOp across, Value position);
+  tile::Axis axisAcross(Value index);
+  void emitAcross(expr::AcrossOp across);
+  void emitDeposit(expr::WriteOp write, expr::AcrossOp across);
+
   // GenerateScans.cpp
   void emitScanLoop();
   void emitScan(expr::ScanOp scan);

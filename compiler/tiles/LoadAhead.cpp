@@ -1,8 +1,10 @@
 // A few scales that each step of a product loads would keep the product waiting. They are loaded a
-// step early.
+// step early. The rows that a step reduces and stores have no registers to wait in, so those of the
+// next step are brought into the L2.
 
 #include "compiler/tiles/Passes.h"
 
+#include "compiler/analysis/Alignment.h"
 #include "compiler/tiles/Grid.h"
 
 namespace heddle::compiler {
@@ -58,10 +60,42 @@ static bool canGoAhead(LoadOp load, scf::ForOp loop, LaunchOp launch) {
          llvm::all_of(coneOf(load.getResult(), loop), isComputed);
 }
 
+/// Starts at `b` what `load` would read under `mapping`, if its place needs only arithmetic.
+static void prefetch(Builder &b, LoadOp load, Operation *scope, IRMapping &mapping) {
+  Access access = Access::of(load);
+  std::optional<int> d = access.contiguousDimension();
+  auto isComputed = [](Operation *op) {
+    return isa<expr::ApplyOp, expr::CastOp, IotaOp, IdOp>(op) || !op->getNumOperands();
+  };
+  if (axesOf(load.getType()).size() < 2 || !d || d != unitDimension(access.type()) ||
+      access.type().isEncoded() || !llvm::all_of(coneOf(load.getBases(), scope), isComputed))
+    return;
+  for (Subscript &subscript : access.subscripts) {
+    subscript.base = rebuild(b, subscript.base, scope, mapping);
+    subscript.isInside = false;
+  }
+  mlir::OperationState state = access.state(b.getLoc(), PrefetchOp::getOperationName());
+  state.addAttribute("shape", mlir::TypeAttr::get(load.getType()));
+  b.create(state);
+}
+
+static void prefetchRows(scf::ForOp loop) {
+  if (loop.getOps<ReduceOp>().empty() || loop.getOps<StoreOp>().empty() ||
+      !loop.getOps<ScanOp>().empty() || !loop.getNumResults())
+    return;
+  Builder b(*loop.getOps<ReduceOp>().begin());
+  IRMapping next;
+  next.map(loop.getInductionVar(),
+           b.min(b.add(loop.getInductionVar(), b.size(1)), b.sub(loop.getUpperBound(), b.size(1))));
+  for (LoadOp load : llvm::to_vector(loop.getOps<LoadOp>()))
+    prefetch(b, load, loop, next);
+}
+
 void loadAhead(expr::KernelOp kernel, Context &) {
   auto isWgmma = [](DotOp dot) { return dot.getUnit() == Unit::Wgmma; };
   for (auto launch : kernel.getOps<LaunchOp>())
     for (scf::ForOp loop : collect<scf::ForOp>(launch)) {
+      prefetchRows(loop);
       if (llvm::none_of(loop.getOps<DotOp>(), isWgmma) || sizeOf(loop.getStep()) != plan::Expr(1))
         continue;
       for (LoadOp load : llvm::to_vector(loop.getOps<LoadOp>()))

@@ -31,22 +31,67 @@ static SmallVector<Value> resultsOf(ArrayRef<DotOp> dots) {
   return llvm::map_to_vector(dots, [](DotOp dot) -> Value { return dot; });
 }
 
+static bool readsPut(DotOp dot) {
+  return llvm::any_of(coneOf(dot->getOperands(), dot->getParentOp()), [&](Operation *op) {
+    return isa<PutOp>(op) && llvm::is_contained(readersOf(op), dot);
+  });
+}
+
+/// The exponentials that the first of the running products alone decides can overlap the others.
+/// Moves them in front of `op`, and gives the first thing that they need.
+static Operation *hoistExponentials(ArrayRef<DotOp> running, Operation *op) {
+  Block *block = op->getBlock();
+  auto isEarlier = [&](Value value) {
+    Operation *source = value.getDefiningOp();
+    return !source || source->getBlock() != block || source->isBeforeInBlock(op);
+  };
+  for (Operation &later : llvm::make_range(op->getIterator(), block->end())) {
+    if (!later.getNumResults() || (!expr::matchApply(later.getResult(0), expr::Function::Exp) &&
+                                   !expr::matchApply(later.getResult(0), expr::Function::Exp2)))
+      continue;
+    auto cone = coneOf(later.getResult(0), block->getParentOp(), isEarlier);
+    auto uses = [&](DotOp dot) {
+      return llvm::any_of(dot->getUsers(),
+                          [&](Operation *user) { return llvm::is_contained(cone, user); });
+    };
+    if (!uses(running.front()) || llvm::any_of(running.drop_front(), uses) ||
+        !llvm::all_of(cone, llvm::IsaPred<expr::ApplyOp, expr::CastOp, FetchOp, LoadOp, IotaOp>) ||
+        llvm::is_contained(cone, op))
+      return nullptr;
+    for (Operation *each : cone)
+      each->moveBefore(op);
+    return cone.front();
+  }
+  return nullptr;
+}
+
 /// Awaits each run of independent products at its end, and holds back the releases within it.
 static void awaitPromptly(Block &block) {
   SmallVector<DotOp> running;
   SmallVector<Operation *> releases;
-  for (Operation &op : llvm::make_early_inc_range(block)) {
-    bool usesResult = llvm::any_of(op.getOperands(), [&](Value operand) {
-      return llvm::is_contained(running, operand.getDefiningOp());
-    });
+  auto awaitFirst = [&](size_t count, Operation *before) {
+    Builder b(before);
+    awaitAt(b, resultsOf(ArrayRef(running).take_front(count)), running.size() - count);
+    running.erase(running.begin(), running.begin() + count);
+  };
+  auto isUsedBy = [](Operation &op) {
+    return [&](DotOp dot) { return llvm::is_contained(op.getOperands(), dot.getResult()); };
+  };
+  for (Operation *next : llvm::to_vector(llvm::make_pointer_range(block))) {
+    Operation &op = *next;
+    auto *used = llvm::find_if(running, isUsedBy(op));
+    if (isa<StoreOp>(op) && running.end() - used > 1)
+      awaitFirst(used + 1 - running.begin(), &op);
+    else if (used != running.end() && running.size() > 1)
+      if (Operation *first = hoistExponentials(running, &op))
+        awaitFirst(1, first);
     // A wait could be for the very slot that is held back.
     if (!running.empty() &&
-        (usesResult || op.getNumRegions() || isa<WaitOp, PutOp, scf::YieldOp>(op))) {
-      Builder b(&op);
-      awaitAt(b, resultsOf(running), 0);
+        (llvm::any_of(running, isUsedBy(op)) || op.getNumRegions() ||
+         isa<WaitOp, scf::YieldOp>(op) || (isa<PutOp>(op) && llvm::any_of(running, readsPut)))) {
+      awaitFirst(running.size(), &op);
       for (Operation *release : std::exchange(releases, {}))
         release->moveBefore(&op);
-      running.clear();
     }
     if (auto dot = dyn_cast<DotOp>(op); dot && !isa<PendingType>(dot.getType()) && !dot.getScale())
       running.push_back(dot);

@@ -295,7 +295,7 @@ def Expr_ReduceOp : Expr_LoopOp<"reduce", [AlwaysSpeculatableImplTrait,
     The results are the last values of the accumulators that the body yields. With a `part`, only
     the values from `part * chunk` to just before `(part + 1) * chunk` of the last index are visited.
     With `parts` too, that many parts share evenly the steps that the conditions leave, and `chunk`
-    is only typical. With `limits`, one for each index, the indices end there if that is before their extents.
+    is only typical; with no `part` it is how many values those typically leave. With `limits`, one for each index, the indices end there if that is before their extents.
 
     ```mlir
     %total = expr.reduce (%k < "K") -> (f32) {
@@ -332,6 +332,23 @@ def Expr_ScanOp : Expr_Op<"scan", [Pure, AttrSizedOperandSegments,
     (`decay` $decay^ `:` type($decay))? (`restart` $restart^)? attr-dict `:` type($now)
   }];
   let hasVerifier = 1;
+}
+
+def Expr_AcrossOp : Expr_Op<"across", [Pure, HasParent<"ReduceOp">]> {
+  let summary = "A product that is summed along an index of the equation, and so across blocks";
+  let description = [{
+    Its one use is a write, which adds each block's share to a tensor of zeros. The blocks take
+    turns, so that the order is fixed; `turns` holds their counters, which start at 0 too.
+
+    ```mlir
+    %dq = expr.across %ds, %k : bf16, bf16 along %j by %turns : <["65"], ["1"], i32>
+    ```
+  }];
+  let arguments = (ins Expr_Scalar:$a, Expr_Scalar:$b, I32:$along, Expr_TensorType:$turns);
+  let results = (outs F32:$result);
+  let assemblyFormat = [{
+    $a `,` $b `:` type($a) `,` type($b) `along` $along `by` $turns attr-dict `:` type($turns)
+  }];
 }
 
 def Expr_YieldOp : Expr_Op<"yield", [HasParent<"ReduceOp">, Pure, Terminator]> {

@@ -111,16 +111,35 @@ def Tile_StoreOp : Tile_Op<"store"> {
   let summary = "Writes registers to device memory; elements outside the tensor are dropped";
   let description = [{
     With `buffers`, each warp passes its rows through that many buffers in shared memory in turn,
-    and TMA writes them. `shape` is then what a warp's buffer holds.
+    and TMA writes them, or `adds` them to what is there. `shape` is then what a warp's buffer holds.
   }];
   let arguments = !con((ins Tile_Value:$value), Tile_Access,
                        (ins DefaultValuedAttr<I32Attr, "1">:$width, UnitAttr:$ragged,
                             OptionalAttr<I32Attr>:$buffers,
                             OptionalAttr<TypeAttrOf<Tile_SharedType>>:$shape,
-                            OptionalAttr<I32Attr>:$scratch));
+                            OptionalAttr<I32Attr>:$scratch, UnitAttr:$adds));
   let assemblyFormat = !strconcat("$value `to`", Tile_AccessFormat,
                                   "attr-dict `:` type($value) `,` type($tensor)");
   let hasVerifier = 1;
+}
+
+def Tile_PrefetchOp : Tile_Op<"prefetch"> {
+  let summary = "Starts to bring into the L2 what a load of that `shape` will read";
+  let arguments = !con(Tile_Access, (ins TypeAttrOf<Tile_RegistersType>:$shape));
+  let assemblyFormat = !strconcat(Tile_AccessFormat, "attr-dict `:` type($tensor)");
+}
+
+def Tile_OrderOp : Tile_Op<"order"> {
+  let summary = "A warp waits for its turn to add at `position`, or without one says that it is done";
+  let description = [{
+    The blocks that add to the same places have the numbers from `own` to `last`, and go from the
+    last down. Each adds at rising positions, and may pass over any. In a launch with this
+    operation, blocks draw their places in the grid from `turns[0]` as they start. So a block waits
+    only for those that are sure to be running.
+  }];
+  let arguments = (ins Expr_TensorType:$turns, I32:$own, I32:$last, Optional<I32>:$position,
+                       OptionalAttr<I32Attr>:$scratch);
+  let assemblyFormat = "$turns `[` $own `to` $last `]` (`at` $position^)? attr-dict `:` type($turns)";
 }
 
 def Tile_StageOp : Tile_Op<"stage", [Pure]> {

@@ -139,7 +139,9 @@ int SharedType::getRowBytes() const {
   return getShape().back() * storageBits(expr::dtypeOf(getElementType())) / 8;
 }
 
-int SharedType::getPanelBytes() const { return std::gcd(getRowBytes(), 128); }
+int SharedType::getPanelBytes() const {
+  return getRank() > 1 ? std::gcd(getRowBytes(), 128) : getRowBytes();
+}
 
 int SharedType::getBytes() const { return llvm::alignTo(getRows() * getRowBytes(), 1024); }
 

@@ -84,12 +84,14 @@ def Tile_SharedType : Tile_ShapedType<"Shared", "shared"> {
   let description = [{
     `!tile.shared<m:128, k:64, bf16>`. The last axis is contiguous, and the others count rows. It is
     cut into panels of 128, 64 or 32 bytes, the widest that divides it, which lie one after another.
-    Within a panel, the 16-byte pieces of a row are swizzled as TMA and `wgmma` expect.
+    Within a panel, the 16-byte pieces of a row are swizzled as TMA and `wgmma` expect. A vector
+    is one panel, and is not swizzled.
   }];
   let extraClassDeclaration = shapedType # [{
     int getRows() const { return getNumElements() / getShape().back(); }
     int getRowBytes() const;
     int getPanelBytes() const;
+    bool isSwizzled() const { return getRank() > 1 && getPanelBytes() > 16; }
     /// Rounded up to the swizzle's period.
     int getBytes() const;
   }];

@@ -95,11 +95,11 @@ int countResidentClusters(const Device &device, CUfunction function, const plan:
   return std::clamp(blocksPerSm * sms / launch.blocksPerCluster, 1, clusters);
 }
 
-/// A copy does not look at values, so their size is all that matters.
+/// Copies keep any bits. Only additions heed the type, and they are of `f32`.
 CUtensorMapDataType dataTypeOf(int elementBytes) {
   return elementBytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
          : elementBytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-         : elementBytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+         : elementBytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32
                              : CU_TENSOR_MAP_DATA_TYPE_UINT64;
 }
 

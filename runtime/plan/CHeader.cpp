@@ -268,8 +268,8 @@ private:
       block.add(concat("const heddle2_wide ", name, "_sizes[][4] = {", rows, "};"));
       block.add(concat("if (", clusters, " > 0) HEDDLE2_TRY(heddle2_report(why, heddle2_encode(&",
                        name, ", ", block.valueOf(map.address), ", ", map.shape.size(), ", ", name,
-                       "_sizes, CU_TENSOR_MAP_DATA_TYPE_UINT", 8 * map.elementBytes,
-                       ", CU_TENSOR_MAP_SWIZZLE_",
+                       "_sizes, CU_TENSOR_MAP_DATA_TYPE_", map.elementBytes == 4 ? "FLOAT" : "UINT",
+                       8 * map.elementBytes, ", CU_TENSOR_MAP_SWIZZLE_",
                        map.swizzleBytes == 0 ? "NONE" : concat(map.swizzleBytes, "B"), ")));"));
     }
     return "&" + name;

@@ -151,6 +151,31 @@ def test_dropout_follows_the_seed(device: str) -> None:
     assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
 
 
+def test_a_number_assigned_to_a_slice(device: str) -> None:
+    def regions(x: Any) -> Any:
+        image = x.new_zeros(6, 6)
+        image[:2, 3:], image[4:] = 1, 2
+        return x + image
+
+    x = torch.randn(6, 6, device=device)
+    assert torch.equal(compiled(regions)(x), regions(x))
+
+
+def test_a_mask_of_attention_becomes_a_condition(device: str, folder: Path) -> None:
+    def attend(x: Any, mask: Any) -> Any:
+        return functional.scaled_dot_product_attention(x, x, x, mask)
+
+    x = torch.randn(2, 2, 32, 16, device=device).bfloat16()
+    mask = (torch.rand(32, 32, device=device) < 0.5).fill_diagonal_(True)
+    assert_near(compiled(attend, dump=folder)(x, mask), attend(x, mask), 0.02)
+    assert any(" where " in file.read_text() for file in folder.glob("*.hd"))
+
+
+def test_bernoulli_draws_at_its_rate(device: str) -> None:
+    drawn = compiled(lambda x: torch.empty_like(x).bernoulli_(0.25))(torch.ones(4000, device=device))
+    assert drawn.unique().tolist() == [0, 1] and drawn.mean().item() == pytest.approx(0.25, abs=0.03)
+
+
 @pytest.mark.parametrize("rate", [0, 0.5])
 @pytest.mark.parametrize("variant", ["flash", "efficient", "cudnn"])
 def test_each_fused_attention(device: str, variant: str, rate: float) -> None:

@@ -286,3 +286,26 @@ expr.kernel "f" {
     %now, %before, %last = tile.scan sum %m along "m" from %m : <m:64, i32>, !tile.regs<m:64, i32>
   }
 }
+
+// -----
+
+expr.kernel "f" {
+  tile.launch "f" clusters "1" attributes {warps = 4 : i32} {
+    %0 = expr.constant 0 : i32
+    %m = tile.iota %0 : <m:64, i32>
+    // expected-error @+1 {{must keep the axes and the element type}}
+    %1 = "tile.put"(%m) : (!tile.regs<m:64, i32>) -> !tile.shared<n:64, i32>
+  }
+}
+
+// -----
+
+expr.kernel "f" {
+  tile.launch "f" clusters "1" attributes {warps = 4 : i32} {
+    %0 = expr.constant 0 : i32
+    %m = tile.iota %0 : <m:64, i32>
+    %1 = "tile.put"(%m) : (!tile.regs<m:64, i32>) -> !tile.shared<m:64, i32>
+    // expected-error @+1 {{must keep the rows, the element type and whole panels}}
+    %2 = "tile.view"(%1) : (!tile.shared<m:64, i32>) -> !tile.shared<n:128, i32>
+  }
+}

@@ -149,7 +149,8 @@ def test_attention_saves_only_a_log_sum(tool_for: ToolFor, samples: Path) -> Non
     assert "dQ[b, h, i, d] = sum[j where j <= i + T - S](" in report["source"]
     sizes = {"B": 4, "H": 16, "S": 4096, "T": 4096, "D": 128}
     assert len(derived.explain(sizes, "-k", report["forward"], "--require-fast")["launches"]) == 1
-    assert derived.explain(sizes, "-k", report["backward"], "--require-fast")["workspace_bytes"] < 2**24
+    # There is room for the totals of dQ, and not for the scores.
+    assert derived.explain(sizes, "-k", report["backward"], "--require-fast")["workspace_bytes"] < 2**27 + 2**24
 
 
 def test_only_what_is_asked_for(tool_for: ToolFor, samples: Path) -> None:

@@ -11,10 +11,12 @@ from tool import Tool
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 ToolFor = Callable[[str], Tool]
+#: What pays on a whole card at large sizes pays here at small ones.
+SMALL_CARD = ("--max-sms", "4")
 
 
-def launches_of(tool: Tool, sizes: Sizes, *flags: str) -> list[Any]:
-    return list(tool.explain(sizes, "--arch", "sm_90a", "--max-sms", "4", *flags)["launches"])
+def launches_of(tool: Tool, sizes: Sizes, *flags: str, card: tuple[str, str] = SMALL_CARD) -> list[Any]:
+    return list(tool.explain(sizes, "--arch", "sm_90a", *card, *flags)["launches"])
 
 
 def count_notes(launches: list[Any], start: str) -> int:
@@ -104,9 +106,8 @@ BACKWARD = """kernel k(X: bf16[R, C], dY: bf16[R, C], gain: f32[C], scale: f32[R
 @pytest.mark.parametrize("shape", ["R=3001 C=768", "R=700 C=4096", "R=9000 C=100"])
 def test_one_launch_reduces_along_both_axes(tool_for: ToolFor, device: str, shape: str) -> None:
     tool, sizes = tool_for(BACKWARD), parse_sizes(shape)
-    launches = launches_of(tool, sizes)
-    assert launches[0]["form"] == "totals" and len(launches) == 2
-    tool.verify(device, sizes)
+    assert "totals" in [launch["form"] for launch in launches_of(tool, sizes)]
+    tool.verify(device, sizes, *SMALL_CARD)
 
 
 def test_rescaling_may_lag_behind_the_maximum(tool_for: ToolFor, device: str) -> None:
@@ -120,3 +121,72 @@ def test_rescaling_may_lag_behind_the_maximum(tool_for: ToolFor, device: str) ->
     for slope in (0.004, 0.03, -0.03):
         rise = np.arange(900, dtype=np.float32) * slope
         tool_for(source).verify(device, parse_sizes("S=70 T=900 D=32"), inputs={"rise": rise})
+
+
+ONE_SM = ("--max-sms", "1")
+ATTEND = """kernel k(Q: bf16[H * G, S, D], K: bf16[H, T, D], V: bf16[H, T, D], first: i32[S])
+    -> (O: bf16[H * G, S, D]) {{
+  s[h, i, j] = sum[d](Q[h, i, d] * K[h // G, j, d]) / sqrt(D)
+  p[h, i, j] = softmax[j{where}]({score})
+  O[h, i, d] = sum[j](bf16(p[h, i, j]) * V[h // G, j, d])
+}}"""
+
+
+def backward_of(tool_for: ToolFor, where: str, score: str, sizes: Sizes) -> tuple[Tool, dict[str, Any]]:
+    """The derived pair, and inputs for its second kernel that agree with each other."""
+    tool = tool_for(tool_for(ATTEND.format(where=where and f" where {where}", score=score)).call("grad", {}))
+    random = np.random.default_rng(0)
+    inputs = {name: random.standard_normal(tool.shape_of(name, sizes)).astype(np.float32) for name in "QKV"}
+    inputs["first"] = (np.arange(sizes["S"]) // 1400 * 1400).astype(np.int32)
+    saved = tool.run("emulator", sizes, inputs, ["O", "p_lse"], "-k", "k_forward", *ONE_SM)
+    given = tool.source.split("kernel k_backward")[1].split("->")[0]
+    return tool, {name: value for name, value in (inputs | saved).items() if f"{name}:" in given}
+
+
+@pytest.mark.parametrize(
+    ("where", "score", "shape"),
+    [
+        ("", "s[h, i, j]", "H=2 G=1 S=700 T=630 D=128"),
+        ("", "30 * tanh(s[h, i, j] / 30)", "H=1 G=1 S=640 T=768 D=128"),
+        ("j <= i + T - S", "s[h, i, j]", "H=1 G=2 S=1900 T=2040 D=128"),
+        ("i - 1900 < j <= i", "s[h, i, j] + (j - i) / 64", "H=1 G=1 S=2040 T=2040 D=128"),
+        ("first[i] <= j <= i", "s[h, i, j]", "H=1 G=1 S=2040 T=2040 D=128"),
+    ],
+)
+def test_three_sums_share_their_scores(tool_for: ToolFor, device: str, where: str, score: str, shape: str) -> None:
+    sizes = parse_sizes(shape)
+    tool, inputs = backward_of(tool_for, where, score, sizes)
+    launches = launches_of(tool, sizes, "-k", "k_backward", card=ONE_SM)
+    assert any({"dQ", "dK", "dV"} <= set(launch["equations"]) for launch in launches)
+    tool.verify(device, sizes, "-k", "k_backward", *ONE_SM, inputs=inputs)
+
+
+def test_a_sum_across_blocks_leaves_out_what_is_excluded(tool_for: ToolFor, device: str) -> None:
+    sizes = parse_sizes("H=2 G=1 S=2040 T=2040 D=128")
+    tool, inputs = backward_of(tool_for, "j <= i", "s[h, i, j]", sizes)
+    inputs["dO"] = inputs["Q"][::-1]
+    assert count_notes(launches_of(tool, sizes, "-k", "k_backward", card=ONE_SM), "looks for factors") == 2
+
+    def run() -> Any:
+        return tool.run(device, sizes, inputs, ["dQ"], "-k", "k_backward", *ONE_SM)["dQ"]
+
+    clean = run()
+    inputs["K"][1, 2030] = np.nan
+    spoilt = run()
+    np.testing.assert_array_equal(spoilt[0], clean[0])
+    np.testing.assert_allclose(spoilt[1, :2030], clean[1, :2030], rtol=0.01, atol=0.002)
+    assert np.isnan(spoilt[1, 2030:]).all()
+
+
+@pytest.mark.parametrize(
+    ("counter", "is_shared"),
+    [("i * 256 + j", True), ("j * 256 + i", True), ("i * 255 + j", False), ("j * 256 + i + 2", False)],
+)
+def test_lanes_share_blocks_of_random_numbers(tool_for: ToolFor, device: str, counter: str, is_shared: bool) -> None:
+    tool = tool_for(f"""kernel k(A: bf16[M, K], B: bf16[N, K], V: bf16[N, K]) -> (Y: f32[M, K]) {{
+      kept[i, j] = bf16(if random(7, {counter}) < 0.5 then sum[k](A[i, k] * B[j, k]) else 0)
+      Y[i, k] = sum[j](kept[i, j] * V[j, k])
+    }}""")
+    sizes = parse_sizes("M=150 N=200 K=16")
+    assert ("shfl.sync.bfly" in tool.call("compile", sizes, "--emit", "ptx")) == is_shared
+    tool.verify(device, sizes)

@@ -114,9 +114,7 @@ def test_resnext_block(case: Case) -> None:
     t["F1"] = case.weights(narrow, wide, terms=wide, type="f16")
     t["F2"] = case.weights(narrow, 3, 3, 4, terms=36, type="f16")
     t["F3"] = case.weights(wide, narrow, terms=narrow, type="f16")
-    w = models.widened(t)
-    mixed = (models.convolution(functional.linear(w["X"], w["F1"], w["b1"]).relu(), w["F2"]) + w["b2"]).relu()
-    case.compare("resnext_block", t, {"Y": (w["X"] + functional.linear(mixed, w["F3"], w["b3"])).relu()}, 1e-3)
+    case.compare("resnext_block", t, {"Y": models.resnext_block(models.widened(t))}, 1e-3)
 
 
 @pytest.mark.parametrize("is_fp8", [False, True], ids=["bf16", "fp8"])
@@ -158,34 +156,6 @@ def test_norm_and_mlp_in_fp8(case: Case) -> None:
     case.compare("layernorm_mlp_fp8", t, {"Y": functional.linear(hidden, w["W2"] * w["ws"][1], w["b2"])}, 6e-3)
 
 
-def swin_block(t: Tensors, shift: int) -> Any:
-    """As Swin's authors compute it: roll, cut into windows, and mask by the nine regions of the rolled image."""
-    batch, height, width, channels = t["X"].shape
-    _, heads, head, _ = t["Wqkv"].shape
-
-    def windows(image: Any) -> Any:
-        return image.unflatten(2, (-1, 7)).unflatten(1, (-1, 7)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
-
-    def bands(size: int) -> Any:
-        return torch.tensor([0] * (size - 7) + [1] * (7 - shift) + [2] * shift, device=t["X"].device)
-
-    regions = windows((3 * bands(height)[:, None] + bands(width))[None, :, :, None])
-    place = torch.cartesian_prod(torch.arange(7), torch.arange(7))
-    apart = place[:, None] - place + 6
-    bias = t["relative"][:, apart[..., 0], apart[..., 1]]
-    mask = torch.where((regions == regions.transpose(2, 3))[:, :, None], bias, -torch.inf)
-
-    normed = functional.layer_norm(t["X"], [channels], t["gain1"], t["bias1"]).roll((-shift, -shift), (1, 2))
-    qkv = functional.linear(windows(normed), t["Wqkv"].flatten(0, 2), t["bqkv"].flatten())
-    q, k, v = qkv.unflatten(-1, (3, heads, head)).permute(3, 0, 1, 4, 2, 5)
-    attended = (q @ k.mT / head**0.5 + mask).softmax(-1) @ v
-    update = functional.linear(attended.transpose(2, 3).flatten(3), t["Wo"].flatten(1), t["bo"])
-    update = update.reshape(batch, height // 7, width // 7, 7, 7, channels).transpose(2, 3).reshape(t["X"].shape)
-    mid = t["X"] + update.roll((shift, shift), (1, 2))
-    hidden = functional.linear(functional.layer_norm(mid, [channels], t["gain2"], t["bias2"]), t["W1"], t["b1"])
-    return mid + functional.linear(functional.gelu(hidden), t["W2"], t["b2"])
-
-
 @pytest.mark.parametrize("shift", [0, 3])
 def test_swin_block(case: Case, shift: int) -> None:
     *pixels, heads = case.sized((1, 14, 21, 2), (16, 56, 56, 3))
@@ -194,4 +164,4 @@ def test_swin_block(case: Case, shift: int) -> None:
     t |= {"Wqkv": case.weights(3, heads, 32, c, terms=c), "bqkv": case.normal(3, heads, 32, type="f32")}
     t |= {"relative": case.normal(heads, 13, 13, type="f32"), "Wo": case.weights(c, heads, 32, terms=c)}
     t |= {"W1": case.weights(f, c, terms=c), "W2": case.weights(c, f, terms=f)}
-    case.compare("swin_block", {**t, "shift": shift}, {"Y": swin_block(models.widened(t), shift)}, 5e-3)
+    case.compare("swin_block", {**t, "shift": shift}, {"Y": models.swin_block(models.widened(t), shift)}, 5e-3)

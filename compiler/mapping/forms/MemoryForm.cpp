@@ -389,10 +389,8 @@ std::vector<Schedule> MemoryForm::propose() const {
       }
       for (int64_t run : {8, 32, 4}) {
         int64_t across = std::min<int64_t>(run * vectorWidth, llvm::PowerOf2Ceil(ceiling(rows)));
-        for (int blocks : {1, 4, 8})
-          if (areRowsContiguous && points >= across &&
-              (blocks == 1 || (blocks <= largestCluster && blocks * points / across <= widest)))
-            add(across, std::min(points / across, widest), threads, blocks);
+        if (areRowsContiguous && points >= across)
+          add(across, std::min(points / across, widest), threads);
       }
       for (int64_t width = std::min(points, widest), narrowest = width / 4;
            !areRowsContiguous && width > std::max<int64_t>(narrowest - 1, 0); width /= 2)
@@ -411,6 +409,11 @@ std::vector<Schedule> MemoryForm::propose() const {
           add(threads / sharing, 4 * unit, threads, blocks);
       }
   }
+  // A few terms for each result are not worth a second warp's barrier.
+  if (areRowsContiguous && estimateSteps(columns, facts) <= 32)
+    for (int steps : {4, 8})
+      add(int64_t(tile::lanesPerWarp) * vectorWidth, std::min<int64_t>(steps, widest),
+          tile::lanesPerWarp);
   return proposed;
 }
 
@@ -489,8 +492,8 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
                                           1.0e-6 * (schedule.blocks() > 8);
   // Every warp reads what all the others have for its results.
   if (areRowsContiguous)
-    synchronising += schedule.warps * schedule.warps * std::min(schedule.rows(), vectorWidth) /
-                     target.clockHertz;
+    synchronising += std::max(rowWords / 2, 1.0) * schedule.warps * schedule.warps *
+                     std::min(schedule.rows(), vectorWidth) / target.clockHertz;
   double lifetime = latency * steps * passes + synchronising * spread.size() + 0.2e-6 +
                     steps * perThread * std::max(operationCount, 4.0) * 4 / target.clockHertz;
   double issuing = blocks * threads *

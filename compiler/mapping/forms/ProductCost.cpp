@@ -42,6 +42,8 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   if (shape.isUneven)
     steps = steps / 2 + schedule.rows() * schedule.cluster[0] / width(outer) / 2;
 
+  if (isSeldomRun(shape.steps.back().product.loop()))
+    steps = 0;
   // Loops that run one after another are spread over the steps of the last.
   auto perStep = [&](Value index) {
     return index == outer ? 1
@@ -53,7 +55,7 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
     double depth = width(product.depth) * perStep(product.depth);
     // Warpgroups that share out the columns each compute the other products.
     int repeats = product.columns == orientation.columns ? 1 : shape.columnGroups(schedule);
-    depth *= repeats;
+    depth *= repeats * step.serialSteps;
     double columns = width(product.columns), bytesDeep = depth * storageBits(step.type) / 8;
     tensor += 2 * step.tiling.pieces * schedule.rows() * columns * depth /
               operationsPerClock(step.type, target) / (step.isSparse ? 2 : 1);
@@ -65,11 +67,18 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
     if (step.tiling.isPromoted || (orientation.isBackToBack() && product.depth == outer))
       scalar += schedule.rows() * columns / 128;
   }
+  // A sum along the rows reads both factors from shared memory, and sends its result through there.
+  if (double sums = schedule.depth() * schedule.columns(); shape.across) {
+    tensor += 2 * schedule.rows() * sums / operationsPerClock(shape.steps.front().type, target);
+    shared += (schedule.rows() * sums / 16 + 8 * sums) / sharedBytesPerClock;
+  }
   scalar += schedule.rows() *
             (width(outer) * shape.stepOperations + (orientation.mainloop ? 100 : 0)) / 128;
   scalar += 2 * shape.columnLoads * schedule.warps * schedule.columns();
   // So close to the limit, a mainloop's softmax and masks spill.
-  int comfortable = schedule.warps <= 8 ? 184 : shape.stepOperations <= 8 ? 144 : 120;
+  int comfortable = schedule.warps <= 8         ? (shape.isCrowded() ? 208 : 184)
+                    : shape.stepOperations <= 8 ? 144
+                                                : 120;
   if (orientation.mainloop && shape.registers(schedule) > comfortable)
     scalar *= 1.5;
   // So does the second, careful sum behind a masked operand.
@@ -96,6 +105,8 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
             (index == orientation.rows ? rowLength : shape.length(index)) / width(index), 1.0);
       else if (index != outer && !orientation.isMainloop(index))
         share *= perStep(index);
+    for (const ProductShape::Step &step : shape.steps)
+      share *= llvm::is_contained(step.tiling.direct, staged.read) ? step.serialSteps : 1;
     fetched += share * filled / shape.sharers(staged, schedule);
     landed += share;
     pieces += schedule.repack ? 0 : share / staged.originalPieceBytes;
@@ -104,6 +115,8 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
     boxRows += share / std::gcd(rowBytes, 128) * (rowBytes > 32 && rowBytes % 64 ? 1.5 : 1) *
                (filled + 4 * (1 - filled));
   }
+  // An addition costs the L2 a read and a write.
+  fetched += shape.across ? 2.0 * sizeof(float) * schedule.depth() * schedule.columns() : 0;
   double loading =
       std::max({fetched * busy / target.l2BytesPerClock, landed / smBytesPerClock, boxRows}) *
       (schedule.copy == Schedule::Copy::Async && target.hasTma && !shape.needsThreads() ? 1.5 : 1);

@@ -43,6 +43,9 @@ private:
   std::optional<std::string> rejectPipeline(const ProductShape &shape,
                                             const Schedule &schedule) const;
 
+  std::optional<std::string> rejectAcross(const ProductShape &shape,
+                                          const Schedule &schedule) const;
+
   EquationOp equation;
   SmallVector<ProductShape, 2> shapes;
   const Target &target;
@@ -91,7 +94,8 @@ ProductForm::ProductForm(LoopNest &nest, SmallVector<ProductShape, 2> shapes)
     for (Value index : indices)
       operations *= shape.length(index);
     // Steps that a `where` leaves out are no work, also for the products inside them.
-    report.operations += operations * (last->getParentOp()->isAncestor(sum) ? density : 1);
+    report.operations += (shape.across && sum == last ? 2 : 1) * operations *
+                         (last->getParentOp()->isAncestor(sum) ? density : 1);
     report.peakOperations = operationsPerClock(step.type, target) * packing *
                             (step.isSparse ? 2 : 1) * target.smCount * clockFor(step.type, target);
     if (step.type == DType::f32 && sum.getCombiner() == Combiner::Sum)
@@ -236,6 +240,23 @@ std::optional<std::string> ProductForm::rejectPipeline(const ProductShape &shape
   return std::nullopt;
 }
 
+std::optional<std::string> ProductForm::rejectAcross(const ProductShape &shape,
+                                                     const Schedule &s) const {
+  if (s.mma != Mma::Wgmma || s.copy != Copy::Tma || s.persistent || s.blocks() > 1 || s.overlap ||
+      s.pingPong)
+    return "a sum across blocks needs mma=wgmma, copy=tma and persistent=0, and no cluster, "
+           "overlap or pingpong";
+  if (s.warps > 8 || s.rows() != 16 * s.warps || s.depth() % 64 || s.rows() % s.depth() ||
+      s.columns() * s.depth() / s.rows() % 64)
+    return "a sum across blocks must give each warpgroup 64 rows, and 64 steps by a multiple of 64 "
+           "columns";
+  if (shape.wholeWidths.lookup(ReadOp(shape.acrossOwner).getSubscripts().back()) != s.columns())
+    return "a sum across blocks needs a tile with all the columns";
+  if (!shape.sharedUse(s, target).buffers)
+    return "a sum across blocks needs more shared memory; lower stages";
+  return std::nullopt;
+}
+
 std::optional<std::string> ProductForm::reject(const Schedule &schedule) const {
   const ProductShape *shape = shapeFor(schedule);
   if (!shape)
@@ -244,7 +265,8 @@ std::optional<std::string> ProductForm::reject(const Schedule &schedule) const {
     return concat("mma=", schedule.get("mma"), " cannot multiply these types on ", target.arch);
   if (std::optional<std::string> reason = rejectTile(*shape, schedule))
     return reason;
-  return rejectPipeline(*shape, schedule);
+  std::optional<std::string> reason = rejectPipeline(*shape, schedule);
+  return reason || !shape->across ? reason : rejectAcross(*shape, schedule);
 }
 
 void ProductForm::proposePipelines(const ProductShape &shape, Schedule s,
@@ -277,6 +299,20 @@ void ProductForm::proposePipelines(const ProductShape &shape, Schedule s,
   for (int few : {3, 2})
     if (sharesSm && few < fewest)
       counts.push_back(few);
+  // Blocks that take turns should start some steps apart, so several batches run side by side: as
+  // many as keep their operands and totals in the L2.
+  if (shape.across) {
+    double bytes = 8.0 * s.columns() * shape.length(orientation.mainloop) * shape.serialSteps;
+    int fitting =
+        llvm::bit_floor<unsigned>(std::clamp(target.l2Bytes / 2 / std::max(bytes, 1.0), 2.0, 16.0));
+    s.persistent = false;
+    for (int stages : counts)
+      for (int group : {fitting, 2 * fitting, fitting / 2}) {
+        s.stages = stages, s.group = group;
+        proposed.push_back(s);
+      }
+    return;
+  }
   double rowTiles = 1 / double(s.rows()),
          columnTiles = orientation.columns ? shape.length(orientation.columns) / s.columns() : 1;
   for (Value index : shape.rowGroup)
@@ -452,6 +488,17 @@ Mapping ProductForm::map(const Schedule &schedule) const {
   if (shape.isUneven && clustered == orientation.rows)
     tiling.balanced = clustered;
 
+  if (shape.across) {
+    tiling.acrossOwner = shape.acrossOwner;
+    tiling.balanced = clustered;
+    // The rows, and then the longest batch, are the plane that `group` cuts into bands.
+    std::rotate(tiling.grid.begin(), tiling.grid.begin() + 1, tiling.grid.end());
+    std::stable_sort(tiling.grid.begin() + 1, tiling.grid.end() - 1,
+                     [&](Value x, Value y) { return shape.length(x) > shape.length(y); });
+  }
+  for (ReadOp read : shape.stagedVectors(schedule))
+    tiling.staged[read] = {
+        .indices = {orientation.mainloop}, .depth = schedule.stages, .element = read.getType()};
   for (const ProductShape::Staged &staged : shape.staged) {
     Staging staging{.depth = staged.isPerStep ? schedule.stages : use.onceDepth,
                     .peers = 0,

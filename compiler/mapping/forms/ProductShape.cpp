@@ -2,6 +2,7 @@
 
 #include "compiler/analysis/Alignment.h"
 #include "compiler/analysis/Density.h"
+#include "compiler/analysis/Instructions.h"
 
 namespace heddle::compiler {
 
@@ -85,19 +86,15 @@ static void countWork(ProductShape &shape, LoopNest &nest) {
   const Orientation &orientation = shape.orientation;
   ValueSet tiled = orientation.tiledIndices();
   equation.walk([&](Operation *op) {
-    if (!isa<ApplyOp, CastOp, ReadOp>(op) || dtypeOf(op->getResult(0)) == DType::boolean)
+    if (!isa<ApplyOp, CastOp, ReadOp>(op) || dtypeOf(op->getResult(0)) == DType::boolean ||
+        llvm::all_of(op->getUsers(), llvm::IsaPred<AcrossOp>))
       return;
     bool isFull = llvm::count_if(dependence.of(op->getResult(0)),
                                  [&](Value i) { return tiled.contains(i); }) > 1;
     auto apply = dyn_cast<ApplyOp>(op);
-    int cost = !apply ? 1
-               : apply.getFunction() == Function::Erf || apply.getFunction() == Function::Random
-                   ? 20
-               : apply.getFunction() >= Function::Exp && apply.getFunction() <= Function::Tanh ? 4
-                                                                                               : 1;
-    bool isLong =
-        cost == 4 && !apply.getCoarse() &&
-        !llvm::is_contained({Function::Exp, Function::Exp2, Function::Rsqrt}, apply.getFunction());
+    int cost = std::max(instructionsOf(op), 1);
+    if (apply && (apply.getFunction() == Function::Div || apply.getFunction() == Function::Sqrt))
+      cost = 1;
     if (apply && apply.getFunction() == Function::Quotient && tiled.contains(apply.getInputs()[0]))
       shape.blockSizes[apply.getInputs()[0]] =
           sizeOf(apply.getInputs()[1]).value_or(0).constant().value_or(0);
@@ -109,11 +106,14 @@ static void countWork(ProductShape &shape, LoopNest &nest) {
     if (auto read = dyn_cast<ReadOp>(op); read && !isFull && op->getParentOp() != equation) {
       shape.columnLoads += llvm::is_contained(read.getSubscripts(), orientation.columns);
       shape.mainloopLoads += llvm::is_contained(read.getSubscripts(), orientation.mainloop);
+      if (shape.isCrowded() && dtypeOf(read) == DType::f32 && !nest.isGather(read) &&
+          nest.findBox(read, tiled) == SmallVector{orientation.mainloop})
+        shape.vectors.push_back(read);
     }
     if (isFull && op->getParentOp() == equation)
-      shape.finalOperations += isa<ReadOp>(op) ? 8 : isLong ? 16 : cost;
+      shape.finalOperations += isa<ReadOp>(op) ? 8 : cost;
     else if (isFull && !isa<ReadOp>(op))
-      shape.stepOperations += cost;
+      shape.stepOperations += cost == 16 ? 4 : cost;
   });
   for (Value index : equation.getIndices()) {
     shape.lengths[index] = nest.pointsOf(index);
@@ -133,6 +133,11 @@ static void countWork(ProductShape &shape, LoopNest &nest) {
        op = op->getParentOp())
     for (Value index : cast<ReduceOp>(op).getIndices())
       shape.serialSteps *= tiled.contains(index) ? 1 : shape.length(index);
+  for (ProductShape::Step &step : shape.steps)
+    for (Value index : step.product.loop().getIndices())
+      if (!tiled.contains(index) && orientation.isBackToBack() &&
+          step.product.depth != orientation.mainloop)
+        step.serialSteps *= shape.length(index);
   for (AccumulateOp sum : collect<AccumulateOp>(equation))
     for (Value condition : conjunctsOf(sum.getWhere())) {
       shape.isBounded = true;
@@ -192,6 +197,23 @@ static void findOwners(ProductShape &shape, Facts &facts) {
         staged.covering = covering;
       }
     }
+}
+
+/// False if there is a sum along the rows that this shape cannot do.
+static bool findAcross(ProductShape &shape, LoopNest &nest) {
+  auto all = collect<AcrossOp>(nest.equation);
+  if (all.empty())
+    return true;
+  shape.across = all.front();
+  auto factor = shape.across.getB().getDefiningOp<ReadOp>();
+  for (ProductShape::Staged &staged : shape.staged)
+    if (staged.read.getTensor() == factor.getTensor() && !staged.isPerStep &&
+        llvm::equal(staged.read.getSubscripts().drop_back(), factor.getSubscripts().drop_back()) &&
+        staged.read.getSubscripts().back() == staged.indices.back())
+      shape.acrossOwner = staged.read;
+  return shape.acrossOwner && !shape.isSwapped && shape.rowGroup.size() == 1 &&
+         shape.phases.empty() && shape.across.getAlong() == shape.orientation.rows &&
+         factor.getSubscripts().back() == shape.orientation.columns;
 }
 
 std::optional<ProductShape> ProductShape::find(LoopNest &nest, const Orientation &orientation) {
@@ -271,7 +293,7 @@ std::optional<ProductShape> ProductShape::find(LoopNest &nest, const Orientation
   findWrites(shape, nest);
   findRowGroup(shape, nest);
   countWork(shape, nest);
-  return shape;
+  return findAcross(shape, nest) ? std::optional(shape) : std::nullopt;
 }
 
 int ProductShape::widthOf(Value index, const Schedule &schedule) const {
@@ -358,7 +380,7 @@ int ProductShape::sharers(const Staged &staged, const Schedule &schedule) const 
 }
 
 bool ProductShape::spillsLoads(const Schedule &schedule, int slice) const {
-  constexpr int mostRegisters = 232;
+  int mostRegisters = schedule.warps > 8 ? 152 : 232;
   double rowsPerLane = double(schedule.rows()) / (schedule.warps * tile::lanesPerWarp);
   return finalLoadRegisters > 0 &&
          rowsPerLane * (schedule.columns() + finalLoadRegisters * slice) > mostRegisters;
@@ -383,6 +405,7 @@ ProductShape::SharedUse ProductShape::sharedUse(const Schedule &schedule,
     (tile.isPerStep ? use.perStage : once) += tile.reusesRing ? 0 : bytesOf(tile, schedule);
     widened += tile.widened ? 2 * bytesOf(tile, schedule) : 0;
   }
+  use.perStage += static_cast<int>(stagedVectors(schedule).size()) * 1024;
   // An epilogue that warpgroups share is not cut into slices, and stores from registers.
   ArrayRef<Write> sliced = columnGroups(schedule) > 1 ? ArrayRef<Write>() : writes;
   for (const Write &write : sliced)
@@ -390,6 +413,10 @@ ProductShape::SharedUse ProductShape::sharedUse(const Schedule &schedule,
         (isSwapped || sliceWidth(schedule) * write.bits >= 256))
       buffer =
           std::max<int>(buffer, llvm::alignTo(16 * sliceWidth(schedule) * write.bits / 8, 1024));
+  if (across) {
+    widened += 2 * schedule.rows() * schedule.depth();
+    buffer = std::max(buffer, 16 * 4 * schedule.columns() * schedule.depth() / schedule.rows());
+  }
   buffer *= schedule.warps * consumers(schedule);
   // Each row has some padding.
   int turning = 0;
@@ -439,13 +466,17 @@ int ProductShape::registers(const Schedule &schedule) const {
       part = tile::DotOp::partColumns(widthOf(step.product.columns, schedule)) / 2;
     else
       words += accumulator * (isPromoted + isNested);
-    if (step.isAInRegisters)
+    // Several operands take the places of the scores that they are made from.
+    if (step.isAInRegisters && !isCrowded())
       words += rowsPerThread * widthOf(step.product.depth, schedule) * storageBits(step.type) /
                512 * step.tiling.pieces;
   }
   // A mainloop keeps a maximum, a sum and their shifts for each row, and may load beside its
   // scores.
-  if (orientation.mainloop)
+  if (isCrowded())
+    words += std::min(mainloopLoads, 1) * schedule.depth() / 4 +
+             (loadsEachStep ? rowsPerThread * schedule.depth() / 20 : 0);
+  else if (orientation.mainloop)
     words += rowsPerThread + 8 +
              std::min(mainloopLoads, 2) * widthOf(orientation.mainloop, schedule) / 8 +
              (loadsEachStep ? rowsPerThread * widthOf(orientation.mainloop, schedule) / 20 : 0);

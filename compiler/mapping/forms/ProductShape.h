@@ -35,6 +35,8 @@ struct ProductShape {
     ProductTiling tiling;
     DType type;
     bool isSparse = false, isAInRegisters = false, isTransposedA = false;
+    /// Of a product inside the mainloop: the points of its indices that are not tiled.
+    double serialSteps = 1;
   };
   struct Write {
     expr::WriteOp op;
@@ -84,6 +86,17 @@ struct ProductShape {
   int columnGroups(const Schedule &schedule) const {
     return orientation.isBackToBack() && schedule.columns() > widestTile ? 2 : 1;
   }
+  /// Whether the mainloop feeds several products, whose sums then take most of the registers.
+  bool isCrowded() const {
+    return orientation.isBackToBack() && llvm::count_if(steps, [&](const Step &step) {
+                                           return step.product.depth == orientation.mainloop;
+                                         }) > 1;
+  }
+  ArrayRef<expr::ReadOp> stagedVectors(const Schedule &schedule) const {
+    return schedule.copy == Schedule::Copy::Tma && schedule.blocks() == 1
+               ? ArrayRef(vectors)
+               : ArrayRef<expr::ReadOp>();
+  }
   int bytesOf(const Staged &staged, const Schedule &schedule) const;
   /// The blocks of a cluster that share a copy of this tile.
   int sharers(const Staged &staged, const Schedule &schedule) const;
@@ -104,6 +117,11 @@ struct ProductShape {
   SmallVector<Step> steps;
   SmallVector<Staged> staged;
   SmallVector<Write> writes;
+  /// The vectors along the mainloop that TMA can bring, where registers are too few to load ahead.
+  SmallVector<expr::ReadOp> vectors;
+  /// A sum along the rows, and the operand that it shares with a product.
+  expr::AcrossOp across;
+  expr::ReadOp acrossOwner;
   DenseMap<Value, double> lengths;
   DenseMap<Value, int> wholeWidths;
   /// A `where` cuts a reduction short, and by how much depends on the row.

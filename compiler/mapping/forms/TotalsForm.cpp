@@ -126,9 +126,13 @@ double TotalsForm::predictSeconds(const Schedule &schedule) const {
   double issuing = instructions / (128 * target.clockHertz);
   double lifetime = (steps + 2) * (latency + synchronising * along.size()) + steps * issuing;
   double waves = std::ceil(blocks / (block.residentBlocks(target) * target.smCount));
+  // Loads do not overlap the barriers of a short step, nor the arithmetic of one that takes nearly
+  // all registers.
+  double points = schedule.rows() * schedule.columns() / block.threads;
+  double crowding = (1 + 2.0 * along.size() / points) * (block.registers > 200 ? 1.25 : 1);
   return launchSeconds +
-         std::hypot(report.bytes / target.memoryBytesPerSecond, 0.6 * waves * lifetime,
-                    0.6 * std::ceil(blocks / target.smCount) * steps * issuing) +
+         crowding * std::hypot(report.bytes / target.memoryBytesPerSecond, 0.6 * waves * lifetime,
+                               0.6 * std::ceil(blocks / target.smCount) * steps * issuing) +
          std::max(0.4 * lifetime - report.bytes / target.memoryBytesPerSecond, 0.0);
 }
 
@@ -148,7 +152,7 @@ Mapping TotalsForm::map(const Schedule &schedule) const {
 
 std::unique_ptr<Form> findTotalsForm(LoopNest &nest) {
   for (auto loop : nest.equation.getOps<ReduceOp>())
-    if (!loop.getOps<WriteOp>().empty())
+    if (!loop.getOps<WriteOp>().empty() && loop.getOps<AcrossOp>().empty())
       return std::make_unique<TotalsForm>(nest, loop);
   return nullptr;
 }

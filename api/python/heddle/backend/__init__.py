@@ -16,8 +16,8 @@ from .._library import Error
 from . import _attention, _indexing, _pointwise, _products, _reductions, _views, _windows  # noqa: F401 (the table)
 from ._graph import translate
 from ._launch import Settings
-from ._masks import restore_masks
 from ._replay import Replayer
+from ._rewrites import restore_masks, restore_numbers
 from ._table import decompositions
 
 #: For each mode, whether it replays CUDA graphs and whether it tunes.
@@ -51,6 +51,8 @@ def compile(
 
     def compile_pass(stage: str, module: Any, examples: Sequence[Any]) -> Any:
         restore_masks(module.graph)
+        restore_numbers(module)
+
         translated, fallbacks = translate(module, stage, settings)
         # It empties its list of inputs, so that each is freed after its last use. A replay insists on that.
         run = boxed_nop(translated, list(examples))

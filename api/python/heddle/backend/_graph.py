@@ -27,6 +27,7 @@ aten = torch.ops.aten
 #: Well under the language's limit, which one operator's equations and a kernel's outputs must not pass.
 _MOST_EQUATIONS = 400
 _LONGEST_INLINED = 12
+_PRODUCTS = ("aten.mm.", "aten.bmm.")
 
 
 @dataclass(eq=False)
@@ -56,11 +57,21 @@ def _readers(node: fx.Node) -> list[fx.Node]:
     ]
 
 
-def _feeds_product(node: fx.Node) -> bool:
+def _is_repeated(node: fx.Node) -> bool:
+    """Whether it has several readers, or one that reads each element several times."""
+    if len(node.users) != 1:
+        return len(_readers(node)) > 1
+    user = next(iter(node.users))
+    if user.target is aten.expand.default and str(user.meta["val"].shape) != str(node.meta["val"].shape):
+        return True
+    return _is_view(user) and user.args[0] is node and _is_repeated(user)
+
+
+def _feeds(node: fx.Node, names: tuple[str, ...]) -> bool:
+    """Whether it goes only into operators whose names start so."""
     passing = (aten._to_copy.default, aten.clone.default, torch.ops.prims.convert_element_type.default)
     return all(
-        _feeds_product(each) if each.target in passing else each.target in (aten.bmm.default, aten.mm.default)
-        for each in _readers(node)
+        _feeds(each, names) if each.target in passing else str(each.target).startswith(names) for each in _readers(node)
     )
 
 
@@ -224,16 +235,18 @@ class _Translation:
         except TypeError:
             raise Unsupported from None
         program.stem, program.operator, program.strides = node.name, node.target, next(filter(None, metas)).strides
-        program.feeds_product = node.target is aten._softmax.default and _feeds_product(node)
+        program.feeds_product = node.target is aten._softmax.default and _feeds(node, _PRODUCTS)
         return lower(program, out, *arguments, **options)
 
     def _named(self, part: _Part, node: fx.Node, value: Any) -> Any:
         """What has one reader stays unrounded, as under Inductor."""
         if not isinstance(value, Value):
             return value
-        is_shared = len(_readers(node)) > 1
+        is_shared = _is_repeated(node)
         if value.cost > (0 if is_shared else _LONGEST_INLINED) or value.cost >= HEAVY:
-            return part.program.define(value, is_rounded=is_shared)
+            return part.program.define(
+                value, is_rounded=is_shared or _feeds(node, (*_PRODUCTS, "aten._scaled_dot_product"))
+            )
         return value
 
     def _value(self, part: _Part, node: fx.Node, is_new: bool = False) -> Any:

@@ -63,8 +63,11 @@ class Launch:
         sizes = dict(zip(self.sizes, given, strict=False))
         shapes, layouts = eval(self.layouts, {}, sizes)
         tensors = []
+        # A row apart, so that all are aligned alike.
+        count = sum(self.are_seeds)
+        seeds = iter(torch.randint(2**62, (count, 32), device=self.device)[:, 0] if count else ())
         for shape, is_seed in zip(shapes, self.are_seeds, strict=True):
-            tensor = torch.randint(2**62, shape, device=self.device) if is_seed else next(given)
+            tensor = next(seeds if is_seed else given)
             # Dimensions are only split, or dropped if they are 1, which any strides allow.
             tensors.append(_signed(tensor if tensor.shape == shape else tensor.view(shape)))
         results = []

@@ -54,12 +54,10 @@ class Program:
         self.strides: Sequence[Size] = ()
         #: Tensors that are true unless an index is out of range.
         self.checks: list[str] = []
-        #: Each with its node of the graph, or None for the seed.
+        #: Each with its node of the graph, or None for a seed.
         self.inputs: dict[Tensor, Any] = {}
-        self._seed: Value | None = None
         self._names: set[str] = set()
         self._indices: Iterator[str] = iter(())
-        self._draws = 0
 
     def name(self, stem: str) -> str:
         stem = re.sub(r"\W", "_", stem, flags=re.ASCII)
@@ -135,11 +133,8 @@ class Program:
             self.checks.append(self.define(check, "in_range", is_rounded=False).tensor.name)
 
     def new_seed(self) -> Value:
-        """Another for each use. They come from one draw of PyTorch's generator."""
-        self._seed = self._seed or self.input("seed", Meta((), "i64", ()), None)
-        self._draws += 1
-        text = f"({self._seed.at(())} + {self._draws})"
-        return Value((), "i64", lambda _: text, is_rounded=True)
+        """Each is a tensor of its own, so that like layers make like launches."""
+        return self.input("seed", Meta((), "i64", ()), None)
 
     def source(self, name: str, outputs: Sequence[Tensor], sizes: Sequence[Any]) -> str:
         head, tail = (",\n    ".join(each.declaration() for each in tensors) for tensors in (self.inputs, outputs))

@@ -37,10 +37,17 @@ def _regrouped(factors: Sequence[Size], shape: Sequence[Size]) -> Sequence[Facto
 def reshaped(x: Value, shape: Sequence[Size]) -> Value:
     if tuple(shape) == x.shape:
         return x
-    sizes = [size for size in x.shape if size != 1]
 
     def source(point: Point) -> Point:
-        digits = iter(Index.joined(point, shape).digits(sizes))
+        # Each run of dimensions is taken by itself, or a subscript out of range would carry into the others.
+        found, new, old = [], list(zip(point, shape, strict=True)), [size for size in x.shape if size != 1]
+        while old:
+            runs = itertools.product(range(1, len(new) + 1), range(1, len(old) + 1))
+            alike = ((n, o) for n, o in runs if product(size for _, size in new[:n]) == product(old[:o]))
+            n, o = next(alike, (len(new), len(old)))
+            found += Index.joined([i for i, _ in new[:n]], [size for _, size in new[:n]]).digits(old[:o])
+            del new[:n], old[:o]
+        digits = iter(found)
         return [Index() if size == 1 else next(digits) for size in x.shape]
 
     return x.viewed(_regrouped(list(itertools.chain(*x.dimensions)), shape), source)

@@ -1,10 +1,11 @@
-"""PyTorch turns attention's mask into a bias of 0 and -inf. This finds the mask again, since it can bound a loop."""
+"""Undoes what PyTorch has made of a model for the sake of its own kernels."""
 
 import math
 from typing import Any
 
 import torch
 from torch import fx
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 aten = torch.ops.aten
 
@@ -33,6 +34,7 @@ def _number(node: fx.Node) -> Any:
 
 
 def restore_masks(graph: fx.Graph) -> None:
+    """Attention's mask comes as a bias, but only a mask can bound a loop."""
     for node in graph.nodes:
         if "scaled_dot_product" not in str(node.target) or not isinstance(node.target, torch._ops.OpOverload):
             continue
@@ -44,6 +46,21 @@ def restore_masks(graph: fx.Graph) -> None:
         if bias is None or query.dim() != 4 or 0 in (query.numel(), key.numel()) or len(query) != len(key):
             continue
         choice = _source(bias)
-        if choice.target is aten.where.self and list(map(_number, choice.args[1:])) == [0, -math.inf]:
+        # For cuDNN, the least f16 stands in for -inf.
+        biases = [[0, -math.inf], *[[0, -65504]] * ("cudnn" in str(node.target))]
+        if choice.target is aten.where.self and list(map(_number, choice.args[1:])) in biases:
             node.replace_input_with(bias, choice.args[0])
     graph.eliminate_dead_code()
+
+
+def restore_numbers(module: Any) -> None:
+    """A number that is assigned to a slice comes as a tensor on the CPU."""
+    for node in module.graph.find_nodes(op="call_function", target=aten.lift_fresh_copy.default):
+        devices = {each.device for user in node.users if isinstance(each := user.meta.get("val"), torch.Tensor)}
+        if node.args[0].op == "get_attr" and node.meta["val"].dim() == 0 and len(devices) == 1:
+            with unset_fake_temporarily():
+                number = getattr(module, node.args[0].target).item()
+            node.target, node.args = aten.full.default, ([], number)
+            node.kwargs = {"dtype": node.meta["val"].dtype, "device": (device := devices.pop())}
+            node.meta["val"] = node.meta["val"].new_empty((), device=device)
+    module.graph.eliminate_dead_code()

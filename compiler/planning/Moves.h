@@ -1,0 +1,13 @@
+#pragma once
+
+#include "compiler/analysis/Dependence.h"
+
+namespace heddle::compiler {
+
+/// Whether `user` reads or writes a tensor that `writer` writes.
+bool writesFor(Operation *writer, Operation *user);
+
+/// One of the equations that all the others can move to, past whatever lies between; or null.
+expr::EquationOp findMeetingPlace(ArrayRef<expr::EquationOp> equations);
+
+} // namespace heddle::compiler
