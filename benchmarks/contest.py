@@ -19,6 +19,8 @@ from .results import Result, Settings, entry_of
 
 #: Elements. A result can take several GB, and the check makes several temporaries of what it compares.
 CHECKED_AT_ONCE = 2**26
+#: Numbers this small have lost their precision, or are sums of those that have.
+SUBNORMAL = 1e-35
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ def check(got: Any, want: Any, tolerance: float, by_row: bool = True) -> None:
     count, first, start = 0, 0, 0
     for ours, right in zip(gots, wants, strict=True):
         typical = right.square().mean(-1, keepdim=True).sqrt() if by_row else overall
-        is_wrong = ~((ours.to(right.dtype) - right).abs() <= tolerance * (right.abs() + typical))
+        is_wrong = ~((ours.to(right.dtype) - right).abs() <= tolerance * (right.abs() + typical) + SUBNORMAL)
         if not count:
             first = start + int(is_wrong.flatten().to(torch.uint8).argmax())
         count += int(is_wrong.sum())

@@ -97,8 +97,8 @@ def variant(shape: tuple[int, int, int, int], kind: str) -> Problem:
         return flex(q.bfloat16(), k.bfloat16(), v.bfloat16()).float()
 
     problem = _problem(f"attention_{kind}", inputs, plain, ("FlexAttention", flex), 2.5 * forward.operations, constants)
-    # ALiBi leaves some keys a gradient below the least normal number.
-    return dataclasses.replace(problem, by_row=kind != "alibi", tolerance=0.05)
+    # The reference is the peer, which rounds as much as we do.
+    return dataclasses.replace(problem, tolerance=0.06)
 
 
 def _against_compile(sample: str, inputs: Tensors, plain: Callable[..., Any], operations: float = 0) -> Problem:
@@ -133,7 +133,8 @@ def cross_entropy(shape: tuple[int, int, int]) -> Problem:
 
     peer = ("torch.compile", torch.compile(plain, dynamic=False))
     problem = _problem("linear_cross_entropy", inputs, plain, peer, 4 * tokens * classes * width, {"label": label})
-    return dataclasses.replace(problem, by_row=False)
+    # The reference does not round the logits.
+    return dataclasses.replace(problem, tolerance=0.06)
 
 
 def _whole(sample: str, t: Tensors, plain: Callable[[Tensors], Any], constants: Sequence[str] = ()) -> Problem:

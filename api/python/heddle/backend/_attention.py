@@ -27,7 +27,8 @@ class _Attention:
         self.type, self.wide = self.q.type, "f64" if self.q.type == "f64" else "f32"
         self.scale = f"/ sqrt({text_of(self.q.shape[3])})" if given["scale"] is None else f"* {literal(given['scale'])}"
         bias = given.get("attn_bias") or given.get("attn_mask")
-        self.mask, bias = (bias.broadcast(self.shape), None) if bias and bias.type == "bool" else (None, bias)
+        self.mask: Value | None = bias.broadcast(self.shape) if bias and bias.type == "bool" else None
+        bias = None if self.mask else bias
 
         def score(at: Point) -> str:
             text = f"{self.along_depth(self.q.rounded, self.k, at)} {self.scale}"
