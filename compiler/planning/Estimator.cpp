@@ -1,5 +1,6 @@
 #include "compiler/planning/Estimator.h"
 
+#include "compiler/analysis/Alignment.h"
 #include "compiler/mapping/Gaps.h"
 #include "runtime/plan/Message.h"
 
@@ -16,11 +17,20 @@ Estimate Estimator::estimate(Operation *work, PassFunction after, Change change,
   Context trial{context.target, context.options, context.facts.afresh(), this};
   mlir::OwningOpRef<KernelOp> kernel = isolate(work);
   Estimate total;
+  auto countBytes = [&] {
+    return llvm::sum_of(llvm::map_range(kernel->getOps<TensorOp>(),
+                                        [&](TensorOp tensor) {
+                                          return estimateBytes(tensor.getType(), trial.facts);
+                                        }),
+                        0.0);
+  };
+  double ownBytes = countBytes();
   try {
     if (change)
       change(&kernel->getBody()->back(), number, trial);
     for (PassFunction pass : llvm::make_range(std::next(llvm::find(passes, after)), passes.end()))
       pass(*kernel, trial);
+    total.excessBytes = std::max(countBytes() - 2 * ownBytes, 0.0);
     for (auto launch : kernel->getOps<LaunchOp>()) {
       MappedLaunch &mapped = mapper.map(launch, Footprint(launch, trial.facts), trial).mapped;
       double least = leastSecondsOf(mapped);
@@ -42,7 +52,11 @@ Estimate Estimator::estimate(Operation *work, PassFunction after, Change change,
 int Estimator::choose(Operation *work, PassFunction after, ArrayRef<int> numbers, Change change) {
   if (numbers.size() == 1)
     return numbers.front();
-  auto secondsOf = [&](int number) { return estimate(work, after, change, number).seconds; };
+  // Room is dear too, so a huge copy counts twice.
+  auto secondsOf = [&](int number) {
+    Estimate each = estimate(work, after, change, number);
+    return each.seconds + 2 * each.excessBytes / context.target.memoryBytesPerSecond;
+  };
   int best = std::ranges::min(numbers, {}, secondsOf);
   return isClearlyFaster(secondsOf(best), secondsOf(numbers.front())) ? best : numbers.front();
 }

@@ -9,6 +9,8 @@ struct Estimate {
   double seconds = 0, leastSeconds = 0;
   /// A faster form refused one of them.
   bool isRefused = false;
+  /// By how much the temporaries that it makes outweigh the tensors that it has.
+  double excessBytes = 0;
 };
 
 /// The planner's one question: how long would this take? A copy of the work goes through the rest
