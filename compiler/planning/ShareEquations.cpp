@@ -18,12 +18,13 @@ static bool areSame(EquationOp a, EquationOp b) {
       [&](Value x, Value y) { same.map(x, y); }, mlir::OperationEquivalence::IgnoreLocations);
 }
 
-/// Whether the planner made it, and it alone writes its temporaries, once.
+/// Whether the planner made it, and it alone writes its temporaries, once. A copy that a schedule
+/// can do without belongs to its one reader.
 static bool isShareable(EquationOp equation) {
   return equation.getNote() && collect<StepOp>(equation).empty() &&
          llvm::all_of(collect<WriteOp>(equation), [](WriteOp write) {
            auto tensor = write.getTensor().getDefiningOp<TensorOp>();
-           return tensor && tensor.getRole() == Role::Temporary &&
+           return tensor && tensor.getRole() == Role::Temporary && !tensor.findOriginal() &&
                   llvm::count_if(tensor->getUsers(), llvm::IsaPred<WriteOp>) == 1;
          });
 }

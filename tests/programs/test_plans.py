@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytest
 from catalogue import Sizes, parse_sizes
-from tool import Tool
+from tool import Tool, ToolError
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 ToolFor = Callable[[str], Tool]
@@ -190,3 +190,20 @@ def test_lanes_share_blocks_of_random_numbers(tool_for: ToolFor, device: str, co
     sizes = parse_sizes("M=150 N=200 K=16")
     assert ("shfl.sync.bfly" in tool.call("compile", sizes, "--emit", "ptx")) == is_shared
     tool.verify(device, sizes)
+
+
+@pytest.mark.parametrize("config", ["2.repack=0 5.repack=1", "2.repack=1 5.repack=0", "copy=async"])
+def test_a_launch_that_skips_its_copy_leaves_another_s(tool_for: ToolFor, device: str, config: str) -> None:
+    tool = tool_for("""kernel k(A: f16[K, M], W: f16[K, N], Y: f16[N, M]) -> (P: f16[K, M], Q: f16[K, N]) {
+      P[k, m] = sum[n](Y[n, m] * W[k, n])
+      Q[k, n] = sum[m](Y[n, m] * A[k, m])
+    }""")
+    tool.verify(device, parse_sizes("M=150 N=136 K=200"), *SMALL_CARD, "--config", config)
+
+
+def test_too_long_a_box_is_refused(tool_for: ToolFor) -> None:
+    tool = tool_for("""kernel k(X: f16[H, 2 * M + 1, K], W: f16[K, K, 2]) -> (Y: f32[H, M, K]) {
+      Y[h, m, n] = sum[k, r](X[h, 2 * m + r, k] * W[n, k, r])
+    }""")
+    with pytest.raises(ToolError, match="256 elements of a TMA box"):
+        tool.explain(parse_sizes("H=2 M=264 K=16"), "--config", "tile=256x16x16 warps=8 swap=0")

@@ -146,8 +146,10 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
     if (columns % columnUnit || columns > widestTile ||
         (s.mma == Mma::Fma && !llvm::isPowerOf2_32(columns)))
       return concat("a product's columns must be a multiple of ", columnUnit, ", and at most 256");
-    if (s.warps == 12 && columns > 192)
-      return "with 12 warps, a product has registers for at most 192 columns";
+    // An instruction must fit the registers that a thread starts with: 128 among 16 warps.
+    if (s.mma == Mma::Wgmma && columns > 192 &&
+        (s.warps == 12 || (s.warps * shape.consumers(s) == 4 && s.copy == Copy::Async)))
+      return "with 12 warps, or 4 and copy=async, a product has registers for at most 192 columns";
     if (depth % depthUnit || (depth > widestStep && !shape.isWhole(step.product.depth)))
       return concat("the step along the sum must be a multiple of ", depthUnit, ", and at most ",
                     widestStep);
@@ -176,6 +178,12 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
   }
   if (shape.needsThreads() && (s.copy != Copy::Async || !s.repack))
     return "an operand that is gathered needs copy=async and repack=1";
+  MapVector<Value, int> widths;
+  for (Value index : shape.orientation.tiledIndices())
+    widths[index] = shape.widthOf(index, s);
+  ProductShape::RowDivision division = shape.divideRows(s);
+  for (auto [index, width] : llvm::zip(shape.rowGroup, division.widths))
+    widths[index] = width;
   for (const ProductShape::Staged &staged : shape.staged) {
     for (Value index : shape.isGathered(staged, s) ? ArrayRef<Value>() : ArrayRef(staged.indices))
       if (int page = shape.pageSizes.lookup(index); page % shape.widthOf(index, s))
@@ -187,10 +195,10 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
     Dependence dependence;
     for (Value index : staged.indices)
       for (Value subscript : ReadOp(staged.read).getSubscripts())
-        if (!isa<BlockArgument>(subscript) && shape.rowGroup.size() == 1 &&
-            dependence.uses(subscript, index) && !shape.isGathered(staged, s) &&
-            staged.repeat == 1 &&
-            *dependence.slope(subscript, index).value_or(1).constant() * shape.widthOf(index, s) >
+        if (!isa<BlockArgument>(subscript) && dependence.uses(subscript, index) &&
+            !shape.isGathered(staged, s) && staged.repeat == 1 &&
+            dependence.slope(subscript, index).value_or(1).constant().value_or(1) *
+                    widths.lookup(index) >
                 256)
           return "a strided tile spans more than the 256 elements of a TMA box";
   }
