@@ -57,12 +57,12 @@ ArrayRef<Pass> pipeline() {
     // After the copies, which all phases then share.
     {"unroll-phases",      unrollPhases,      Expr, "Give one tile the phases that interleave in the output"},
     // These two, once the rows are known.
-      {"bound-masks",        boundMasks,        Expr, "Find the steps that a mask in memory leaves to a block of rows"},
+    {"bound-masks",        boundMasks,        Expr, "Find the steps that a mask in memory leaves to a block of rows"},
     {"bound-rows",         boundRows,         Expr, "Find the range of the bounds that data gives a block of rows"},
     // These two leave single reductions, which can be split.
-      {"expand-squares",     expandSquares,     Expr, "Find a long row's variance in the same pass as its mean"},
-      {"join-axes",          joinAxes,          Expr, "Do the work along rows inside a sum down their columns"},
-      // It leaves a reduction for each part's total.
+    {"expand-squares",     expandSquares,     Expr, "Find a long row's variance in the same pass as its mean"},
+    {"join-axes",          joinAxes,          Expr, "Do the work along rows inside a sum down their columns"},
+    // It leaves a reduction for each part's total.
     {"split-scans",        splitScans,        Expr, "Cut long scans with few rows into parts"},
     {"split-reductions",   splitReductions,   Expr, "Cut long reductions with few results into parts"},
     // After splitting, or each part would start from the other sum.
@@ -70,8 +70,8 @@ ArrayRef<Pass> pipeline() {
     // Last of the algebra: a multiply-add or a reciprocal would hide the patterns above.
     {"cheapen-arithmetic", cheapenArithmetic, Expr, "Share reciprocals, fuse multiply-adds, allow coarse functions"},
     // After all that makes copies and tables.
-      {"share-equations",    shareEquations,    Expr, "Keep one of each copy or table that several launches need"},
-      {"form-launches",      formLaunches,      Expr, "Make a launch of each equation that is left"},
+    {"share-equations",    shareEquations,    Expr, "Keep one of each copy or table that several launches need"},
+    {"form-launches",      formLaunches,      Expr, "Make a launch of each equation that is left"},
     // Only now is it known which launch reads what.
     {"order-updates",      orderUpdates,      Expr, "Read each input before it is overwritten"},
     // Before schedules are chosen, so that launches compiled apart agree on every address.

@@ -30,4 +30,10 @@ EquationOp findMeetingPlace(ArrayRef<EquationOp> equations) {
   return nullptr;
 }
 
+void anchorTo(ReduceOp loop) {
+  for (Operation &op : *loop.getBody())
+    TypeSwitch<Operation *>(&op).Case<MaskOp, AccumulateOp>(
+        [&](auto anchored) { anchored.getOverMutable().set(loop.getIndices().front()); });
+}
+
 } // namespace heddle::compiler

@@ -102,9 +102,7 @@ static std::optional<IRMapping> match(EquationOp guest, EquationOp host, Facts &
 /// Ties what has moved in to its new loop, and starts the products only when all operands are
 /// there.
 static void settle(ReduceOp loop) {
-  for (Operation &op : *loop.getBody())
-    TypeSwitch<Operation *>(&op).Case<MaskOp, AccumulateOp>(
-        [&](auto anchored) { anchored.getOverMutable().set(loop.getIndices().front()); });
+  anchorTo(loop);
   for (AccumulateOp sum : llvm::to_vector(loop.getOps<AccumulateOp>()))
     sum->moveBefore(&loop.getBody()->back());
   simplify(loop->getParentOp());
@@ -310,8 +308,8 @@ static void splitLike(EquationOp guest, EquationOp host, Facts &facts) {
 void shareScores(KernelOp kernel, Context &context) {
   auto candidates = llvm::filter_to_vector(kernel.getOps<EquationOp>(),
                                            [](EquationOp each) { return bool(loopOf(each)); });
-  // A host with more accumulators has more to share, and it goes first.
   for (bool isAcross : {false, true}) {
+    // A host with more accumulators has more to share, and it goes first.
     llvm::stable_sort(candidates, [](EquationOp x, EquationOp y) {
       return productsIn(x).size() > productsIn(y).size();
     });

@@ -7,6 +7,7 @@
 #include "compiler/analysis/Density.h"
 #include "compiler/mapping/LoopNest.h"
 #include "compiler/planning/Estimator.h"
+#include "compiler/planning/Moves.h"
 #include "compiler/planning/Passes.h"
 #include "compiler/planning/WorkList.h"
 
@@ -196,9 +197,7 @@ static void split(EquationOp equation, ReduceOp loop, Split how) {
   for (Operation &op : loop.getBody()->without_terminator())
     b.clone(op, mapping);
   // The indices may have changed places.
-  for (Operation &op : *partial.getBody())
-    TypeSwitch<Operation *>(&op).Case<MaskOp, AccumulateOp>(
-        [&](auto anchored) { anchored.getOverMutable().set(partial.getIndices().front()); });
+  anchorTo(partial);
   YieldOp::create(b, llvm::map_to_vector(nows, [&](Value now) { return mapping.lookup(now); }));
 
   b.setInsertionPoint(loop);

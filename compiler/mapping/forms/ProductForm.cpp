@@ -178,12 +178,14 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
   }
   if (shape.needsThreads() && (s.copy != Copy::Async || !s.repack))
     return "an operand that is gathered needs copy=async and repack=1";
-  MapVector<Value, int> widths;
-  for (Value index : shape.orientation.tiledIndices())
-    widths[index] = shape.widthOf(index, s);
-  ProductShape::RowDivision division = shape.divideRows(s);
-  for (auto [index, width] : llvm::zip(shape.rowGroup, division.widths))
-    widths[index] = width;
+  // Dividing the rows is a search, so it waits until a computed subscript asks.
+  auto spanOf = [&](Value index) {
+    const Value *place = llvm::find(shape.rowGroup, index);
+    if (place == shape.rowGroup.end())
+      return shape.widthOf(index, s);
+    SmallVector<int> widths = shape.divideRows(s).widths;
+    return widths.empty() ? shape.widthOf(index, s) : widths[place - shape.rowGroup.begin()];
+  };
   for (const ProductShape::Staged &staged : shape.staged) {
     for (Value index : shape.isGathered(staged, s) ? ArrayRef<Value>() : ArrayRef(staged.indices))
       if (int page = shape.pageSizes.lookup(index); page % shape.widthOf(index, s))
@@ -197,8 +199,7 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
       for (Value subscript : ReadOp(staged.read).getSubscripts())
         if (!isa<BlockArgument>(subscript) && dependence.uses(subscript, index) &&
             !shape.isGathered(staged, s) && staged.repeat == 1 &&
-            dependence.slope(subscript, index).value_or(1).constant().value_or(1) *
-                    widths.lookup(index) >
+            dependence.slope(subscript, index).value_or(1).constant().value_or(1) * spanOf(index) >
                 256)
           return "a strided tile spans more than the 256 elements of a TMA box";
   }
