@@ -8,6 +8,7 @@ heddle_library(HeddleGradient
   Forward.cpp
   Gradient.cpp
   Naming.cpp
+  Residuals.cpp
   Reverse.cpp
   Saving.cpp
   Slopes.cpp

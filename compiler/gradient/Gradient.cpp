@@ -5,6 +5,7 @@
 #include "compiler/gradient/Activity.h"
 #include "compiler/gradient/FileText.h"
 #include "compiler/gradient/Naming.h"
+#include "compiler/gradient/Residuals.h"
 #include "compiler/gradient/Saving.h"
 #include "runtime/plan/Message.h"
 
@@ -100,6 +101,7 @@ Derived derive(const frontend::Program &program, const std::vector<std::string> 
   auto endNamed = TensorId(algebra.tensors.size());
   Reversed reversed = reverse(algebra, slopes, forward, gradients);
   reversed.stages = neededFor(algebra, reversed.stages, back.outputs);
+  noteResiduals(algebra, forward, reversed);
   Saving saving = chooseSaved(algebra, forward, reversed);
 
   for (TensorId id : saving.saved)

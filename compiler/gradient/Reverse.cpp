@@ -46,7 +46,8 @@ public:
     }
     for (TensorId input : inputsAmong(gradients, forward)) {
       auto [conditions, value] = merge(algebra, handed.at(input)).adjoint;
-      NodeId whole = algebra.cast(algebra.orZero(conditions, value), algebra.tensors[input].type);
+      NodeId whole =
+          algebra.cast(algebra.orZero(conditions, sumRounded(value)), algebra.tensors[input].type);
       result.stages.push_back({{{gradients.at(input), points.at(input), whole}}});
     }
     return std::move(result);
@@ -80,6 +81,26 @@ private:
     return valueOf(equation);
   }
 
+  /// A bias has its product's gradient as its terms. The rounded one is in memory anyway.
+  NodeId sumRounded(NodeId value) {
+    const auto *total = algebra.as<Reduce>(value);
+    for (NodeId read : total ? algebra.readsIn(total->term) : Nodes())
+      for (const auto &[tensor, exact] : rounded) {
+        const Nodes &point = algebra.as<Read>(read)->subscripts;
+        const Indices &own = forward.equationOf(tensor)->indices;
+        if (point.size() != own.size() ||
+            algebra.tensors[algebra.as<Read>(read)->tensor].shape != algebra.tensors[tensor].shape)
+          continue;
+        std::map<IndexId, NodeId> there;
+        for (std::size_t d = 0; d < own.size(); ++d)
+          there[own[d]] = point[d];
+        if (substitute(algebra, exact, there) == total->term)
+          return algebra.replace(value, total->term,
+                                 substitute(algebra, adjoints.at(tensor).value, there));
+      }
+    return value;
+  }
+
   Nodes conditionsOf(std::optional<NodeId> where) const {
     Nodes conditions;
     if (where)
@@ -93,12 +114,16 @@ private:
     algebra.position = equation.position;
     auto [adjoint, isReached] = merge(algebra, handed.at(equation.tensor));
     std::optional<Forward::Product> product = forward.productIn(equation);
+
     if (product) {
       Nodes applied;
       std::ranges::copy_if(adjoint.conditions, std::back_inserter(applied),
                            [&](NodeId each) { return comparesEachPoint(each, equation); });
       std::erase_if(adjoint.conditions, [&](NodeId each) { return contains(applied, each); });
       adjoint.value = algebra.orZero(applied, adjoint.value);
+      if (product->operandType && storageBits(*product->operandType) == 16 &&
+          adjoint.conditions.empty())
+        rounded[equation.tensor] = adjoint.value;
       if (product->operandType)
         adjoint.value = algebra.cast(adjoint.value, *product->operandType);
     } else if (isReached) {
@@ -108,6 +133,7 @@ private:
         (algebra.as<Cast>(adjoint.value) && storageBits(algebra[adjoint.value].type) < 32))
       adjoint.value = define(nameOfAdjoint(equation), equation.indices, adjoint.value);
     adjoint.value = widened(adjoint.value);
+
     passOn(equation, adjoints[equation.tensor] = adjoint);
   }
 
@@ -365,6 +391,8 @@ private:
 
   std::map<TensorId, std::vector<Adjoint>> handed;
   std::map<TensorId, Adjoint> adjoints;
+  /// The gradients of narrow products, as they are before rounding.
+  std::map<TensorId, NodeId> rounded;
   std::map<TensorId, Indices> points;
   /// Of the stage at hand.
   std::vector<frontend::Sweep> sweeps;

@@ -40,8 +40,14 @@ Saving chooseSaved(const Algebra &algebra, const Forward &forward, const Reverse
     bool isFree = algebra.tensors[id].parameter.has_value();
     bool isDear = !forward.equationOf(id) || forward.isInCycle(id) ||
                   forward.reductionOf(equation) || algebra.as<Rank>(equation.value);
+    auto isWider = [&](TensorId input) {
+      return extraRank[input] == rank &&
+             algebra.tensors[input].shape == algebra.tensors[id].shape &&
+             storageBits(algebra.tensors[input].type) > storageBits(algebra.tensors[id].type);
+    };
     if (!reversed.recomputed.contains(id) &&
-        (isFree || isDear || (needed.contains(id) && extra >= rank))) {
+        (isFree || isDear || (needed.contains(id) && extra >= rank) ||
+         std::ranges::any_of(inputsOf(equation), isWider))) {
       kept.insert(id);
       extra = rank;
     }

@@ -176,3 +176,13 @@ def test_refusals(tool_for: ToolFor, body: str, wrt: str, message: str) -> None:
     tool = tool_for(f"kernel f(x: f32[N], w: f32[N], n: i32[N]) -> (y: f32[N]) {{\n{body} }}")
     with pytest.raises(ToolError, match=message):
         derive(tool, *(["--wrt", wrt] if wrt else []))
+
+
+@pytest.mark.parametrize(("function", "saved"), [("relu", "bool"), ("gelu", "bf16")])
+def test_a_product_is_not_saved_wide(tool_for: ToolFor, function: str, saved: str) -> None:
+    tool = tool_for(f"""kernel f(X: bf16[M, K], W: bf16[N, K], b: f32[N]) -> (Y: bf16[M, N]) {{
+  Y[m, n] = {function}(sum[k](X[m, k] * W[n, k]) + b[n])
+}}""")
+    source = derive(tool)[0].source
+    assert "f32[M, N]" not in source
+    assert re.search(rf"Y_sum\w+: {saved}\[M, N\]", source)
