@@ -63,9 +63,9 @@ class _Attention:
                 score = [*point[:3], j[0]]
                 return self.where(score), f"{weights(score)} * {columns.rounded(self.shared(point, j[0], point[3]))}"
 
-            return f"({self.p.reduce('sum', [(self.shape[3],)], term)}{scale})"
+            return self.narrow(f"{self.p.reduce('sum', [(self.shape[3],)], term)}{scale}")
 
-        return Value(plain([*self.shape[:3], columns.shape[3]]), self.type, at, HEAVY)
+        return Value(plain([*self.shape[:3], columns.shape[3]]), self.type, at, HEAVY, True)
 
     def along_queries(self, weights: Callable[[Point], str], rows: Value, scale: str = "") -> Value:
         def at(point: Point) -> str:
@@ -74,9 +74,9 @@ class _Attention:
                 return self.where(score), f"{weights(score)} * {rows.rounded([*score[:3], point[3]])}"
 
             over: list[Factors] = [factors_of(self.group), (self.shape[2],)]
-            return f"({self.p.reduce('sum', over, term)}{scale})"
+            return self.narrow(f"{self.p.reduce('sum', over, term)}{scale}")
 
-        return Value(plain([*self.k.shape[:3], rows.shape[3]]), self.type, at, HEAVY)
+        return Value(plain([*self.k.shape[:3], rows.shape[3]]), self.type, at, HEAVY, True)
 
     def narrow(self, text: str) -> str:
         return f"{self.type}({bare(text)})"

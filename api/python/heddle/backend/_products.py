@@ -22,17 +22,9 @@ def multiplied(p: Program, type: str, settings: Any) -> Callable[[str, str], str
     return lambda a, b: f"{a} * {b}"
 
 
-def _with_plain_rows(a: Value) -> Value:
-    """Rows that are cut into windows, as (batch, y, x, 7, 7), would pass those short indices on to attention."""
-    rows = a.dimensions[-2]
-    if len(rows) < 3 or not (isinstance(rows[-1], int) and rows[-1] < 16 and a.tensor is None):
-        return a
-    return dataclasses.replace(a.viewed(plain(a.shape), lambda point: point), cost=a.cost + 1)
-
-
 @lowers("mm.default bmm.default _int_mm")
 def _multiply(p: Program, out: Meta, a: Value, b: Value) -> Value:
-    a, b = p.stored(_with_plain_rows(a), "left"), p.stored(b, "right")
+    a, b = p.stored(a, "left"), p.stored(b, "right")
     depth, term = max(a.dimensions[-1], b.dimensions[-2], key=len), multiplied(p, a.type, torch.backends.cuda.matmul)
 
     def at(point: Point) -> str:

@@ -64,3 +64,14 @@ def restore_numbers(module: Any) -> None:
             node.kwargs = {"dtype": node.meta["val"].dtype, "device": (device := devices.pop())}
             node.meta["val"] = node.meta["val"].new_empty((), device=device)
     module.graph.eliminate_dead_code()
+
+
+def show_views(graph: fx.Graph) -> None:
+    """The partitioner would take these for operators whose inputs must be saved."""
+    for node in graph.find_nodes(op="call_function", target=aten.detach.default):
+        node.target = aten.alias.default
+    for node in graph.find_nodes(op="call_function", target=aten.transpose.int):
+        source, a, b = node.args
+        if order := list(range(node.meta["val"].dim())):
+            order[a], order[b] = order[b], order[a]
+        node.target, node.args = aten.permute.default, (source, order)

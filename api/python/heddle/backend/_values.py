@@ -70,8 +70,9 @@ class Value:
         if tuple(shape) == self.shape:
             return self
         own = [*[()] * (len(shape) - len(self.dimensions)), *self.dimensions]
+        # What is small can afford divisions, and must not pass its factors on to what is large.
         return self.viewed(
-            [each or factors_of(size) for each, size in zip(own, shape, strict=True)],
+            plain(shape),
             lambda point: [i if each else Index() for i, each in zip(point, own, strict=True)][
                 len(own) - len(self.dimensions) :
             ],

@@ -54,11 +54,22 @@ def reshaped(x: Value, shape: Sequence[Size]) -> Value:
 
 
 @lowers(
-    "view.default _unsafe_view _reshape_alias squeeze unsqueeze alias detach lift_fresh view_copy.default prims.view_of"
+    "view.default _reshape_alias squeeze unsqueeze alias detach lift_fresh view_copy.default prims.view_of"
     " prims.reshape prims.squeeze prims.split_dim prims.collapse_view prims.collapse"
 )
 def _reshape(p: Program, out: Meta, x: Value, *_: Any) -> Value:
     return reshaped(x, out.shape)
+
+
+@lowers("_unsafe_view")
+def _reshape_copy(p: Program, out: Meta, x: Value, *_: Any) -> Value:
+    """What cuts an image into windows, or puts it together, would pass their short indices on to all that follows."""
+    x = reshaped(x, out.shape)
+    joined = [each[-1] for each in x.dimensions[-3:-1] if len(each) > 1]
+    if not (len(joined) == 2 and isinstance(joined[1], int) and joined[1] < 16):
+        return x
+    batch = (*x.dimensions[0][:1], *factors_of(product(x.dimensions[0][1:])))
+    return x.viewed([batch, *plain(out.shape[1:])], lambda point: point)
 
 
 @lowers("permute prims.transpose")
@@ -160,6 +171,8 @@ def _repeat(p: Program, out: Meta, x: Value, counts: Sequence[Size]) -> Value:
 
 @lowers("constant_pad_nd")
 def _pad(p: Program, out: Meta, x: Value, pads: Sequence[Size], value: Any = 0) -> Value:
+    if all(each == 0 for each in pads):
+        return x.viewed(x.dimensions, lambda point: point)
     before = [*[0] * (len(x.shape) - len(pads) // 2), *pads[-2::-2]]
     read, fill = p.padded(x, "unpadded"), constant(value, out.type).at(())
     dimensions = [own if a == b else factors_of(b) for own, a, b in zip(x.dimensions, x.shape, out.shape, strict=True)]
