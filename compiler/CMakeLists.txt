@@ -1,5 +1,5 @@
 add_subdirectory(assembler)
-heddle_library(HeddleTarget targets/Target.cpp USES HeddlePlan)
+heddle_library(HeddleTarget targets/Cards.cpp targets/Target.cpp USES HeddlePlan)
 heddle_library(HeddleConfiguration mapping/Configuration.cpp USES HeddlePlan)
 add_subdirectory(frontend)
 add_subdirectory(reference)

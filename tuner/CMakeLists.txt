@@ -33,14 +33,15 @@ heddle_library(HeddleSearch
 heddle_library(HeddleWorkerProtocol worker/Protocol.cpp USES HeddleTensor)
 heddle_library(HeddleWorker
   worker/Comparer.cpp worker/EnergyMeter.cpp worker/Nvml.cpp worker/Stage.cpp worker/Stopwatch.cpp
-  USES HeddleLaunch HeddleWorkerProtocol Threads::Threads)
+  worker/Worker.cpp
+  USES HeddleEmulator HeddleLaunch HeddleManifest HeddleWorkerProtocol Threads::Threads)
 add_executable(heddle-worker worker/Main.cpp)
-target_link_libraries(heddle-worker PRIVATE HeddleEmulator HeddleManifest HeddleWorker)
+target_link_libraries(heddle-worker PRIVATE HeddleWorker)
 
 heddle_library(HeddleMeasure
   measure/Answers.cpp measure/Judge.cpp measure/Snapshot.cpp measure/WorkerMeasurer.cpp
   measure/WorkerProcess.cpp
-  USES HeddleDriver HeddleIo HeddleManifest HeddleReference HeddleWorkerProtocol Threads::Threads)
+  USES HeddleDriver HeddleIo HeddleManifest HeddleReference HeddleWorker Threads::Threads)
 
 heddle_library(HeddleTuner Recall.cpp Tuner.cpp
   USES HeddleAssembler HeddleCompiler HeddleMeasure HeddleSearch)

@@ -15,16 +15,21 @@ namespace {
 /// Long after the search has given up on it, this ends an assembler that is still at work.
 constexpr std::chrono::seconds assemblerTimeout(120);
 
+runtime::Device deviceOf(const Call &call) {
+  return runtime::Device::fromContext(call.driver,
+                                      runtime::Device::contextOf(call.driver, nullptr));
+}
+
 /// A planned request that owns its program, and notes the work that it does.
 struct Compilation {
   explicit Compilation(const Call &call)
-      : program(call.request.program), assembler(call.assembler), cubinArch(call.cubinArch),
-        request{program,
-                call.request.target,
-                call.request.options,
-                call.request.fixed,
-                call.request.example,
-                call.request.withFallback},
+      : program(call.request.program), device(deviceOf(call)), assembler(call.assembler),
+        cubinArch(call.cubinArch), request{program,
+                                           call.request.target,
+                                           call.request.options,
+                                           call.request.fixed,
+                                           call.request.example,
+                                           call.request.withFallback},
         planned(request) {}
 
   /// One launch, or the whole program.
@@ -37,11 +42,12 @@ struct Compilation {
     lock.unlock();
     return {std::move(compiled.plan),
             assembler ? assembler->assemble(compiled.ptx, cubinArch, assemblerTimeout).cubin
-                      : compiled.ptx,
+                      : device.assemble(compiled.ptx),
             compiled.configuration};
   }
 
   frontend::Program program;
+  runtime::Device device;
   std::optional<compiler::Assembler> assembler;
   std::string cubinArch;
   compiler::Request request;
@@ -78,15 +84,13 @@ void requireClock(const Call &call) {
 
 std::unique_ptr<WorkerMeasurer> startMeasurer(const Call &call, double referenceSeconds,
                                               std::vector<compiler::StoredValue> stored) {
-  const runtime::Driver &driver = call.driver;
-  runtime::Device device =
-      runtime::Device::fromContext(driver, runtime::Device::contextOf(driver, nullptr));
+  runtime::Device device = deviceOf(call);
   plan::Bindings bindings = call.request.fixed;
   bindings.insert(call.request.example.begin(), call.request.example.end());
   bool hasAllSms =
       call.request.target.smCount >= device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   return std::make_unique<WorkerMeasurer>(
-      call.request.program, bindings, call.reals, driver,
+      call.request.program, bindings, call.reals, call.driver,
       WorkerSettings{.device = {.ordinal = device.facts().ordinal,
                                 .smLimit = hasAllSms ? 0 : call.request.target.smCount},
                      .fastAccum = call.request.options.fastAccum,

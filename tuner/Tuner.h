@@ -21,8 +21,7 @@ struct Call {
   const runtime::Driver &driver;
   /// The driver's name for the GPU, as given to `caseOf`.
   std::string card;
-  /// What makes the candidates' cubins, and for which architecture. Without one the worker's driver
-  /// assembles them, one at a time, which is far slower.
+  /// What makes the candidates' cubins, and for which architecture. Without one the driver does.
   std::optional<compiler::Assembler> assembler;
   std::string cubinArch;
 };

@@ -49,7 +49,11 @@ Platform Platform::on(const runtime::Device &device, const Options &options) {
   const runtime::DeviceFacts &facts = device.facts();
   Platform platform{compiler::Target::forArch(options.arch.empty() ? facts.arch : options.arch)};
   compiler::Target &target = platform.target;
-  if (!canRun(device, target))
+  // Code for Blackwell has no instruction that Hopper lacks, so its schedules can be tried there.
+  if (facts.arch == "sm_90a" && !canRun(device, target)) {
+    target.standIn = facts.arch;
+    target.ptxVersion = compiler::Target::forArch(facts.arch).ptxVersion;
+  } else if (!canRun(device, target))
     fail("code for ", target.arch, " cannot run on ", facts.name, ", which is sm_", facts.major,
          facts.minor);
   target.smCount = facts.smCount;
@@ -60,6 +64,8 @@ Platform Platform::on(const runtime::Device &device, const Options &options) {
   }
 
   target.l2Bytes = facts.l2Bytes;
+  if (target.arch == facts.arch)
+    target.adoptRates(facts.name, 1e3 * device.attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE));
   double transfers = 2e3 * device.attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
   double busBytes = device.attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8.0;
   if (transfers * busBytes > 0)

@@ -47,8 +47,9 @@ static std::unique_ptr<llvm::TargetMachine> makeMachine(const Target &target) {
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   return std::unique_ptr<llvm::TargetMachine>(
-      nvptx->createTargetMachine(triple, target.arch, concat("+ptx", target.ptxVersion), options,
-                                 std::nullopt, std::nullopt, llvm::CodeGenOptLevel::Less));
+      nvptx->createTargetMachine(triple, target.standIn.empty() ? target.arch : target.standIn,
+                                 concat("+ptx", target.ptxVersion), options, std::nullopt,
+                                 std::nullopt, llvm::CodeGenOptLevel::Less));
 }
 
 static void linkLibdevice(llvm::Module &module) {

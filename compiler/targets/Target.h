@@ -35,6 +35,8 @@ struct Target {
   int ptxVersion = 80;
   /// The first `ptxas` that takes that.
   std::pair<int, int> oldestAssembler = {12, 0};
+  /// The architecture that its PTX names, if that is not `arch`.
+  std::string standIn;
   /// Its code also runs on later GPUs.
   bool isForwardCompatible = true;
 
@@ -73,6 +75,9 @@ struct Target {
 
   /// A typical card of that architecture. Throws `Error` for an unknown one.
   static Target forArch(std::string_view arch);
+
+  /// Takes on the rates of the card that the driver gives this name and this highest clock.
+  void adoptRates(std::string_view card, double highestHertz);
 
   const MatrixUnit *find(MatrixUnit::Kind kind) const {
     auto found = std::ranges::find(matrixUnits, kind, &MatrixUnit::kind);

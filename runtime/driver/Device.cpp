@@ -172,6 +172,22 @@ bool Device::takesCubin(std::string_view arch) const {
          capability % 10 <= facts().minor;
 }
 
+std::string Device::assemble(std::string ptx) const {
+  const Driver &api = driver();
+  Scope scope(*this);
+  CUlinkState link = nullptr;
+  check(api, api.cuLinkCreate(0, nullptr, nullptr, &link), "starting the driver's assembler");
+  std::unique_ptr<CUlinkState_st, decltype(api.cuLinkDestroy)> owner(link, api.cuLinkDestroy);
+  check(api,
+        api.cuLinkAddData(link, CU_JIT_INPUT_PTX, ptx.data(), ptx.size() + 1, nullptr, 0, nullptr,
+                          nullptr),
+        "assembling");
+  void *cubin = nullptr;
+  std::size_t size = 0;
+  check(api, api.cuLinkComplete(link, &cubin, &size), "linking");
+  return {static_cast<const char *>(cubin), size};
+}
+
 void Device::synchronize(CUstream stream) const {
   Scope scope(*this);
   check(driver(), driver().cuStreamSynchronize(stream), "a kernel");

@@ -78,6 +78,8 @@ public:
 
   /// Whether to load code for `arch` as a cubin. If not, load its PTX.
   bool takesCubin(std::string_view arch) const;
+  /// The driver's cubin for `ptx`. It leaves the GPU alone, and many threads may ask at once.
+  std::string assemble(std::string ptx) const;
 
   /// Waits for the stream, and reports a fault in its kernels.
   void synchronize(CUstream stream = nullptr) const;

@@ -43,6 +43,10 @@ namespace heddle::runtime {
   X(cuGreenCtxCreate)                                                                              \
   X(cuGreenCtxDestroy)                                                                             \
   X(cuCtxFromGreenCtx)                                                                             \
+  X(cuLinkCreate)                                                                                  \
+  X(cuLinkAddData)                                                                                 \
+  X(cuLinkComplete)                                                                                \
+  X(cuLinkDestroy)                                                                                 \
   X(cuModuleLoadDataEx)                                                                            \
   X(cuModuleUnload)                                                                                \
   X(cuModuleGetFunction)                                                                           \

@@ -488,5 +488,19 @@ TEST_F(CacheTest, PruningDropsMeasurementsOnlyWhenAsked) {
   EXPECT_TRUE(cache.list().entries.empty());
 }
 
+TEST(Target, CardsOfOneArchitectureHaveTheirOwnRates) {
+  auto teraflopsOf = [](const char *arch, const char *card, int sms, double hertz) {
+    compiler::Target target = compiler::Target::forArch(arch);
+    target.adoptRates(card, hertz);
+    return target.tensorOperationsPerClock * sms * target.scalarClockHertz / 1e12;
+  };
+  // As in the data sheets.
+  EXPECT_NEAR(teraflopsOf("sm_89", "NVIDIA GeForce RTX 4090", 128, 2.52e9), 165, 2);
+  EXPECT_NEAR(teraflopsOf("sm_89", "NVIDIA L40S", 142, 2.52e9), 362, 5);
+  EXPECT_NEAR(teraflopsOf("sm_89", "NVIDIA L4", 58, 2.04e9), 121, 2);
+  EXPECT_NEAR(teraflopsOf("sm_80", "NVIDIA A100-SXM4-80GB", 108, 1.41e9), 312, 2);
+  EXPECT_NEAR(teraflopsOf("sm_86", "NVIDIA A10", 72, 1.695e9), 125, 2);
+}
+
 } // namespace
 } // namespace heddle::tuner

@@ -12,6 +12,7 @@
 #include "tuner/worker/Stopwatch.h"
 
 #include <cmath>
+#include <future>
 
 namespace heddle::tuner {
 namespace {
@@ -360,6 +361,47 @@ TEST_P(WorkerTest, TheComparisonReadsEveryType) {
     EXPECT_EQ(finding.suspects, expected) << nameOf(type);
     EXPECT_EQ(finding.differing, 4) << nameOf(type);
   }
+}
+
+TEST_P(WorkerTest, AnExclusiveCardIsMeasuredInTheCallersContext) {
+  static runtime::Driver exclusive;
+  static decltype(exclusive.cuDeviceGetAttribute) ask;
+  exclusive = device->driver();
+  ask = std::exchange(
+      exclusive.cuDeviceGetAttribute, [](int *value, CUdevice_attribute which, CUdevice gpu) {
+        *value = CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
+        return which == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE ? CUDA_SUCCESS : ask(value, which, gpu);
+      });
+  exclusive.cuDevicePrimaryCtxRetain = [](CUcontext *, CUdevice) {
+    return CUDA_ERROR_DEVICE_UNAVAILABLE;
+  };
+  WorkerSettings chosen = settings();
+  chosen.program = "/no/such/worker";
+  measurer.emplace(program, bindings, std::map<std::string, double>{{"gain", 3}}, exclusive,
+                   chosen);
+  EXPECT_EQ(verdictOn("none"), "ok");
+  EXPECT_TRUE(has(verdictOn("one-wrong"), "wrong"));
+  EXPECT_EQ(verdictOn("rounding"), "ok");
+  if (isEmulator())
+    return;
+  auto right = std::make_shared<Binary>(binaryWith("none"));
+  EXPECT_GT(measurer->time({right}, 0.001, Objective::Time).at(0).seconds, 0);
+}
+
+TEST_P(WorkerTest, TheDriverAssemblesOnSeveralThreads) {
+  if (isEmulator())
+    GTEST_SKIP() << "the emulator runs PTX";
+  auto assemble = [&](const std::string &flaw) {
+    Binary binary = binaryWith(flaw);
+    binary.image = device->assemble(binary.image);
+    return std::make_shared<Binary>(binary);
+  };
+  auto right = std::async(std::launch::async, assemble, "none"),
+       wrong = std::async(std::launch::async, assemble, "all-wrong");
+  Contender first = right.get();
+  EXPECT_TRUE(first->image.starts_with("\177ELF"));
+  start(settings()).check(first);
+  EXPECT_THROW(measurer->check(wrong.get()), Rejection);
 }
 
 INSTANTIATE_TEST_SUITE_P(On, WorkerTest, testing::Values("emulator", "gpu"),

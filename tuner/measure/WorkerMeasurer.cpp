@@ -21,26 +21,38 @@ WorkerSettings withoutNeedlessStops(WorkerSettings settings) {
   return settings;
 }
 
+std::optional<runtime::Device> findExclusive(const runtime::Driver &driver) {
+  auto device = runtime::Device::fromContext(driver, runtime::Device::contextOf(driver, nullptr));
+  bool isExclusive =
+      device.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
+  return isExclusive ? std::optional(device) : std::nullopt;
+}
+
 } // namespace
 
 WorkerMeasurer::WorkerMeasurer(const frontend::Program &program, const plan::Bindings &bindings,
                                const std::map<std::string, double> &reals,
                                const runtime::Driver &driver, WorkerSettings settings)
     : program(program), driver(driver), settings(withoutNeedlessStops(std::move(settings))),
+      sharedDevice(findExclusive(driver)),
       snapshot(program.signature, bindings, reals, this->settings.stored, this->settings.inPlace) {
   spawn();
 }
 
 void WorkerMeasurer::spawn() {
-  session.emplace(settings.program, snapshot.descriptor());
+  if (sharedDevice)
+    session.emplace(*sharedDevice, snapshot.descriptor());
+  else
+    session.emplace(settings.program, snapshot.descriptor());
   session->process.send(Packet::of(Command::Open, protocolVersion, settings.device));
 }
 
 void WorkerMeasurer::settleOpenRequests() {
   try {
     while (session->process.openRequests() > 0)
-      session->process.receive(session->isReady ? settleSeconds + 2 * baselineSeconds : longTimeout,
-                               whileWaiting);
+      session->process.receive(
+          session->isReady && !sharedDevice ? settleSeconds + 2 * baselineSeconds : longTimeout,
+          whileWaiting);
     session->isReady = true;
   } catch (const WorkerLost &lost) {
     if (!session->isReady)
@@ -72,6 +84,12 @@ Packet WorkerMeasurer::ask(const Packet &request, double timeoutSeconds, const C
     session->process.send(request);
     return session->process.receive(timeoutSeconds, whileWaiting);
   } catch (const WorkerLost &lost) {
+    if (sharedDevice) {
+      session.reset();
+      fail("the configuration '", suspect->configuration, "' failed: ", lost.message,
+           "; the GPU is in exclusive-process mode, so it ran in this process's own context, which "
+           "may be lost");
+    }
     spawn();
     throw Rejection{suspect, lost.outcome, lost.message};
   } catch (const Error &) {

@@ -20,6 +20,7 @@ struct WorkerSettings {
 };
 
 /// Measures in `heddle-worker`. After a fault or a hang it starts another and carries on.
+/// On a GPU in exclusive-process mode it measures in the caller's context, and those are errors.
 class WorkerMeasurer : public Measurer {
 public:
   /// Starts the worker. The inputs are read, from the current context of `driver`, at first use.
@@ -51,6 +52,8 @@ private:
   const frontend::Program &program;
   const runtime::Driver &driver;
   WorkerSettings settings;
+  /// The caller's context, if the GPU admits no other.
+  std::optional<runtime::Device> sharedDevice;
   Snapshot snapshot;
   bool hasCopiedInputs = false;
   std::optional<Judge> judge;
@@ -60,7 +63,7 @@ private:
 
   /// What the running worker holds.
   struct Session {
-    Session(const std::string &program, int inputs) : process(program, inputs) {}
+    Session(const auto &host, int inputs) : process(host, inputs) {}
     WorkerProcess process;
     bool hasTensors = false, isReady = false, hasBaseline = false;
     std::map<int, std::weak_ptr<const Binary>> kernels;

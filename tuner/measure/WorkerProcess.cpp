@@ -3,7 +3,9 @@
 #include "runtime/io/Files.h"
 #include "runtime/plan/Message.h"
 #include "tuner/Clock.h"
+#include "tuner/worker/Worker.h"
 
+#include <array>
 #include <csignal>
 
 #include <fcntl.h>
@@ -25,6 +27,13 @@ int waitFor(int process) {
   return status;
 }
 
+std::array<int, 2> openSockets() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    fail("cannot start a worker: ", std::strerror(errno));
+  return ends;
+}
+
 } // namespace
 
 std::string findWorker() {
@@ -37,9 +46,7 @@ std::string findWorker() {
 }
 
 WorkerProcess::WorkerProcess(const std::string &program, int inputs) {
-  int ends[2];
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-    fail("cannot start ", program, ": ", std::strerror(errno));
+  std::array ends = openSockets();
   // Out of the way of the numbers that they are about to get.
   int theirSocket = fcntl(ends[1], F_DUPFD_CLOEXEC, inputsDescriptor + 1);
   int theirInputs = fcntl(inputs, F_DUPFD_CLOEXEC, inputsDescriptor + 1);
@@ -66,8 +73,19 @@ WorkerProcess::WorkerProcess(const std::string &program, int inputs) {
   }
 }
 
+WorkerProcess::WorkerProcess(const runtime::Device &device, int inputs) {
+  std::array ends = openSockets();
+  socket = ends[0];
+  thread = std::thread([=, theirs = ends[1]] {
+    serveRequests(theirs, inputs, device);
+    close(theirs);
+  });
+}
+
 WorkerProcess::~WorkerProcess() {
   close(socket);
+  if (thread.joinable())
+    hangs ? thread.detach() : thread.join();
   if (process != 0) {
     kill(process, SIGKILL);
     waitFor(process);
@@ -83,9 +101,11 @@ void WorkerProcess::send(const Packet &request) {
 Packet WorkerProcess::receive(double timeoutSeconds, const std::function<void()> &whileWaiting) {
   double deadline = steadySeconds() + timeoutSeconds;
   for (pollfd reply{socket, POLLIN}; poll(&reply, 1, pollMilliseconds) <= 0; whileWaiting())
-    if (steadySeconds() > deadline)
+    if (steadySeconds() > deadline) {
+      hangs = true;
       throw WorkerLost{Outcome::Hang,
                        concat("no end after ", static_cast<int>(timeoutSeconds * 10) / 10.0, " s")};
+    }
 
   std::optional<Packet> reply = Packet::receive(socket);
   if (!reply)
@@ -100,6 +120,8 @@ Packet WorkerProcess::receive(double timeoutSeconds, const std::function<void()>
 }
 
 std::string WorkerProcess::describeEnd() {
+  if (process == 0)
+    return "the worker's thread has ended";
   int status = waitFor(std::exchange(process, 0));
   return WIFSIGNALED(status) ? concat("heddle-worker was ended by signal ", WTERMSIG(status))
                              : concat("heddle-worker exited with status ", WEXITSTATUS(status));

@@ -1,9 +1,11 @@
 #pragma once
 
+#include "runtime/driver/Device.h"
 #include "tuner/Measurement.h"
 #include "tuner/worker/Protocol.h"
 
 #include <functional>
+#include <thread>
 
 namespace heddle::tuner {
 
@@ -17,11 +19,13 @@ struct WorkerLost {
   std::string message;
 };
 
-/// A running `heddle-worker`, which is killed when this goes.
+/// A running `heddle-worker`, which is killed when this goes, or a thread that does its work.
 class WorkerProcess {
 public:
   /// `inputs` is the descriptor of the file that holds the input tensors.
   WorkerProcess(const std::string &program, int inputs);
+  /// For a GPU that admits no second context. Nothing then contains a fault or ends a hang.
+  WorkerProcess(const runtime::Device &device, int inputs);
   WorkerProcess(const WorkerProcess &) = delete;
   WorkerProcess &operator=(const WorkerProcess &) = delete;
   ~WorkerProcess();
@@ -37,6 +41,8 @@ private:
   std::string describeEnd();
 
   int process = 0, socket = -1, unanswered = 0;
+  std::thread thread;
+  bool hangs = false;
 };
 
 } // namespace heddle::tuner

@@ -110,6 +110,8 @@ int attributeOf(CUdevice_attribute attribute) {
   case CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE:
   case CU_DEVICE_ATTRIBUTE_GENERIC_COMPRESSION_SUPPORTED:
     return 0;
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
+    return CU_COMPUTEMODE_DEFAULT;
   // The figures of an H100, so that a cost model has something to divide by.
   case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
     return 50 << 20;
