@@ -94,6 +94,7 @@ heddle_library(HeddlePasses
   planning/TypeOperands.cpp
   planning/UnfoldSteps.cpp
   planning/UnrollPhases.cpp
+  planning/WidenBlocks.cpp
   planning/WorkList.cpp
   tiles/AllocateShared.cpp
   tiles/AssignLayouts.cpp

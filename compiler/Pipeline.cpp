@@ -45,6 +45,8 @@ ArrayRef<Pass> pipeline() {
     {"share-scores",       shareScores,       Expr, "Join the sums, along either axis, that start from the same products"},
     // After merging, which compares extents, and before whatever counts dimensions.
     {"collapse-indices",   collapseIndices,   Expr, "Join indices that walk memory together"},
+    // While the tiny operands are still read where they lie.
+    {"widen-blocks",       widenBlocks,       Expr, "Take a batch of tiny products from the diagonal of a wider one"},
     // These two make new operands, which may need repacking in their turn.
     {"expose-semirings",   exposeSemirings,   Expr, "Find the minima and maxima that are matrix products"},
     {"pack-operands",      packOperands,      Expr, "Multiply values narrower than a byte by the byte"},

@@ -37,8 +37,12 @@ compiler::Request KernelBuilder::requestFor(const Platform &platform, plan::Bind
                                             std::vector<plan::InPlace> inPlace) const {
   return {.program = program,
           .target = platform.target,
-          .options = {options.fastAccum, options.deterministic, options.requireFast,
-                      std::move(inPlace)},
+          .options = {.fastAccum = options.fastAccum,
+                      .deterministic = options.deterministic,
+                      .requireFast = options.requireFast,
+                      .inPlace = std::move(inPlace),
+                      .keepsProducts =
+                          compiler::Configuration(options.configuration).schedulesProduct()},
           .fixed = fixed,
           .example = std::move(example),
           .configuration = options.configuration};

@@ -12,6 +12,8 @@ struct Options {
   std::vector<plan::InPlace> inPlace;
   /// Those of them that are copied first, since no order of launches reads them in time.
   std::set<std::string> copied;
+  /// The caller has chosen a product's schedule, which must also serve a call with one row.
+  bool keepsProducts = false;
 };
 
 } // namespace heddle::compiler

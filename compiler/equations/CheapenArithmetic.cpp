@@ -65,21 +65,28 @@ static void markSmall(CastOp conversion) {
 
 static void markCoarse(EquationOp equation) {
   using enum Function;
-  DenseSet<Operation *> endsRounded;
+  // A difference would magnify the error of a coarse function, but a division's is too small for
+  // that.
+  DenseSet<Operation *> endsRounded, endsRoundedAfterDifference;
   equation.walk<mlir::WalkOrder::PostOrder, mlir::ReverseIterator>([&](Operation *op) {
     if (isa<CastOp>(op) && isFloat(dtypeOf(op->getResult(0))) &&
         storageBits(dtypeOf(op->getResult(0))) <= 16)
-      endsRounded.insert(op);
+      endsRounded.insert(op), endsRoundedAfterDifference.insert(op);
     auto apply = dyn_cast<ApplyOp>(op);
     if (!apply)
       return;
     Function function = apply.getFunction();
-    bool isRounded =
-        llvm::all_of(op->getUsers(), [&](auto *user) { return endsRounded.contains(user); });
-    if (isRounded && llvm::is_contained({Add, Mul, Fma, Neg, Min, Max, Select}, function))
-      endsRounded.insert(op);
-    apply.setCoarse(isRounded && apply.getType().isF32() &&
-                    (function == Tanh || function == Erf || apply.getCoarse()));
+    auto passOn = [&](DenseSet<Operation *> &set, bool passes) {
+      bool isRounded = llvm::all_of(op->getUsers(), [&](auto *user) { return set.contains(user); });
+      if (isRounded && passes)
+        set.insert(op);
+      return isRounded && apply.getType().isF32();
+    };
+    bool isBenign = llvm::is_contained({Add, Mul, Fma, Neg, Min, Max, Select}, function);
+    bool isCoarseFunction = passOn(endsRounded, isBenign) && (function == Tanh || function == Erf);
+    bool isCoarseDivision =
+        passOn(endsRoundedAfterDifference, isBenign || function == Sub) && apply.getCoarse();
+    apply.setCoarse(isCoarseFunction || isCoarseDivision);
   });
 }
 

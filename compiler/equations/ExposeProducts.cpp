@@ -45,7 +45,30 @@ static void findFactors(Value value, ReduceOp loop, Factors &factors) {
   }
 }
 
-static void splitTerm(AccumulateOp sum, Facts &facts) {
+/// A matrix in memory times one vector uses each element once. Threads that load it straight into
+/// registers keep memory busier than a ring does, and need no parts to fill the GPU.
+static bool isMatrixTimesVector(const Sides &sides, ReduceOp loop, Dependence &dependence,
+                                Facts &facts) {
+  auto isSummed = [&](Value index) { return llvm::is_contained(loop.getIndices(), index); };
+  auto isMatrix = [&](ArrayRef<Value> side) {
+    auto read = narrowest(side.front()).getDefiningOp<ReadOp>();
+    std::optional<int> d = read ? unitDimension(read.getTensor().getType()) : std::nullopt;
+    return side.size() == 1 && d && isSummed(read.getSubscripts()[*d]) && isFloat(dtypeOf(read)) &&
+           !read.getTensor().getType().isEncoded() &&
+           declarationOf(read.getTensor()).getRole() == Role::Input;
+  };
+  auto isVector = [&](ArrayRef<Value> side) {
+    auto others = llvm::filter_to_vector(dependence.of(side), std::not_fn(isSummed));
+    return llvm::all_of(others, llvm::IsaPred<BlockArgument>) &&
+           estimatePoints(others, facts) == 1 && llvm::all_of(others, [&](Value index) {
+             return facts.holds(equal(extentOf(index), 1));
+           });
+  };
+  return (isMatrix(sides[0]) && isVector(sides[1])) || (isMatrix(sides[1]) && isVector(sides[0]));
+}
+
+static void splitTerm(AccumulateOp sum, Context &context) {
+  Facts &facts = context.facts;
   auto loop = cast<ReduceOp>(sum->getParentOp());
   Masked term = peelMasks(sum.getTerms().front(), 0);
   Factors factors;
@@ -55,7 +78,8 @@ static void splitTerm(AccumulateOp sum, Facts &facts) {
   if (std::optional<Grouping> group = findGrouping(loop->getParentOfType<EquationOp>(), facts))
     dependence.separate(group->quotient, group->index);
   auto sides = findSides(factors.varying, loop, dependence);
-  if (!sides)
+  if (!sides ||
+      (!context.options.keepsProducts && isMatrixTimesVector(*sides, loop, dependence, facts)))
     return;
 
   // A condition zeroes each side that has all of its indices, or else the result. An index that
@@ -200,7 +224,7 @@ void exposeProducts(KernelOp kernel, Context &context) {
     for (AccumulateOp sum : collect<AccumulateOp>(equation))
       if (sum.getCombiner() == Combiner::Sum && dtypeOf(sum.getNow()) != DType::i64 &&
           !sum.isProduct())
-        splitTerm(sum, context.facts);
+        splitTerm(sum, context);
     simplify(equation);
   }
 }

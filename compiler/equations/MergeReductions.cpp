@@ -5,6 +5,7 @@
 // sum is multiplied by exp(r - r'). Any other dependence must be a factor, which is moved behind
 // the sum first. A streaming softmax and flash attention both come out of these two rules.
 
+#include "compiler/analysis/Alignment.h"
 #include "compiler/equations/Passes.h"
 #include "compiler/equations/Terms.h"
 
@@ -363,11 +364,28 @@ static ReduceOp tryMerge(ReduceOp first, ReduceOp second, Facts &facts) {
   return merged;
 }
 
+/// Two products with no operand in common would only halve each other's room. One after the other
+/// they can share a ring and a sum, unless their results are so few that the sum must be split.
+static bool areBetterApart(ReduceOp first, ReduceOp second, const Facts &facts) {
+  constexpr double manyResults = 1 << 20;
+  auto equation = dyn_cast<EquationOp>(first->getParentOp());
+  auto isOneProduct = [](ReduceOp loop) {
+    return productsIn(loop).size() == 1 && collect<AccumulateOp>(loop).size() == 1;
+  };
+  auto isShared = [&](Value input) {
+    return isa<TensorType>(input.getType()) && llvm::is_contained(inputsOf(second), input);
+  };
+  return equation && isOneProduct(first) && isOneProduct(second) &&
+         llvm::none_of(inputsOf(first), isShared) &&
+         estimatePoints(equation.getIndices(), facts) >= manyResults;
+}
+
 static void mergeIn(Block &block, Facts &facts) {
   SmallVector<ReduceOp> kept;
   for (ReduceOp loop : llvm::to_vector(block.getOps<ReduceOp>())) {
     auto absorbs = [&](ReduceOp &earlier) {
-      ReduceOp merged = tryMerge(earlier, loop, facts);
+      ReduceOp merged =
+          areBetterApart(earlier, loop, facts) ? nullptr : tryMerge(earlier, loop, facts);
       return merged && (earlier = merged);
     };
     if (llvm::none_of(kept, absorbs))

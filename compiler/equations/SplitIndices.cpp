@@ -64,14 +64,28 @@ static void foldQuotient(ApplyOp op) {
   }
 }
 
+/// The `q` of a subscript `q * D + d`, in which `d` is an index below `D`.
+static Value outerOf(Value subscript, Value inner, Builder &b) {
+  ApplyOp sum = matchApply(subscript, Function::Add);
+  for (int side = 0; sum && sum.getExact() && side < 2; ++side) {
+    Value own = sum.getInputs()[side], rest = sum.getInputs()[1 - side];
+    if (own == inner)
+      return multipliedBy(rest, extentOf(inner));
+    // As where queries, keys and values lie side by side.
+    int64_t length = extentOf(inner).constant().value_or(0);
+    std::optional<int64_t> shift = sizeOf(rest) ? sizeOf(rest)->constant() : std::nullopt;
+    if (Value outer = length && shift && *shift % length == 0 ? outerOf(own, inner, b) : nullptr)
+      return b.add(outer, b.constant(*shift / length, dtypeOf(outer)));
+  }
+  return nullptr;
+}
+
 static bool splitOneDimension(ReadOp read, Facts &facts) {
   for (auto [d, subscript] : llvm::enumerate(read.getSubscripts())) {
-    ApplyOp sum = matchApply(subscript, Function::Add);
-    for (int side = 0; sum && sum.getExact() && side < 2; ++side) {
-      Value inner = sum.getInputs()[side];
-      Value outer = isa<BlockArgument>(inner)
-                        ? multipliedBy(sum.getInputs()[1 - side], extentOf(inner))
-                        : nullptr;
+    Dependence dependence;
+    for (Value inner : dependence.of(subscript)) {
+      Builder b(read);
+      Value outer = outerOf(subscript, inner, b);
       if (outer && read.getTensor().getType().getRank() < mostDimensions &&
           canSplit(read.getTensor(), d, extentOf(inner), facts)) {
         splitSubscript(read, d, extentOf(inner), {outer, inner});
@@ -110,12 +124,14 @@ void splitIndex(EquationOp equation, BlockArgument index, const plan::Expr &grou
       position, b.getI32Type(), mlir::NameLoc::get(b.getStringAttr(nameOfIndex(index) + ".group")));
   equation.setExtentsAttr(b.getArrayAttr(extents));
 
-  for (ApplyOp op : collect<ApplyOp>(equation))
-    if (op.getInputs().front() == index && sizeOf(op.getInputs().back()) == group &&
-        op.getFunction() == Function::Quotient)
-      op.replaceAllUsesWith(outer);
+  auto divisions = llvm::filter_to_vector(collect<ApplyOp>(equation), [&](ApplyOp op) {
+    return op.getInputs().front() == index && sizeOf(op.getInputs().back()) == group;
+  });
   Value whole = b.add(b.mul(outer, b.size(group)), index);
   index.replaceAllUsesExcept(whole, whole.getDefiningOp());
+  for (ApplyOp op : divisions)
+    if (op.getFunction() == Function::Quotient || op.getFunction() == Function::Remainder)
+      op.replaceAllUsesWith(op.getFunction() == Function::Quotient ? outer : Value(index));
   for (auto [write, d] : writes)
     splitSubscript(write, d, group, {outer, index});
   for (auto [read, d] : reads)

@@ -47,7 +47,8 @@ private:
 ScatterGenerator::ScatterGenerator(const ScatterMapping &mapping, const Schedule &schedule,
                                    Context &context, StringRef name)
     : scatter(mapping.scatter), schedule(schedule), partition(mapping.partition),
-      b(scatter.op, context, name, partition.clusters, partition.threads, schedule.blocks()),
+      b(scatter.op, context, name, partition.clusters, partition.threads, schedule.blocks(),
+        schedule.dependent),
       isShared(schedule.bins == Schedule::Bins::Shared),
       counter(b.counterFor(productOf(scatter.walkedExtents))),
       keyType(b.counterFor(productOf(scatter.keyExtents))),

@@ -50,6 +50,15 @@ Configuration Configuration::join(std::span<const Configuration> launches) {
   return joined;
 }
 
+bool Configuration::schedulesProduct() const {
+  constexpr std::string_view keys[] = {"stages", "group",    "mma",       "copy",
+                                       "swap",   "pingpong", "persistent"};
+  return std::ranges::any_of(list, [&](const Field &field) {
+    return field.launch == 0 &&
+           (std::ranges::count(keys, field.key) || std::ranges::count(field.value, 'x') == 2);
+  });
+}
+
 std::string Configuration::str() const {
   std::string text;
   for (const Field &field : list)

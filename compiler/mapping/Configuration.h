@@ -29,6 +29,8 @@ public:
 
   const std::vector<Field> &fields() const { return list; }
   bool empty() const { return list.empty(); }
+  /// Whether a field without a launch's number is one that only products have.
+  bool schedulesProduct() const;
   std::string str() const;
   auto operator<=>(const Configuration &) const = default;
 

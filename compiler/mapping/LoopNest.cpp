@@ -29,7 +29,7 @@ bool LoopNest::canBeWrittenOut() const {
 }
 
 SmallVector<Slide> LoopNest::collectSlides() {
-  constexpr double longestStep = 8;
+  constexpr double longestStep = 16;
   SmallVector<Slide> found;
   auto slideOf = [&](Value index) -> std::optional<Slide> {
     for (auto loop : equation.getOps<ReduceOp>())

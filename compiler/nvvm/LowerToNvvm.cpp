@@ -22,7 +22,7 @@ public:
 
 private:
   Values flatten(ValueRange values);
-  void defineAll(ValueRange values, ValueRange elements);
+  void defineAll(ValueRange values, ValueRange elements, ValueRange like = {});
   /// Gives what the block yields.
   Values lowerBlock(Block &block);
   void lowerOp(Operation *op);
@@ -33,6 +33,7 @@ private:
   void lowerSlice(tile::SliceOp op);
   void lowerDot(tile::DotOp op);
   Value identity(tile::Identity which);
+  void follow();
 
   Launch launch;
   Thread &b;
@@ -49,9 +50,11 @@ Values Lowering::flatten(ValueRange values) {
   return elements;
 }
 
-void Lowering::defineAll(ValueRange values, ValueRange elements) {
-  for (Value value : values) {
-    int count = launch.fragmentOf(value.getType()).size();
+/// A product in flight may have more elements than its type says, and then as many as `like`.
+void Lowering::defineAll(ValueRange values, ValueRange elements, ValueRange like) {
+  for (auto [position, value] : llvm::enumerate(values)) {
+    size_t count = like.empty() ? launch.fragmentOf(value.getType()).size()
+                                : launch.valuesOf(like[position]).size();
     launch.define(value, elements.take_front(count));
     elements = elements.drop_front(count);
   }
@@ -136,12 +139,13 @@ void Lowering::lowerLoop(scf::ForOp loop) {
                      launch.scalarOf(loop.getUpperBound()));
   };
   Values last = b.loop(initial, goesOn, [&](ValueRange state) {
-    defineAll(loop.getBody()->getArguments(), state);
+    launch.define(loop.getInductionVar(), {state.front()});
+    defineAll(loop.getRegionIterArgs(), state.drop_front(), loop.getInitArgs());
     Values next = lowerBlock(*loop.getBody());
     next.insert(next.begin(), b.add(state.front(), launch.scalarOf(loop.getStep())));
     return next;
   });
-  defineAll(loop.getResults(), ArrayRef(last).drop_front());
+  defineAll(loop.getResults(), ArrayRef(last).drop_front(), loop.getInitArgs());
 }
 
 void Lowering::lowerSlice(tile::SliceOp op) {
@@ -203,6 +207,12 @@ Value Lowering::identity(tile::Identity which) {
   }
 }
 
+/// The next launch may then do its own preparing, since it waits for this one in the same way.
+void Lowering::follow() {
+  NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
+  NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::launch_dependents);
+}
+
 void Lowering::lowerOp(Operation *op) {
   auto lowerBody = [&](Block &block) { lowerBlock(block); };
   if ((roles && roles->tryLower(op)) || tryLowerLane(launch, op, lowerBody))
@@ -247,6 +257,7 @@ void Lowering::lowerOp(Operation *op) {
                       launch.scalarOf(branch.getCondition()),
                       [&] { return lowerBlock(*branch.thenBlock()); }, otherwise));
       })
+      .Case([&](tile::FollowOp) { follow(); })
       .Case([&](tile::OrderOp order) { turns->lower(order); })
       .Case([&](tile::RolesOp) { roles->run(lowerBody); })
       .Case<tile::LoadOp, tile::PrefetchOp, tile::StoreOp, tile::FetchOp, tile::PutOp,
@@ -274,11 +285,8 @@ void Lowering::run() {
   for (auto op : launch.op.getOps<tile::RolesOp>())
     roles.emplace(launch, op).prepare();
   prepareReductions(launch);
-  // The next launch may do its own preparing now, since it waits for this one in the same way.
-  if (launch.op.getDependent()) {
-    NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
-    NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::launch_dependents);
-  }
+  if (launch.op.getDependent() && launch.op.getOps<tile::FollowOp>().empty())
+    follow();
   if (auto orders = collect<tile::OrderOp>(launch.op); !orders.empty())
     turns.emplace(launch, orders.front());
   lowerBlock(*launch.op.getBody());

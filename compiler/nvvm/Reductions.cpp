@@ -20,6 +20,7 @@ public:
 
 private:
   Value combine(ValueRange terms);
+  Values withinThread();
   Value acrossLanes(Value value, int lanes);
   SmallVector<SharedAddress> rowsOf(int offset, int columns);
   void gather(Values &values, ArrayRef<SharedAddress> rows, int columns, int stride);
@@ -165,12 +166,32 @@ void Reducer::acrossBlocks(Values &values) {
   gather(values, rows, scratch.blocks, scratch.elementBytes);
 }
 
-Values Reducer::run() {
-  Fragment input = launch.fragmentOf(op.getInput().getType());
+/// Products that are only summed need no rounding of their own, so short runs of them are chained.
+Values Reducer::withinThread() {
+  constexpr size_t longestChain = 8;
+  Value input = op.getInput();
+  expr::ApplyOp product = expr::matchApply(input, expr::Function::Mul);
+  bool fuses = product && op.getCombiner() == expr::Combiner::Sum && isFloat(type);
+  Values x, y;
+  if (fuses) {
+    x = launch.broadcast(product.getInputs()[0], input.getType());
+    y = launch.broadcast(product.getInputs()[1], input.getType());
+  }
+  Fragment fragment = launch.fragmentOf(input.getType());
   SmallVector<Values> terms(results.size());
-  for (auto [i, value] : llvm::enumerate(launch.valuesOf(op.getInput())))
-    terms[results.elementAt(input.offsetsOf(i))].push_back(value);
-  Values values = llvm::map_to_vector(terms, [&](const Values &own) { return combine(own); });
+  SmallVector<size_t> counts(results.size());
+  for (auto [i, value] : llvm::enumerate(launch.valuesOf(input))) {
+    int result = results.elementAt(fragment.offsetsOf(i));
+    if (Values &own = terms[result]; fuses && counts[result]++ % longestChain)
+      own.back() = LLVM::FMAOp::create(b, x[i], y[i], own.back());
+    else
+      own.push_back(value);
+  }
+  return llvm::map_to_vector(terms, [&](const Values &own) { return combine(own); });
+}
+
+Values Reducer::run() {
+  Values values = withinThread();
   if (tile::findAxis(op.getType(), op.getAxisAttr()))
     return values;
 

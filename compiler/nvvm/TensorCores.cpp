@@ -283,23 +283,6 @@ void multiplyByWgmma(Launch &launch, tile::DotOp op, function_ref<void()> meanwh
                                   : Wgmma(launch, op).start());
 }
 
-void lower(Launch &launch, tile::LendOp op) {
-  launch.define(op, tiedThrough(launch.b, "", launch.valuesOf(op.getInput())));
-}
-
-void lower(Launch &launch, tile::AwaitOp op) {
-  Values all;
-  for (Value input : op.getInputs())
-    all.append(launch.valuesOf(input));
-  all = tiedThrough(launch.b, concat("wgmma.wait_group.sync.aligned ", op.getAllow(), ";"), all);
-  const Value *next = all.begin();
-  for (Value result : op.getResults()) {
-    int count = launch.fragmentOf(result.getType()).size();
-    launch.define(result, Values(next, next + count));
-    next += count;
-  }
-}
-
 //===- mma.sync -------------------------------------------------------------------------------===//
 
 /// Reads the four words of a block of 16 along `blocks.rows` by one instruction's depth. An
@@ -362,44 +345,153 @@ static Values multiplyBlock(Operands &operands, ValueRange sums, ValueRange a, V
   return all;
 }
 
-void multiplyByMma(Launch &launch, tile::DotOp op) {
-  Operands operands(launch, op);
-  Values sums = op.getAddend() ? launch.valuesOf(op.getAddend())
-                               : Values(operands.results.size(),
-                                        launch.b.constant(0.0, expr::dtypeOf(op.getType())));
-  SmallVector<int> firstRows = operands.sums.firstRows(launch.op);
-  MatrixBlocks ofB{{operands.sums.across}, operands.a.across, operands.a.run};
-  int denseDepth = 8 * operands.a.run;
-  for (int step : llvm::seq<int>(operands.a.across.size / operands.depth)) {
-    SmallVector<Values> blocksOfA;
-    SmallVector<std::pair<Value, int>> metadata;
-    for (int row : firstRows) {
-      blocksOfA.push_back(
-          isa<tile::SharedType>(op.getA().getType())
-              ? loadBlock(launch, op.getA(), operands.a, row, step * denseDepth, /*isB=*/false)
-              : operands.wordsOfA(row, step));
-      metadata.push_back(operands.isSparse ? operands.metadataOf(row, step)
-                                           : std::pair(Value(), 0));
-    }
-    for (int column : ofB.firstRows(launch.op)) {
+namespace {
 
-      std::array<Values, 2> halves;
-      for (int along = 0; along < operands.depth; along += denseDepth)
-        for (auto [i, word] : llvm::enumerate(loadBlock(
-                 launch, op.getB(), ofB, column, step * operands.depth + along, /*isB=*/true)))
-          halves[i / 2].push_back(word);
-      for (int half : {0, 1})
-        for (auto [row, a, ownMetadata] : llvm::zip(firstRows, blocksOfA, metadata)) {
-          SmallVector<int> positions =
-              operands.sums.elementsOf(operands.results, row, column + 8 * half, 2);
-          for (auto [position, value] :
-               llvm::zip(positions, multiplyBlock(operands, pick(sums, positions), a, halves[half],
-                                                  ownMetadata)))
-            sums[position] = value;
-        }
-    }
+/// What the instructions take for one stretch of the sum: a block of A for each 16 rows, and then
+/// the two halves of each 16 columns of B.
+struct Fragments {
+  SmallVector<Values> blocks;
+  SmallVector<std::pair<Value, int>> metadata;
+};
+
+class Mma {
+public:
+  Mma(Launch &launch, tile::DotOp op)
+      : launch(launch), op(op), operands(launch, op), firstRows(operands.sums.firstRows(launch.op)),
+        ofB{{operands.sums.across}, operands.a.across, operands.a.run},
+        firstColumns(ofB.firstRows(launch.op)) {}
+
+  int steps() const { return static_cast<int>(operands.a.across.size / operands.depth); }
+  Fragments load(int step);
+  void multiply(const Fragments &fragments, Values &sums);
+  /// Of a dense product, whose blocks are all that its fragments have.
+  size_t countWords() const { return 4 * (firstRows.size() + firstColumns.size()); }
+  Fragments fromWords(ArrayRef<Value> words) const;
+
+private:
+  Launch &launch;
+  tile::DotOp op;
+  Operands operands;
+  SmallVector<int> firstRows;
+  MatrixBlocks ofB;
+  SmallVector<int> firstColumns;
+};
+
+} // namespace
+
+Fragments Mma::load(int step) {
+  int denseDepth = 8 * operands.a.run;
+  Fragments fragments;
+  for (int row : firstRows) {
+    fragments.blocks.push_back(
+        isa<tile::SharedType>(op.getA().getType())
+            ? loadBlock(launch, op.getA(), operands.a, row, step * denseDepth, /*isB=*/false)
+            : operands.wordsOfA(row, step));
+    fragments.metadata.push_back(operands.isSparse ? operands.metadataOf(row, step)
+                                                   : std::pair(Value(), 0));
   }
+  for (int column : firstColumns) {
+    std::array<Values, 2> halves;
+    for (int along = 0; along < operands.depth; along += denseDepth)
+      for (auto [i, word] : llvm::enumerate(loadBlock(launch, op.getB(), ofB, column,
+                                                      step * operands.depth + along, /*isB=*/true)))
+        halves[i / 2].push_back(word);
+    llvm::append_range(fragments.blocks, halves);
+  }
+  return fragments;
+}
+
+Fragments Mma::fromWords(ArrayRef<Value> words) const {
+  Fragments fragments;
+  fragments.metadata.resize(firstRows.size());
+  while (!words.empty()) {
+    size_t count = fragments.blocks.size() < firstRows.size() ? 4 : 2;
+    fragments.blocks.emplace_back(words.take_front(count));
+    words = words.drop_front(count);
+  }
+  return fragments;
+}
+
+void Mma::multiply(const Fragments &fragments, Values &sums) {
+  for (auto [number, half] : llvm::enumerate(llvm::drop_begin(fragments.blocks, firstRows.size())))
+    for (auto [row, a, metadata] : llvm::zip(firstRows, fragments.blocks, fragments.metadata)) {
+      SmallVector<int> positions = operands.sums.elementsOf(
+          operands.results, row, firstColumns[number / 2] + (number % 2 ? 8 : 0), 2);
+      for (auto [position, value] :
+           llvm::zip(positions, multiplyBlock(operands, pick(sums, positions), a, half, metadata)))
+        sums[position] = value;
+    }
+}
+
+/// In flight, a product has its last fragments beside its sums. Their instructions then run while
+/// the next step's first fragments are loaded.
+void multiplyByMma(Launch &launch, tile::DotOp op) {
+  Mma mma(launch, op);
+  size_t count = launch.fragmentOf(op.getTileType()).size();
+  Values sums = op.getAddend() ? launch.valuesOf(op.getAddend())
+                               : Values(count, launch.b.constant(0.0, expr::dtypeOf(op.getType())));
+  if (!isa<tile::PendingType>(op.getType())) {
+    for (int step : llvm::seq(mma.steps()))
+      mma.multiply(mma.load(step), sums);
+    return launch.define(op, sums);
+  }
+  Fragments held = mma.fromWords(ArrayRef(sums).drop_front(count));
+  sums.truncate(count);
+  for (int step : llvm::seq(mma.steps()))
+    mma.multiply(std::exchange(held, mma.load(step)), sums);
+  for (const Values &block : held.blocks)
+    sums.append(block);
   launch.define(op, sums);
+}
+
+//===- Products in flight ---------------------------------------------------------------------===//
+
+/// The `mma.sync` product that a loop keeps in flight, given the loop's operand or its result.
+static tile::DotOp findMma(Value pending) {
+  auto loop = dyn_cast<mlir::scf::ForOp>(pending.getDefiningOp());
+  Value yielded = pending;
+  if (loop)
+    yielded = loop.getYieldedValues()[cast<mlir::OpResult>(pending).getResultNumber()];
+  else if (pending.getDefiningOp<tile::LendOp>())
+    return findMma(
+        cast<mlir::scf::ForOp>(*pending.user_begin()).getTiedLoopResult(&*pending.use_begin()));
+  auto dot = yielded.getDefiningOp<tile::DotOp>();
+  return dot && dot.getUnit() == tile::Unit::Mma ? dot : nullptr;
+}
+
+void lower(Launch &launch, tile::LendOp op) {
+  Values sums = launch.valuesOf(op.getInput());
+  tile::DotOp dot = findMma(op);
+  if (!dot)
+    return launch.define(op, tiedThrough(launch.b, "", sums));
+  // Zeros add nothing in the first step.
+  DType word = expr::dtypeOf(dot.getB()) == DType::f64 ? DType::f64 : DType::i32;
+  sums.append(Mma(launch, dot).countWords(), launch.b.constant(0.0, word));
+  launch.define(op, sums);
+}
+
+void lower(Launch &launch, tile::AwaitOp op) {
+  Values all;
+  bool isAsynchronous = true;
+  for (Value input : op.getInputs()) {
+    Values sums = launch.valuesOf(input);
+    if (tile::DotOp dot = findMma(input)) {
+      Mma mma(launch, dot);
+      Fragments held = mma.fromWords(ArrayRef(sums).take_back(mma.countWords()));
+      sums.pop_back_n(mma.countWords());
+      mma.multiply(held, sums);
+      isAsynchronous = false;
+    }
+    all.append(sums);
+  }
+  if (isAsynchronous)
+    all = tiedThrough(launch.b, concat("wgmma.wait_group.sync.aligned ", op.getAllow(), ";"), all);
+  const Value *next = all.begin();
+  for (Value result : op.getResults()) {
+    int count = launch.fragmentOf(result.getType()).size();
+    launch.define(result, Values(next, next + count));
+    next += count;
+  }
 }
 
 } // namespace heddle::compiler

@@ -117,7 +117,10 @@ bool Scatterer::tryKey(Value condition) {
               llvm::is_contained({FloorDiv, Mod, Quotient, Remainder}, apply.getFunction()) &&
               !dependence.of(apply).empty() && llvm::count_if(loop.getIndices(), isUsed) > 1);
     };
-    if (llvm::none_of(loop.getIndices(), isUsed) || llvm::none_of(coneOf(data, equation), isOpaque))
+    // An index with one value has been folded away.
+    auto isWalked = [&](Value index) { return isUsed(index) || extentOf(index) == 1; };
+    if (llvm::none_of(loop.getIndices(), isWalked) ||
+        llvm::none_of(coneOf(data, equation), isOpaque))
       continue;
     auto isNeeded = [&](Value index) {
       return isUsed(index) || llvm::any_of(keys, [&](auto &other) {

@@ -168,6 +168,40 @@ EquationOp Updater::findScatter(ReadOp &lookup) {
   return nullptr;
 }
 
+/// A few terms are compared with each other in less time than a table takes to be cleared and
+/// scattered into. So `reader` finds by itself what it would have read of the table.
+static void searchFewTerms(EquationOp reader, Value table, Facts &facts) {
+  constexpr int fewTerms = 64;
+  auto [fill, scatter] = findScatterInto(table);
+  auto terms = cast<EquationOp>(scatter.getBody()->front());
+  WriteOp write = soleWriteOf(terms);
+  if (terms.getIndices().size() != 1 ||
+      !facts.holds(atMost(extentOf(terms.getIndices()[0]), fewTerms)))
+    return;
+  for (ReadOp read : collect<ReadOp>(reader)) {
+    if (read.getTensor() != table)
+      continue;
+    Builder b(read);
+    ReduceOp loop = b.reduction(Builder::specOf(terms.getIndices()[0]), read.getType());
+    IRMapping mapping;
+    mapping.map(terms.getIndices(), loop.getIndices());
+    Value lands, isInside;
+    for (auto [key, place] : llvm::zip(write.getSubscripts(), read.getSubscripts()))
+      lands = b.both(lands, b.apply(Equal, {b.convert(rebuild(b, key, terms, mapping), DType::i64),
+                                            b.convert(place, DType::i64)}));
+    Value found = b.finishReduction(loop, scatter.getCombiner(),
+                                    rebuild(b, write.getValue(), terms, mapping), lands);
+    for (auto [d, place] : llvm::enumerate(read.getSubscripts()))
+      isInside = b.both(isInside, b.isInRange(place, tensorTypeOf(table).getSize(d)));
+    read.replaceAllUsesWith(b.select(isInside, found, b.like(found, 0)));
+    read.erase();
+  }
+  if (llvm::none_of(table.getUsers(), llvm::IsaPred<ReadOp>)) {
+    fill->getParentOp()->erase();
+    scatter.erase();
+  }
+}
+
 bool Updater::writeOnlyNew() {
   Value value = write.getValue();
   if (auto conversion = value.getDefiningOp<CastOp>())
@@ -236,7 +270,10 @@ bool Updater::writeOnlyNew() {
     read.setGuarded(read.getGuarded() ||
                     !llvm::all_of(read.getSubscripts(), llvm::IsaPred<BlockArgument>));
   });
+  Value table = scatter ? lookup.getTensor() : Value();
   equation.erase();
+  if (table)
+    searchFewTerms(made, table, facts);
   simplify(made);
   return true;
 }

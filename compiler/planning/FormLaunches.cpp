@@ -55,7 +55,7 @@ void formLaunches(KernelOp kernel, Context &) {
     if (!isa<EquationOp>(work) && !isSettledWork(&work))
       continue;
     Builder b(&work);
-    auto launch = LaunchOp::create(b, nullptr, nullptr, nullptr, nullptr, false);
+    auto launch = LaunchOp::create(b, nullptr, nullptr, nullptr, nullptr, false, false);
     Block *body = b.createBlock(&launch.getRegion());
     work.moveBefore(body, body->end());
   }

@@ -50,6 +50,40 @@ static Names findBetterCuts(KernelOp original, KernelOp planned, const Facts &fa
   return cuts;
 }
 
+/// A temporary that all its readers round at once is stored rounded.
+static void storeRounded(TensorOp tensor) {
+  auto reads = llvm::filter_to_vector(tensor->getUsers(), llvm::IsaPred<ReadOp>);
+  auto writes = llvm::filter_to_vector(tensor->getUsers(), llvm::IsaPred<WriteOp>);
+  SmallVector<CastOp> roundings;
+  for (Operation *read : reads)
+    llvm::append_range(roundings, llvm::map_range(read->getUsers(), llvm::DynCastTo<CastOp>));
+  if (tensor.getRole() != Role::Temporary || !tensor.getType().getElementType().isF32() ||
+      writes.size() != 1 || llvm::any_of(tensor->getUsers(), llvm::IsaPred<ViewOp>) ||
+      llvm::any_of(tensor->getUsers(), isSettled) || roundings.empty() ||
+      !llvm::all_of(roundings, [&](CastOp each) {
+        return each && each.getType() == roundings.front().getType() && isFloat(dtypeOf(each)) &&
+               storageBits(dtypeOf(each)) == 16;
+      }))
+    return;
+
+  auto write = cast<WriteOp>(writes.front());
+  Builder b(write);
+  Type type = roundings.front().getType();
+  Value narrow = b.temporary(tensor.getName() + "." + nameOf(dtypeOf(type)),
+                             llvm::map_to_vector(tensor.getType().getShape(),
+                                                 [](SizeAttr size) { return size.getValue(); }),
+                             type);
+  declarationOf(narrow).setNoteAttr(tensor.getNoteAttr());
+  write.getValueMutable().set(b.convert(write.getValue(), dtypeOf(type)));
+  tensor.replaceAllUsesWith(narrow);
+  for (Operation *read : reads)
+    read->getResult(0).setType(type);
+  for (CastOp rounding : roundings) {
+    rounding.replaceAllUsesWith(rounding.getInput());
+    rounding.erase();
+  }
+}
+
 void fuseEquations(KernelOp kernel, Context &context) {
   nameApart(kernel);
   mlir::OwningOpRef<KernelOp> original = kernel.clone();
@@ -67,6 +101,7 @@ void fuseEquations(KernelOp kernel, Context &context) {
     }
   }
   tryAlternatives(kernel, *original, traits, decisions, context);
+  llvm::for_each(llvm::to_vector(kernel.getOps<TensorOp>()), storeRounded);
   for (auto tensor : llvm::make_early_inc_range(kernel.getOps<TensorOp>()))
     if (tensor->use_empty())
       tensor.erase();

@@ -12,6 +12,7 @@
 #include "compiler/analysis/Instructions.h"
 #include "compiler/equations/Inlining.h"
 #include "compiler/equations/Isolation.h"
+#include "compiler/equations/Terms.h"
 #include "compiler/mapping/Limits.h"
 
 #include "llvm/ADT/SetOperations.h"
@@ -26,6 +27,7 @@ static Traits findTraits(EquationOp equation, const TraitsByName &traits, const 
   Traits found{hasLoop(equation), !productsIn(equation).empty()};
   found.isProductSized = found.hasProduct;
   double points = estimatePoints(equation.getIndices(), facts), largestInput = 0;
+  Dependence dependence;
   for (ReadOp read : collect<ReadOp>(equation)) {
     Traits input = traits.lookup(nameOfTensor(read.getTensor()));
     double elements = estimateElements(read.getTensor().getType(), facts);
@@ -33,9 +35,12 @@ static Traits findTraits(EquationOp equation, const TraitsByName &traits, const 
     found.hasReduction |= input.hasReduction;
     found.hasProduct |= input.hasProduct;
     found.followsProduct |= input.hasProduct;
+    found.expandsLittle |= input.expandsLittle;
     found.isProductSized |= input.isProductSized && !hasLoop(equation) && elements == points;
-    if (!input.expands)
-      largestInput = std::max(largestInput, elements);
+    if (!input.expands || !productsIn(equation).empty())
+      largestInput =
+          std::max(largestInput,
+                   std::min(elements, estimatePoints(dependence.of(read).getArrayRef(), facts)));
   }
   equation.walk([&](Operation *op) { found.instructions += instructionsOf(op) + isa<ReadOp>(op); });
   // The tensor cores repeat a short sum in less time than memory takes to move its result.
@@ -45,6 +50,7 @@ static Traits findTraits(EquationOp equation, const TraitsByName &traits, const 
            estimatePoints(cast<ReduceOp>(product->getParentOp()).getIndices(), facts) <= shortSum;
   });
   found.expands = points > (isShort ? 1.5 : 8) * largestInput;
+  found.expandsLittle = found.expands && (found.expandsLittle || points <= 8 * largestInput);
   return found;
 }
 
@@ -145,7 +151,7 @@ Fuser::Obstacle Fuser::whyNoProduct(EquationOp equation, EquationOp launch) {
 }
 
 Fuser::Obstacle Fuser::whyNotInlined(EquationOp equation, EquationOp launch, const Reads &reads) {
-  constexpr double shortLoop = 16;
+  constexpr double shortLoop = 16, manyUses = 1024;
   Traits own = traitsOf(soleWriteOf(equation).getTensor());
   Dependence dependence;
   ValueSet repeated;
@@ -153,7 +159,13 @@ Fuser::Obstacle Fuser::whyNotInlined(EquationOp equation, EquationOp launch, con
   double pointsRead = 0;
   for (ReadOp read : reads) {
     std::optional<ValueSet> repeats = findRepeats(equation, read, dependence);
-    if (!repeats || (read.getGuarded() && hasLoop(equation)))
+    // As a vector is, for each row of the matrix that it multiplies.
+    auto isUsedByMany = [&] {
+      ValueSet users =
+          llvm::set_intersection(*repeats, dependence.of(read->getParentOp()->getResults()));
+      return estimatePoints(users.getArrayRef(), facts) >= manyUses;
+    };
+    if (!repeats || (read.getGuarded() && hasLoop(equation)) || isUsedByMany())
       return "a reduction, a window or a `??` reads it, which would compute its points again";
     if (Obstacle obstacle = whyNotHeld(launch, *repeats, equation); !obstacle.empty())
       return obstacle;
@@ -166,10 +178,18 @@ Fuser::Obstacle Fuser::whyNotInlined(EquationOp equation, EquationOp launch, con
   if (isProduct || (own.isProductSized && isNarrow)) {
     // A product is either the whole launch's, or each step's of the reductions that read it.
     bool isStepwise = inLoops == reads.size();
+    auto isPlane = [&](ReadOp read) {
+      Traits input = traitsOf(read.getTensor());
+      return input.isProductSized && input.expands && launchHasProduct &&
+             estimatePoints(dependence.of(read).getArrayRef(), facts) >
+                 estimatePoints(equation.getIndices(), facts);
+    };
     bool isReadTwice =
         reads.size() > 1 && (inLoops || pointsRead > estimatePoints(equation.getIndices(), facts));
     if (isStepwise ? isProduct && !launchHasProduct && !held[launch].empty() : isReadTwice)
       return "its reader needs each point twice, and a product is too dear to repeat";
+    if (isStepwise && isProduct && llvm::any_of(collect<ReadOp>(equation), isPlane))
+      return "it is better joined with the product before it, whose result is far larger";
     if (!isStepwise && !canLead(equation, launch))
       return "its reader has reductions of its own, over other terms";
     if (Obstacle obstacle = isProduct ? whyNoProduct(equation, launch) : ""; !obstacle.empty())
@@ -215,6 +235,29 @@ void Fuser::tryWriteFromReader(EquationOp equation, EquationOp launch, const Rea
   equation.erase();
 }
 
+/// Whether several launches multiply a narrow tensor that takes work to make, and is no larger than
+/// what it is made from. All but one operand of a product must be in memory anyway.
+static bool isSharedOperand(EquationOp equation, const Facts &facts) {
+  WriteOp write = soleWriteOf(equation);
+  auto feedsProduct = [](ReadOp read) {
+    return llvm::any_of(productsIn(read->getParentOp()), [&](AccumulateOp product) {
+      return llvm::any_of(product.getTerms(), [&](Value term) {
+        return narrowest(peelMasks(term, 0).value) == read.getResult();
+      });
+    });
+  };
+  auto isSource = [&](ReadOp read) {
+    return estimateBytes(read.getTensor().getType(), facts) >=
+           estimateBytes(write.getTensor().getType(), facts);
+  };
+  return storageBits(dtypeOf(write.getValue())) <= 16 &&
+         !narrowest(write.getValue()).getDefiningOp<ReadOp>() &&
+         llvm::any_of(equation.getOps<ReadOp>(), isSource) &&
+         llvm::count_if(findReaders(write.getTensor()), [&](auto &reader) {
+           return llvm::any_of(reader.second, feedsProduct);
+         }) > 1;
+}
+
 void Fuser::decide(EquationOp equation) {
   TensorOp tensor = declarationOf(soleWriteOf(equation).getTensor());
   StringAttr name = tensor.getNameAttr();
@@ -231,24 +274,37 @@ void Fuser::decide(EquationOp equation) {
     if (own.hasReduction || reads.size() > 1)
       simplify(launch);
   readers = findReaders(tensor);
+  if (!own.hasReduction && !decisions.recomputed.contains(name) && isSharedOperand(equation, facts))
+    return tensor.setNote("several products read it");
+
   bool isCheap = !own.hasReduction || decisions.recomputed.contains(name);
   while (!isCheap && readers.size() > 1 &&
          tryMerge(readers[0].second.front(), readers[1].second.front()))
     readers = findReaders(tensor);
 
-  if (!isCheap && (isOutput || (readers.size() > 1 && !own.expands))) {
-    tensor.setNote("several launches read it");
-    if (!readers.empty() &&
-        (isOutput || (!own.isProductSized && productsIn(readers[0].first).empty())))
+  auto store = [&](Obstacle reason) {
+    tensor.setNote(reason);
+    if (!isCheap && (isOutput ? !readers.empty()
+                              : readers.size() > 1 && !own.isProductSized &&
+                                    productsIn(readers[0].first).empty()))
       tryWriteFromReader(equation, readers[0].first, readers[0].second);
-    return;
-  }
+  };
+  auto sumsAtOnce = [](auto &reader) {
+    return !productsIn(reader.first).empty() && llvm::all_of(reader.second, [&](ReadOp read) {
+      return read->getParentOp() != reader.first;
+    });
+  };
+  bool isRepeatable = own.expands && !(own.expandsLittle && own.isProductSized &&
+                                       !llvm::all_of(readers, sumsAtOnce));
+  if (!isCheap && (isOutput || (readers.size() > 1 && !isRepeatable)))
+    return store("several launches read it");
+
   for (auto &[launch, reads] : readers)
     if (Obstacle obstacle = !isCheap                   ? whyNotInlined(equation, launch, reads)
                             : isSmall(equation, reads) ? Obstacle()
                                                        : tooLarge;
         !obstacle.empty())
-      return tensor.setNote(obstacle);
+      return store(obstacle);
   for (auto &[launch, reads] : readers)
     for (ReadOp read : reads)
       inlineAt(equation, read);
@@ -263,6 +319,8 @@ void Fuser::run(KernelOp kernel) {
   for (auto launch : kernel.getOps<EquationOp>())
     simplify(launch);
   mergeNeighbours(kernel);
+  for (auto launch : llvm::to_vector(kernel.getOps<EquationOp>()))
+    tryAppend(launch);
 }
 
 } // namespace heddle::compiler

@@ -13,6 +13,8 @@ struct Traits {
   bool isProductSized = false;
   /// It is far larger than what it is made from, so that storing it costs more than making it.
   bool expands = false;
+  /// That holds only if its readers sum it at once, since it is not many times larger.
+  bool expandsLittle = false;
   /// For each point, of the elementwise work behind it.
   int instructions = 0;
 };
@@ -64,6 +66,7 @@ private:
   // MergeLaunches.cpp
   bool tryMerge(expr::ReadOp a, expr::ReadOp b);
   void mergeNeighbours(expr::KernelOp kernel);
+  void tryAppend(expr::EquationOp launch);
 
   Context &context;
   Facts &facts;

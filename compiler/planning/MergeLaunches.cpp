@@ -1,4 +1,5 @@
-// The part of `fuse-equations` that joins launches side by side, where they read the same tensor.
+// The part of `fuse-equations` that joins launches: side by side where they read the same tensor,
+// and one behind the other where the second only passes over what the first has stored.
 
 #include "compiler/planning/Fuser.h"
 
@@ -94,6 +95,52 @@ bool Fuser::tryMerge(ReadOp a, ReadOp b) {
   small.erase();
   simplify(large);
   return true;
+}
+
+/// Elementwise work on a tensor that is stored anyway can be done where that is written.
+void Fuser::tryAppend(EquationOp launch) {
+  auto reads = llvm::to_vector(launch.getOps<ReadOp>());
+  auto isWhole = [&](ReadOp read) {
+    return read.getSubscripts().size() >= launch.getIndices().size();
+  };
+  if (hasLoop(launch) || isUpdate(launch) || launch.getCopy() ||
+      llvm::count_if(reads, isWhole) != 1)
+    return;
+  ReadOp read = *llvm::find_if(reads, isWhole);
+  auto writes = llvm::filter_to_vector(read.getTensor().getUsers(), llvm::IsaPred<WriteOp>);
+  if (writes.size() != 1 || isSettled(writes[0]) ||
+      !llvm::equal(read.getSubscripts(), launch.getIndices()))
+    return;
+  auto write = cast<WriteOp>(writes[0]);
+  EquationOp writer = launchOf(write);
+  auto isApart = [&](WriteOp each) {
+    return decisions.apart.contains(nameOfTensor(each.getTensor()));
+  };
+  auto isLater = [&](ReadOp other) {
+    return other != read && llvm::any_of(other.getTensor().getUsers(), [&](Operation *user) {
+             return isa<WriteOp>(user) &&
+                    !launch->getBlock()->findAncestorOpInBlock(*user)->isBeforeInBlock(writer);
+           });
+  };
+  bool isStoredAnyway = declarationOf(read.getTensor()).getRole() == Role::Output ||
+                        llvm::range_size(read.getTensor().getUsers()) > 2;
+  if (!isStoredAnyway || isUpdate(writer) || writer.getCopy() || isApart(write) ||
+      llvm::any_of(launch.getOps<WriteOp>(), isApart) || llvm::any_of(reads, isLater) ||
+      !llvm::equal(write.getSubscripts(), writer.getIndices()) ||
+      writer.getExtents() != launch.getExtents())
+    return;
+
+  IRMapping mapping;
+  mapping.map(launch.getIndices(), writer.getIndices());
+  mapping.map(read.getResult(), write.getValue());
+  Builder b = Builder::atEnd(writer.getBody());
+  for (Operation &op : *launch.getBody())
+    if (&op != read)
+      b.clone(op, mapping);
+  addCovered(writer, coveredBy(launch));
+  held.erase(launch);
+  launch.erase();
+  simplify(writer);
 }
 
 /// Launches that read the same tensor at the same points can read it once.

@@ -103,6 +103,26 @@ static void waitFor(LaunchOp writer, ArrayRef<ReadOp> reads) {
     writer->moveAfter(last);
 }
 
+/// Nothing writes an input before its reads, so a launch need not wait to read it, once the call
+/// before has ended. It is worth code of its own only where a reduction streams the input.
+static void markPreceded(KernelOp kernel, Facts &facts) {
+  auto launches = llvm::to_vector(kernel.getOps<LaunchOp>());
+  auto equationOf = [](LaunchOp launch) {
+    auto equation = dyn_cast<EquationOp>(launch.getWork());
+    return equation && !equation.getCopy() && !launch.getRepeats() ? equation : nullptr;
+  };
+  const LaunchOp *first = llvm::find_if(launches, equationOf);
+  auto runs = [&](Value index) { return facts.holds(less(0, extentOf(index))); };
+  auto isStreamed = [](ReadOp read) {
+    return isa<ReduceOp>(read->getParentOp()) &&
+           declarationOf(read.getTensor()).getRole() == Role::Input;
+  };
+  for (LaunchOp launch : llvm::make_range(first, std::as_const(launches).end()))
+    launch.setPreceded(launch != *first && equationOf(launch) && productsIn(launch).empty() &&
+                       llvm::any_of(collect<ReadOp>(launch), isStreamed) &&
+                       llvm::all_of(equationOf(*first).getIndices(), runs));
+}
+
 void orderUpdates(KernelOp kernel, Context &context) {
   const std::vector<plan::InPlace> &wanted = context.options.inPlace;
   for (const plan::InPlace &pair : wanted)
@@ -111,6 +131,8 @@ void orderUpdates(KernelOp kernel, Context &context) {
         input)
       if (auto writes = accessesTo<WriteOp>(output); writes.size() == 1)
         waitFor(launchAround(writes[0]), findLateReads(input, output));
+
+  markPreceded(kernel, context.facts);
 
   auto having = [&](Role role) {
     return llvm::filter_to_vector(kernel.getOps<TensorOp>(), [&](TensorOp tensor) {

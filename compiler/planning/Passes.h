@@ -26,6 +26,7 @@ void layOutTemporaries(expr::KernelOp kernel, Context &context);
 void exposeSemirings(expr::KernelOp kernel, Context &context);
 void packOperands(expr::KernelOp kernel, Context &context);
 void flattenWindows(expr::KernelOp kernel, Context &context);
+void widenBlocks(expr::KernelOp kernel, Context &context);
 void joinIndices(expr::KernelOp kernel, Context &context);
 void repackOperands(expr::KernelOp kernel, Context &context);
 void unrollPhases(expr::KernelOp kernel, Context &context);

@@ -60,22 +60,26 @@ static Value copyTensor(ReadOp read, Value contiguous, LoopNest &nest, bool isOp
   return ReadOp::create(b, read.getType(), copy, subscripts, read.getGuarded());
 }
 
-/// If all that is wrong with a read is its alignment, and `cp.async` can do with that, the index
-/// along its last dimension.
-static Value findAlmostAligned(ReadOp read, const Product &product, const ValueSet &tiled,
-                               LoopNest &nest) {
-  Facts &facts = nest.facts;
+/// If all that is wrong with a read is its alignment, the index along its last dimension. A copy in
+/// the same order is quicker than a transpose, and serves the other products of that tensor too.
+static Value findMisaligned(ReadOp read, const Product &product, const ValueSet &tiled,
+                            LoopNest &nest) {
   TensorType type = read.getTensor().getType();
   Value last = read.getSubscripts().back();
-  bool isReadable =
-      read.getTensor().getDefiningOp<TensorOp>() &&
-      declarationOf(read.getTensor()).getRole() != Role::Temporary && !type.isEncoded() &&
-      unitDimension(type) == type.getRank() - 1 && tiled.contains(last) &&
-      (last == product.depth || storageBits(dtypeOf(read)) == 16) &&
-      estimateElements(type, facts) <= 2 * nest.pointsOf(nest.dependence.of(read).getArrayRef()) &&
-      nest.findBox(read, tiled, last) &&
-      asyncPieceBytes(read.getTensor(), type.getRank() - 1, facts);
+  bool isReadable = !type.isEncoded() && unitDimension(type) == type.getRank() - 1 &&
+                    tiled.contains(last) &&
+                    (last == product.depth || storageBits(dtypeOf(read)) == 16) &&
+                    estimateElements(type, nest.facts) <=
+                        2 * nest.pointsOf(nest.dependence.of(read).getArrayRef()) &&
+                    nest.findBox(read, tiled, last);
   return isReadable ? last : nullptr;
+}
+
+/// Whether `cp.async` can read the tensor where it is.
+static bool isAlmostAligned(ReadOp read, Facts &facts) {
+  return read.getTensor().getDefiningOp<TensorOp>() &&
+         declarationOf(read.getTensor()).getRole() != Role::Temporary &&
+         asyncPieceBytes(read.getTensor(), read.getTensor().getType().getRank() - 1, facts);
 }
 
 static void repack(const Product &product, Value term, const ValueSet &tiled, LoopNest nest) {
@@ -95,8 +99,8 @@ static void repack(const Product &product, Value term, const ValueSet &tiled, Lo
   Builder b(mask);
   Value value = mask.getValue();
   bool isPlain = read && read == value.getDefiningOp() && !variesByStep(read);
-  if (Value last = isPlain ? findAlmostAligned(read, product, tiled, nest) : nullptr) {
-    value = copyTensor(read, last, nest, /*isOptional=*/true);
+  if (Value last = isPlain ? findMisaligned(read, product, tiled, nest) : nullptr) {
+    value = copyTensor(read, last, nest, /*isOptional=*/isAlmostAligned(read, nest.facts));
   } else if (isPlain &&
              estimateElements(read.getTensor().getType(), nest.facts) < nest.pointsOf(indices) &&
              nest.findBox(read, tiled, product.depth)) {

@@ -140,7 +140,7 @@ int LayoutAssigner::alignedWidth(const Access &access, StringAttr axis, int most
 /// A load that is shifted or strided can still read whole aligned groups and pick from them. This
 /// is their width, for threads that have `run` neighbouring positions each.
 int LayoutAssigner::groupWidth(const Access &access, int run) {
-  constexpr int longestStep = 2;
+  int longestStep = readsBlocks ? 16 : 2;
   std::optional<int> d = unitDimension(access.type());
   if (!d || access.type().isEncoded())
     return 1;

@@ -266,6 +266,22 @@ void Generator::emitTurned(WriteOp write, Value value) {
                                           b.getArrayAttr(names), nullptr));
 }
 
+/// All tiles along an index that a write lacks have the same values for it. If each stored them,
+/// they would queue for the same lines of the L2.
+void Generator::emitOnce(WriteOp write, Value value) {
+  ValueSet used = dependence.of(write.getSubscripts());
+  used.insert_range(dependence.of(write.getValue()));
+  Value isFirst;
+  for (Value index : tiling.grid)
+    if (!used.contains(index) && extentOf(index) != 1 &&
+        llvm::is_contained(equation.getIndices(), index))
+      isFirst = b.both(isFirst, b.apply(Function::Equal, {origins[index].block, b.size(0)}));
+  Builder::InsertionGuard guard(b);
+  if (isFirst)
+    b.setInsertionPoint(mlir::scf::IfOp::create(b, isFirst, /*withElseRegion=*/false).thenYield());
+  emitStore(write, value);
+}
+
 void Generator::emitWrite(WriteOp write) {
   if (auto across = write.getValue().getDefiningOp<AcrossOp>())
     return emitDeposit(write, across);
@@ -276,9 +292,9 @@ void Generator::emitWrite(WriteOp write) {
       b.broadcast(values.lookup(write.getValue()), tile::tileOf(axes, write.getValue().getType()));
   if (tiling.turned.contains(write))
     return emitTurned(write, value);
-  tile::StoreOp store = emitStore(write, value);
   if (!tiling.buffered.contains(write))
-    return;
+    return emitOnce(write, value);
+  tile::StoreOp store = emitStore(write, value);
 
   // A warp holds 16 rows at a time.
   SmallVector<tile::Axis> shape;

@@ -211,6 +211,25 @@ void Generator::emitEquation() {
     tiling.sliced ? emitSlices(lateWrites) : emitSweep(lateWrites);
 }
 
+/// Has the program's inputs on their way while the launch before this one ends.
+static void loadInputsFirst(tile::LaunchOp launch) {
+  Builder b = Builder::atStart(launch.getBody());
+  auto follow = tile::FollowOp::create(b);
+  auto canLead = [](Operation *op) {
+    auto load = dyn_cast<tile::LoadOp>(op);
+    return load ? declarationOf(load.getTensor()).getRole() == Role::Input
+                : isa<ApplyOp, CastOp, tile::IotaOp>(op) ||
+                      (!op->getNumOperands() && !op->getNumRegions());
+  };
+  auto leads = [&](Value value) {
+    return !isDefinedIn(value, launch) || value.getDefiningOp()->isBeforeInBlock(follow);
+  };
+  for (tile::LoadOp load : llvm::to_vector(launch.getOps<tile::LoadOp>()))
+    if (auto cone = coneOf(load.getResult(), launch, leads); llvm::all_of(cone, canLead))
+      for (Operation *op : cone)
+        op->moveBefore(follow);
+}
+
 tile::LaunchOp Generator::run(StringRef name) {
   plan::Expr work = countWork(tiling, schedule);
   facts.require(atMost(work * schedule.blocks(), std::numeric_limits<int32_t>::max() - (1 << 16)),
@@ -226,6 +245,8 @@ tile::LaunchOp Generator::run(StringRef name) {
     bind(index, grid[index]);
   tiling.scanned ? emitScanLoop() : emitEquation();
   simplify(launch);
+  if (schedule.dependent && equation->getParentOfType<LaunchOp>().getPreceded())
+    loadInputsFirst(launch);
   return launch;
 }
 

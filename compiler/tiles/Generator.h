@@ -73,6 +73,7 @@ private:
   void emitStagedRead(expr::ReadOp read, tile::Access access, const Staging &staging);
   tile::StoreOp emitStore(expr::WriteOp write, Value value);
   void emitTurned(expr::WriteOp write, Value value);
+  void emitOnce(expr::WriteOp write, Value value);
   void emitWrite(expr::WriteOp write);
 
   // GenerateReductions.cpp

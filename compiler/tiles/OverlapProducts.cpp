@@ -3,6 +3,8 @@
 //   - in general, before anything uses its result or frees its operands;
 //   - in a loop that only accumulates, one step later, so that the tensor cores never drain;
 //   - for a back-to-back product under `overlap`, after the scalar work of the next step.
+//
+// Under `overlap`, `mma.sync` too keeps the end of each step for the next.
 
 #include "compiler/tiles/Grid.h"
 #include "compiler/tiles/Passes.h"
@@ -115,24 +117,11 @@ static void when(Builder &b, Value condition, function_ref<void()> build) {
   build();
 }
 
-static void keepInFlight(scf::ForOp loop) {
-  auto dots = llvm::to_vector(loop.getOps<DotOp>());
-  auto releases = llvm::to_vector(loop.getOps<ReleaseOp>());
-  // Registers that hold an operand or metadata could not be refilled, and a short ring has no slot
-  // to spare.
-  if (dots.empty() || !loop.getOps<scf::ForOp>().empty() || !loop.getOps<PutOp>().empty() ||
-      llvm::any_of(
-          releases,
-          [](ReleaseOp op) { return op.getChannel().getDefiningOp<ChannelOp>().getDepth() < 3; }) ||
-      !llvm::all_of(dots, [&](DotOp dot) {
-        return isa<SharedType>(dot.getA().getType()) && !dot.getMetadata() && !dot.getScale() &&
-               carriedBy(dot, loop, dot.getAddend());
-      }))
-    return;
-
+/// Makes the sums of a loop's products pending from step to step, and gives the loop's results.
+static SmallVector<Value> lendSums(scf::ForOp loop) {
   Builder b(loop);
   SmallVector<Value> results;
-  for (DotOp dot : dots) {
+  for (auto dot : loop.getOps<DotOp>()) {
     unsigned position = *carriedBy(dot, loop, dot.getAddend());
     Type pending = pendingType(dot.getType());
     mlir::OpOperand &initial = loop.getInitArgsMutable()[position];
@@ -141,18 +130,49 @@ static void keepInFlight(scf::ForOp loop) {
     dot.getResult().setType(cast<PendingType>(pending));
     results.push_back(loop.getResult(position));
   }
+  return results;
+}
+
+static bool onlyAccumulates(scf::ForOp loop) {
+  auto dots = loop.getOps<DotOp>();
+  return !dots.empty() && loop.getOps<scf::ForOp>().empty() && llvm::all_of(dots, [&](DotOp dot) {
+    return !dot.getMetadata() && !dot.getScale() && carriedBy(dot, loop, dot.getAddend());
+  });
+}
+
+static void keepInFlight(scf::ForOp loop) {
+  auto dots = llvm::to_vector(loop.getOps<DotOp>());
+  auto releases = llvm::to_vector(loop.getOps<ReleaseOp>());
+  auto isShort = [](ReleaseOp op) {
+    return op.getChannel().getDefiningOp<ChannelOp>().getDepth() < 3;
+  };
+  // Registers that hold an operand could not be refilled, and a short ring has no slot to spare.
+  if (!onlyAccumulates(loop) || !loop.getOps<PutOp>().empty() || llvm::any_of(releases, isShort) ||
+      !llvm::all_of(dots, [](DotOp dot) { return isa<SharedType>(dot.getA().getType()); }))
+    return;
+
+  SmallVector<Value> results = lendSums(loop);
+  Builder b(loop.getBody()->getTerminator());
   auto releaseAll = [&] {
     for (ReleaseOp release : releases)
       b.clone(*release);
   };
-  b.setInsertionPoint(loop.getBody()->getTerminator());
   awaitAt(b, {}, dots.size());
   when(b, b.less(loop.getLowerBound(), loop.getInductionVar()), releaseAll);
+
   b.setInsertionPointAfter(isa<PassTurnOp>(loop->getNextNode()) ? loop->getNextNode() : loop);
   awaitAt(b, results, 0);
   when(b, b.less(loop.getLowerBound(), loop.getUpperBound()), releaseAll);
   for (ReleaseOp release : releases)
     release.erase();
+}
+
+/// What `mma.sync` has in flight is in registers, so its slots are released as before.
+static void keepFragments(scf::ForOp loop) {
+  if (!onlyAccumulates(loop))
+    return;
+  Builder b(loop->getNextNode());
+  awaitAt(b, lendSums(loop), 0);
 }
 
 namespace {
@@ -349,6 +369,8 @@ static void absorbAddition(DotOp dot) {
 void overlapProducts(expr::KernelOp kernel, Context &) {
   for (auto launch : kernel.getOps<LaunchOp>()) {
     auto dots = collect<DotOp>(launch);
+    if (!dots.empty() && dots.front().getUnit() == Unit::Mma && launch.getOverlap())
+      llvm::for_each(collect<scf::ForOp>(launch), keepFragments);
     if (dots.empty() || dots.front().getUnit() != Unit::Wgmma)
       continue;
     Block &consumer = dots.front()->getParentOfType<RolesOp>().getConsumer().front();

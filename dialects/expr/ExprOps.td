@@ -272,6 +272,8 @@ def Expr_LaunchOp : Expr_Op<"launch", [HasParent<"KernelOp">, NoTerminator, Sing
     The planner makes it. The mapper then gives it the name of its `entry`, a `form`, and a value
     for each field of that form's `schedule`; the generators need nothing else. A launch of a
     recurrence's step `repeats`, and is `interleaved` with the one before it if the step has several.
+    One that is `preceded` always has another of the same call in front of it, so whatever wrote the
+    program's inputs has ended before it can start.
 
     ```mlir
     expr.launch attributes {entry = "f", form = "rows", schedule = {tile = "1x4096", ...}} {
@@ -281,7 +283,8 @@ def Expr_LaunchOp : Expr_Op<"launch", [HasParent<"KernelOp">, NoTerminator, Sing
   }];
   let arguments = (ins OptionalAttr<StrAttr>:$entry, OptionalAttr<StrAttr>:$form,
                        OptionalAttr<DictionaryAttr>:$schedule,
-                       OptionalAttr<Expr_SizeAttr>:$repeats, UnitAttr:$interleaved);
+                       OptionalAttr<Expr_SizeAttr>:$repeats, UnitAttr:$interleaved,
+                       UnitAttr:$preceded);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "attr-dict-with-keyword $region";
   let hasVerifier = 1;

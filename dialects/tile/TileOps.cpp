@@ -293,8 +293,8 @@ LogicalResult DotOp::verify() {
     return emitOpError("needs a to have the rows and the axis that the result lacks");
   if (getAddend() && axesOf(getAddend()) != axesOf(getType()))
     return emitOpError("must add to a tile with the result's axes");
-  if (isa<PendingType>(getType()) && getUnit() != Unit::Wgmma)
-    return emitOpError("can be asynchronous only on wgmma");
+  if (isa<PendingType>(getType()) && getUnit() == Unit::Fma)
+    return emitOpError("can be asynchronous only on the tensor cores");
   if (getScale() && (getUnit() != Unit::Wgmma || !getAddend() || isa<PendingType>(getType())))
     return emitOpError("can have a scale only on wgmma, with an addend, and if not asynchronous");
   if (getKeptA() && !isa<SharedType>(getA().getType()))

@@ -34,6 +34,11 @@ def Tile_LaunchOp : Tile_Op<"launch", [NoTerminator, SingleBlock]> {
   let extraClassDeclaration = "LayoutAttr getLayout(::mlir::StringAttr axis);";
 }
 
+def Tile_FollowOp : Tile_Op<"follow", [HasParent<"LaunchOp">]> {
+  let summary = "Where a dependent launch waits for the one in front of it, if not at its start";
+  let assemblyFormat = "attr-dict";
+}
+
 def Tile_IdOp : Tile_Op<"id", [Pure]> {
   let summary = "This cluster's number, the count of clusters, or this block, consumer or warpgroup";
   let arguments = (ins Tile_Identity:$which);

@@ -232,8 +232,8 @@ expr.kernel "f" {
     %0 = expr.constant 0 : i32
     %a = tile.stage tma %X[%0 : i32 + m, %0 : i32 + k] {depth = 1 : i32} : <["64", "64"], ["64", "1"], f16> -> <m:64, k:64, f16>
     %b = tile.stage tma %X[%0 : i32 + n, %0 : i32 + k] {depth = 1 : i32} : <["64", "64"], ["64", "1"], f16> -> <n:64, k:64, f16>
-    // expected-error @+1 {{can be asynchronous only on wgmma}}
-    %1 = tile.dot mma sum %a, %b {rows = ["m"]} : !tile.shared<m:64, k:64, f16>, <n:64, k:64, f16> -> !tile.pending<<m:64, n:64, f32>>
+    // expected-error @+1 {{can be asynchronous only on the tensor cores}}
+    %1 = tile.dot fma sum %a, %b {rows = ["m"]} : !tile.shared<m:64, k:64, f16>, <n:64, k:64, f16> -> !tile.pending<<m:64, n:64, f32>>
   }
 }
 

@@ -207,3 +207,64 @@ def test_too_long_a_box_is_refused(tool_for: ToolFor) -> None:
     }""")
     with pytest.raises(ToolError, match="256 elements of a TMA box"):
         tool.explain(parse_sizes("H=2 M=264 K=16"), "--config", "tile=256x16x16 warps=8 swap=0")
+
+
+def test_a_matrix_times_a_vector_needs_no_tensor_cores(tool_for: ToolFor, device: str) -> None:
+    tool, sizes = tool_for((SAMPLES / "swiglu.hd").read_text()), parse_sizes("M=1 N=1100 K=520")
+    assert [launch["form"] for launch in launches_of(tool, sizes)] == ["rows"]
+    tool.verify(device, sizes)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f64"])
+def test_mma_sync_carries_fragments_into_the_next_step(tool_for: ToolFor, device: str, dtype: str) -> None:
+    tool = tool_for(
+        f"kernel k(X: {dtype}[M, K], W: {dtype}[N, K]) -> (Y: {dtype}[M, N]) {{ Y[m, n] = sum[k](X[m, k] * W[n, k]) }}"
+    )
+    for sizes in ("M=70 N=72 K=200", "M=70 N=72 K=8"):
+        tool.verify(device, parse_sizes(sizes), "--config", "mma=sync tile=64x64x32 overlap=1")
+
+
+def test_wide_values_keep_within_a_box_of_the_copy_engine(tool_for: ToolFor, device: str) -> None:
+    tool = tool_for("""kernel k(X: bf16[M, 96], A: bf16[F, 96], B: bf16[384, F]) -> (Y: bf16[M, 384]) {
+  h[m, f] = bf16(gelu(sum[c](X[m, c] * A[f, c])))
+  Y[m, n] = sum[f](h[m, f] * B[n, f])
+}""")
+    tool.verify(device, parse_sizes("M=700 F=768"))
+
+
+def test_one_tile_writes_what_all_have(tool_for: ToolFor, device: str) -> None:
+    tool = tool_for("""kernel k(X: bf16[M, C], P: f32[N, C]) -> (Y: bf16[M, C], half: bf16[C], total: f32[C]) {
+  total[c] = sum[n](P[n, c])
+  half[c] = total[c]
+  Y[m, c] = X[m, c] * total[c]
+}""")
+    sizes = parse_sizes("M=20000 C=136 N=7000")
+    last = launches_of(tool, sizes, card=("--max-sms", "132"))[-1]
+    assert (last["form"], last["equations"]) == ("elementwise", ["half", "Y"])
+    tool.verify(device, sizes)
+
+
+def test_a_variance_is_not_left_to_a_products_threads(tool_for: ToolFor) -> None:
+    tool = tool_for("""kernel k(X: bf16[M, C], A: bf16[C, C], B: bf16[N, C], gain: f32[C], bias: f32[C])
+    -> (H: bf16[M, C], Y: bf16[M, N], centre: f32[M]) {
+  H[m, n] = sum[c](X[m, c] * A[n, c])
+  centre[m] = mean[c](H[m, c])
+  spread[m] = mean[c]((H[m, c] - centre[m]) ** 2)
+  normed[m, c] = bf16((H[m, c] - centre[m]) * rsqrt(spread[m] + 1e-5) * gain[c] + bias[c])
+  Y[m, n] = sum[c](normed[m, c] * B[n, c])
+}""")
+    launches = launches_of(tool, parse_sizes("M=200000 C=96 N=288"), card=("--max-sms", "132"))
+    assert [launch["form"] for launch in launches if "spread" in launch["equations"]] == ["rows"]
+
+
+@pytest.mark.parametrize(("rows", "columns", "groups"), [(8, 4, 16), (4, 6, 24)])
+def test_tiny_products_come_from_a_diagonal(
+    tool_for: ToolFor, device: str, rows: int, columns: int, groups: int
+) -> None:
+    tool = tool_for(f"""kernel k(D: bf16[N, H, W, {groups * rows}], X: bf16[N, H, W, {groups * columns}])
+    -> (F: f32[{groups * rows}, 3, 3, {columns}]) {{
+  F[k, r, s, g] = sum[n, y, x](D[n, y, x, k] * (X[n, y + r - 1, x + s - 1, k // {rows} * {columns} + g] ?? 0))
+}}""")
+    sizes = parse_sizes("N=3 H=30 W=32")
+    assert count_notes(launches_of(tool, sizes), "takes the blocks") == 1
+    tool.verify(device, sizes, *SMALL_CARD)

@@ -97,7 +97,7 @@ def test_operands_that_are_poorly_aligned(
         ("matmul", "cluster=3x1", "cluster"),
         ("matmul", "copy=async cluster=2x1", "needs copy=tma"),
         ("matmul", "mma=fma", "cannot multiply"),
-        ("matmul", "overlap=1", "overlap"),
+        ("matmul", "mma=wgmma overlap=1", "overlap"),
         ("matmul", "stages=0", "positive"),
         ("matmul", "2.stages=2", "no launch"),
         ("matmul", "tiles=64", "unknown field"),

@@ -257,7 +257,8 @@ std::optional<std::string> MemoryForm::whyPlain(const LoopNest &nest) {
       needed.set_subtract(dependence.of(loop.getPart()));
     auto reads = collect<ReadOp>(loop);
     auto coversAll = [&](ReadOp read) {
-      return llvm::all_of(needed, [&](Value index) { return dependence.uses(read, index); });
+      return llvm::all_of(
+          needed, [&](Value index) { return dependence.uses(read, index) || length(index) == 1; });
     };
     if (points.constant().value_or(shortLoop + 1) > shortLoop && !reads.empty() &&
         llvm::none_of(reads, coversAll))
@@ -321,9 +322,13 @@ MemoryForm::MemoryForm(LoopNest &nest)
            length(index) * storageBits(dtypeOf(read)) >= 512 &&
            dependence.of(read).size() > equation.getIndices().size();
   };
-  if (isSplit || !swept.empty() || llvm::any_of(collect<ReadOp>(equation), walksRun) ||
-      (longestLoop > (outputs > 2 * manyOutputs || reason ? shortLoop : shortLoop / 4) &&
-       !(reason && outputs >= manyOutputs)))
+  // A few blocks would sweep it all, to save each thread a short loop.
+  bool isWorthRepeating = swept.size() > 1 && !isSplit && longestLoop <= shortLoop / 2 &&
+                          outputs < target.smCount * estimatePoints(swept, facts);
+  if (!isWorthRepeating &&
+      (isSplit || !swept.empty() || llvm::any_of(collect<ReadOp>(equation), walksRun) ||
+       (longestLoop > (outputs > 2 * manyOutputs || reason ? shortLoop : shortLoop / 4) &&
+        !(reason && outputs >= manyOutputs))))
     findReductionAxes();
   if (!reduces()) {
     swept.clear();
@@ -341,7 +346,7 @@ MemoryForm::MemoryForm(LoopNest &nest)
                   });
     operationCount += instructionsOf(op) * (isFull ? 1 : 0.125);
     if (isFull && isa<CastOp>(op) && dtypeOf(op->getResult(0)) == DType::f64)
-      operationCount += 8, pointWords = 3;
+      operationCount += 8, pointWords = 4;
     if (isa<AccumulateOp, ReadOp>(op) && rows && dependence.uses(op->getResult(0), rows) &&
         dependence.of(op->getResult(0)).size() <
             equation.getIndices().size() + isa<AccumulateOp>(op))

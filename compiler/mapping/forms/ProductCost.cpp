@@ -79,8 +79,10 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   int comfortable = schedule.warps <= 8         ? (shape.isCrowded() ? 208 : 184)
                     : shape.stepOperations <= 8 ? 144
                                                 : 120;
-  if (orientation.mainloop && shape.registers(schedule) > comfortable)
-    scalar *= 1.5;
+  int held = shape.registers(schedule) +
+             (schedule.overlap && shape.loadsEachStep ? schedule.depth() / 4 : 0);
+  if (orientation.mainloop && held > comfortable)
+    scalar *= 1.5 + (shape.loadsEachStep || !shape.isCrowded() ? (held - comfortable) / 40.0 : 0);
   // So does the second, careful sum behind a masked operand.
   if (AccumulateOp(shape.steps.front().product.op).getLeaks() && !orientation.mainloop &&
       shape.registers(schedule) > 128)
@@ -88,7 +90,8 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   double together = std::min<double>(shape.residents(schedule, target), waves);
   // One warp to a scheduler cannot hide the latency of its own loads.
   if (schedule.mma != Mma::Wgmma && shape.steps.front().type != DType::f64)
-    tensor *= target.find(schedule.mma)->slowdown * (schedule.warps * together > 4 ? 1.1 : 1.5);
+    tensor *= target.find(schedule.mma)->slowdown * (schedule.warps * together > 4 ? 1.1 : 1.5) *
+              (schedule.overlap ? 0.9 : 1);
   // A longer step than this does not stay in the instruction cache.
   if (schedule.mma == Mma::Fma && unrolled > 2048)
     tensor *= 2;
@@ -130,7 +133,11 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
 
   // A lone warpgroup cannot do its scalar work while another keeps the tensor cores busy.
   double groups = schedule.warps * together / tile::warpsPerGroup;
-  double exposed = groups < 2 ? 2 : 0.6 - 0.15 * schedule.pingPong - 0.1 * (groups > 2);
+  double exposed =
+      groups < 2
+          ? 2
+          : 0.6 - (shape.isCrowded() && schedule.overlap ? -0.05 : 0.15) * schedule.pingPong -
+                0.1 * (groups > 2);
   bool waitsEachStep = orientation.mainloop || scalar > 0 || shape.steps.front().isSparse;
   double computing = std::max(tensor, shared) + scalar * exposed * (schedule.overlap ? 0.6 : 1) +
                      (waitsEachStep ? 200.0 : 30.0) / groups;
@@ -146,6 +153,8 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   // A plain product holds one slot for the step that runs and one for the step before.
   double slotsAhead =
       std::max(schedule.stages - (orientation.mainloop || scalar > 0 ? 0.5 : 1.5), 0.4) * together;
+  if (schedule.stages * together < 2)
+    computing += loading;
   double step = std::max({computing, loading, scalar, (loadLatency + 0.5 * loading) / slotsAhead}) +
                 0.06 * shared + 0.06 * loading;
 
@@ -178,8 +187,9 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   bool spills =
       schedule.mma == Mma::Wgmma && shape.spillsLoads(schedule, shape.sliceWidth(schedule));
   ending *= spills ? 2 : 1;
-  double perTile =
-      steps * step + (schedule.persistent && target.movesRegisters ? 0 : 2 * loadLatency);
+  constexpr double clocksPerLoneTerm = 200;
+  double perTile = steps * step + shape.loneTerms * clocksPerLoneTerm +
+                   (schedule.persistent && target.movesRegisters ? 0 : 2 * loadLatency);
   double clocks = shape.consumers(schedule) > 1
                       ? waves * (std::max(perTile, ending) + 0.3 * ending) + 1.2 * ending
                       : waves * (perTile + ending);

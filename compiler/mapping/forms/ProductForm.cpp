@@ -61,7 +61,7 @@ ProductForm::ProductForm(LoopNest &nest, SmallVector<ProductShape, 2> shapes)
     : equation(nest.equation), shapes(std::move(shapes)), target(nest.target), facts(nest.facts) {
   report.form = "product";
   const ProductShape &shape = this->shapes.front();
-  if (shape.orientation.isBackToBack())
+  if (shape.orientation.isBackToBack() || llvm::is_contained(unitsFor(shape), Mma::Sync))
     fields.push_back("overlap");
   if (shape.repackedBytes > 0)
     fields.push_back("repack");
@@ -192,6 +192,10 @@ std::optional<std::string> ProductForm::rejectTile(const ProductShape &shape,
         return concat("with this copy, the step along a paged operand must divide ", page);
     if (shape.widthOf(staged.indices.back(), s) * staged.bits % 256)
       return "a tile's contiguous side must be a multiple of 32 bytes";
+    if (s.copy == Copy::Tma && !shape.isInOwner(staged, s) &&
+        shape.widthOf(staged.indices.front(), s) > widestTile * staged.repeat &&
+        staged.indices.size() > 1)
+      return "a TMA box has at most 256 rows";
     if (staged.repeat > 1 && shape.widthOf(staged.indices.front(), s) % (8 * staged.repeat))
       return concat("the step along packed words must be a multiple of ", 8 * staged.repeat);
     Dependence dependence;
@@ -232,8 +236,9 @@ std::optional<std::string> ProductForm::rejectPipeline(const ProductShape &shape
     return "a cluster needs copy=tma, sides of 1, 2 or 4, and at most 8 blocks";
   if (s.cluster[1] > 1 && shape.isBounded && shape.orientation.mainloop)
     return "a bounded reduction cannot have a cluster along the columns";
-  if (s.overlap && (s.mma != Mma::Wgmma || s.stages < 2))
-    return "overlap needs mma=wgmma and two stages";
+  if (s.overlap && (s.mma != (shape.orientation.mainloop ? Mma::Wgmma : Mma::Sync) || s.stages < 2))
+    return "overlap needs two stages, and mma=wgmma for back-to-back products or mma=sync for "
+           "others";
   if (shape.widens() && (s.overlap || s.pingPong || !llvm::isPowerOf2_32(s.warps)))
     return "warps that widen an operand together cannot overlap or take turns, and are 4 or 8";
   if (!s.pingPong)
@@ -396,10 +401,12 @@ void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
         !llvm::is_contained(sizes, page))
       sizes.push_back(page);
 
+  bool lags =
+      s.mma == Mma::Sync && !orientation.mainloop && !last.isSparse && !last.tiling.isPromoted;
   for (auto [rows, warps] : {std::pair{128, 8}, {64, 4}, {128, 4}, {192, 12}, {256, 8}, {64, 8}})
     for (int columns : widths)
       for (int depth : depths)
-        for (int mode = 0; mode < (orientation.isBackToBack() ? 4 : 2); ++mode) {
+        for (int mode = 0; mode < (orientation.isBackToBack() || lags ? 4 : 2); ++mode) {
           s.tile = {rows, columns, depth};
           s.warps = warps;
           s.pingPong = mode & 1;

@@ -128,6 +128,9 @@ static void countWork(ProductShape &shape, LoopNest &nest) {
           (limitOf(index) ? estimateLimit(index, nest.facts) : estimateSteps(index, nest.facts)) /
           estimateSegments(bounds, index, nest.facts);
     shape.isBounded |= loop.getPart() != nullptr;
+    if (loop->getParentOp() == equation && productsIn(loop).empty() &&
+        llvm::none_of(loop.getIndices(), [&](Value index) { return tiled.contains(index); }))
+      shape.loneTerms += nest.pointsOf(loop.getIndices());
   }
   for (Operation *op = shape.steps.back().product.op->getParentOp(); op != equation;
        op = op->getParentOp())
@@ -382,8 +385,14 @@ int ProductShape::sharers(const Staged &staged, const Schedule &schedule) const 
 bool ProductShape::spillsLoads(const Schedule &schedule, int slice) const {
   int mostRegisters = schedule.warps > 8 ? 152 : 232;
   double rowsPerLane = double(schedule.rows()) / (schedule.warps * tile::lanesPerWarp);
-  return finalLoadRegisters > 0 &&
-         rowsPerLane * (schedule.columns() + finalLoadRegisters * slice) > mostRegisters;
+  auto hasOwnSums = [&](const Step &step) {
+    return step.product.columns == orientation.columns && !AccumulateOp(step.product.op).getStart();
+  };
+  auto sums = static_cast<double>(orientation.mainloop ? 1 : llvm::count_if(steps, hasOwnSums));
+  // The values of all writes are computed before the first is stored.
+  double held =
+      finalLoadRegisters + (finalOperations >= 16 ? static_cast<double>(writes.size()) - 1 : 0);
+  return held > 0 && rowsPerLane * (sums * schedule.columns() + held * slice) > mostRegisters;
 }
 
 int ProductShape::sliceWidth(const Schedule &schedule) const {

@@ -147,6 +147,8 @@ struct ProductShape {
   DenseMap<Value, Value> sharedAxes;
   /// The points of the indices that are not tiled: outside the reductions, and of the innermost.
   double batches = 1, serialSteps = 1;
+  /// The terms of the reductions beside the products, which each thread adds up by itself.
+  double loneTerms = 0;
   /// Of the copies that a schedule can do without.
   double repackedBytes = 0;
 };

@@ -14,7 +14,7 @@ public:
   ScatterForm(ScatterOp op, Context &context);
 
   std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile", "warps", "cluster", "bins"};
+    static constexpr std::string_view all[] = {"tile", "warps", "cluster", "bins", "chain"};
     return all;
   }
   std::vector<Schedule> propose() const override;
@@ -105,10 +105,12 @@ std::vector<Schedule> ScatterForm::propose() const {
   double length = scatter.column ? estimatePoints(scatter.column, context.facts) : 1;
   int widest = llvm::PowerOf2Ceil(static_cast<int>(std::clamp(length, 1.0, 128.0)));
   std::vector<Schedule> proposed;
-  for (int rows : {16, 8, 32})
+  for (int rows : {16, 8, 32, 2})
     for (int warps : {32, 16, 8})
       for (int columns = widest; columns >= std::min(widest, 32); columns /= 2) {
-        Schedule schedule{.tile = {rows, columns, 0}, .warps = warps};
+        Schedule schedule{.tile = {rows, columns, 0},
+                          .warps = warps,
+                          .dependent = context.target.hasDependentLaunch};
         bool isCut = context.facts.estimate(Partition(scatter, schedule, context).slices) > 1;
         for (int blocks = 1; blocks <= (isCut ? largestCluster() : 1); blocks *= 2) {
           proposed.push_back(schedule);
@@ -141,14 +143,20 @@ std::optional<std::string> ScatterForm::reject(const Schedule &schedule) const {
 /// The rates of atomics are rough. They only have to put the kinds of schedule in order.
 double ScatterForm::predictSeconds(const Schedule &schedule) const {
   constexpr double sectorsPerSecond = 6e10, instructionsPerTerm = 10;
+  constexpr size_t mostLoads = 48;
   Partition partition(scatter, schedule, context);
   const Target &target = context.target;
   double blocks = context.facts.estimate(partition.clusters) * schedule.blocks();
   double slices = context.facts.estimate(partition.slices), terms = report.operations;
   double clocks = std::clamp<double>(blocks, 1, target.smCount) * target.clockHertz;
   double reading = report.bytes * std::max(slices / 2, 1.0) / target.memoryBytesPerSecond *
-                   (schedule.rows() == 16 ? 1 : 1.05);
+                   (schedule.rows() == 16 ? 1
+                    : schedule.rows() > 2 ? 1.05
+                                          : 1.3);
   double issuing = terms * slices * instructionsPerTerm / 64 / clocks;
+  // A thread has all that its terms read in registers at once, and room for few.
+  if (schedule.rows() * collect<ReadOp>(scatter.equation).size() > mostLoads)
+    reading *= 2;
   if (schedule.bins == Schedule::Bins::Global)
     return launchSeconds + std::max(reading, issuing) +
            terms / std::min(schedule.columns(), 8) / sectorsPerSecond;

@@ -203,8 +203,12 @@ double WindowForm::predictSeconds(const Schedule &schedule) const {
   double waves = std::max(blocks / (resident * target.smCount), 1.0);
   double issuing = std::ceil(blocks / target.smCount) * threads * work.instructions * pieces /
                    (128 * target.clockHertz);
-  return launchSeconds + std::hypot(report.bytes / target.memoryBytesPerSecond, issuing,
-                                    waves * latency * (1.8 + 0.2 * pieces));
+  // Lanes that lie far apart each take a line of the L1, and come back to it many times.
+  double moving = report.bytes / target.memoryBytesPerSecond;
+  for (const Slide &slide : slides)
+    if (slide.index == order.front())
+      moving *= 1 + (slide.step - 1.0) * schedule.tile[2] / 300;
+  return launchSeconds + std::hypot(moving, issuing, waves * latency * (1.8 + 0.2 * pieces));
 }
 
 Mapping WindowForm::map(const Schedule &schedule) const {
