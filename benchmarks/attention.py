@@ -1,5 +1,6 @@
 """The group attention. Shapes are (batch, heads, sequence, head size)."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -60,6 +61,17 @@ def standard(shape: Shape, is_causal: bool) -> Problem:
     if is_causal:
         return _problem("attention_causal", _tensors(shape), causal, Peer("cuDNN", step), shape[2] / 2)
     return _problem("attention", _tensors(shape), None, Peer("cuDNN", step), shape[2])
+
+
+def on_sm80(shape: Shape) -> Problem:
+    """Against PyTorch's flash back end, which uses `mma.sync` too."""
+
+    def step(t: Tensors) -> Any:
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            return functional.scaled_dot_product_attention(t["Q"], t["K"], t["V"])
+
+    problem = _problem("attention", _tensors(shape), None, Peer("FlashAttention-2", step), shape[2])
+    return dataclasses.replace(problem, options={"arch": "sm_80"})
 
 
 def window(shape: Shape) -> Problem:

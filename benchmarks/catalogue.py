@@ -49,7 +49,8 @@ def _products() -> Iterator[Target]:
     yield Target("gemm", "bf16 products", [_product("gemm", "plain", *shape) for shape in shapes], 0.92, 1.00)
     yield Target("gemm", "Few rows", [_product("gemm", "plain", m, 8192, 8192) for m in (1, 16)], 0.98)
     yield Target("gemm", "Odd sizes", [_product("gemm", "plain", 4095, 4097, 4099)], 3)
-    yield Target("gemm", "The sm_80 path", [_cube("gemm", "plain", "sm_80", arch="sm_80")], 0.55)
+    yield Target("gemm", "The sm_80 path", [_cube("gemm", "plain", "sm_80", arch="sm_80")], 0.66)
+    yield Target("gemm", "`mma.sync` fed by TMA", [_cube("gemm", "plain", "sm_100", arch="sm_100")], 0.72)
 
     yield Target("fused", "Bias and tanh GELU", [_cube("fused", "linear_gelu", "gelu")], 1.00)
     yield Target("fused", "SwiGLU", [_product("fused", "swiglu", 2048, 11008, 4096, "swiglu")], 1.05)
@@ -79,6 +80,7 @@ def _attention() -> Iterator[Target]:
     yield Target("attention", "Full and causal", rows, 0.85, 0.95)
     rows = [_shaped(f"attention/{kind}", f"attention.{kind}", _HEADS[1]) for kind in ("window", "alibi", "softcap")]
     yield Target("attention", "Window, ALiBi, soft cap", rows, 1.2)
+    yield Target("attention", "The sm_80 path", [_shaped("attention/sm_80", "attention.on_sm80", _HEADS[1])], 1.0)
     yield Target("attention", "Decode", [_shaped("attention/decode", "attention.decode", (8, 8, 4, 8192, 128))], 0.80)
 
 

@@ -104,10 +104,10 @@ def check(got: Any, want: Any, tolerance: float, by_row: bool = True) -> None:
         raise ValueError(f"wrong result: shape {tuple(got.shape)}, expected {tuple(want.shape)}")
     width = want.shape[-1]
     gots, wants = (each.reshape(-1, width).split(max(1, CHECKED_AT_ONCE // width)) for each in (got, want))
-    overall = 0 if by_row else math.sqrt(sum(float(each.square().sum()) for each in wants) / want.numel())
+    overall = 0 if by_row else math.sqrt(sum(float(each.double().square().sum()) for each in wants) / want.numel())
     count, first, start = 0, 0, 0
     for ours, right in zip(gots, wants, strict=True):
-        typical = right.square().mean(-1, keepdim=True).sqrt() if by_row else overall
+        typical = right.double().square().mean(-1, keepdim=True).sqrt() if by_row else overall
         is_wrong = ~((ours.to(right.dtype) - right).abs() <= tolerance * (right.abs() + typical) + SUBNORMAL)
         if not count:
             first = start + int(is_wrong.flatten().to(torch.uint8).argmax())
