@@ -33,8 +33,8 @@ static int dimensionOf(ReadOp read, Value index) {
 static Value findInner(ReadOp read, Value batch, LoopNest &nest) {
   TensorType type = read.getTensor().getType();
   auto isWhole = [&](Value index, int d) {
-    return llvm::is_contained(nest.equation.getIndices(), index) && extentOf(index).constant() &&
-           extentOf(index) == type.getSize(d) &&
+    return llvm::is_contained(nest.equation.getIndices(), index) &&
+           nest.facts.holds(equal(extentOf(index), type.getSize(d))) &&
            llvm::count_if(read.getSubscripts(), [&](Value subscript) {
              return nest.dependence.uses(subscript, index);
            }) == 1;
@@ -50,7 +50,7 @@ static Value findInner(ReadOp read, Value batch, LoopNest &nest) {
 }
 
 static std::optional<Blocks> findBlocks(LoopNest nest) {
-  constexpr int64_t widest = 64;
+  constexpr double widest = 64;
   auto sums = collect<AccumulateOp>(nest.equation);
   if (sums.size() != 1 || !sums[0].isProduct() || sums[0].getWhere() ||
       sums[0]->getParentOp()->getNumOperands() ||
@@ -70,10 +70,9 @@ static std::optional<Blocks> findBlocks(LoopNest nest) {
     if (!found.inner[0] || !found.inner[1] || nest.dependence.uses(reads[0], found.inner[1]) ||
         nest.dependence.uses(reads[1], found.inner[0]))
       continue;
-    int64_t width = std::max(
-        {*extentOf(found.inner[0]).constant(), *extentOf(found.inner[1]).constant(), int64_t(1)});
-    for (found.count = widest / width; found.count > 1; --found.count)
-      if (*extentOf(batch).constant() % found.count == 0)
+    double width = std::max({nest.pointsOf(found.inner[0]), nest.pointsOf(found.inner[1]), 1.0});
+    for (found.count = static_cast<int64_t>(widest / width); found.count > 1; --found.count)
+      if (nest.facts.happensToDivide(found.count, extentOf(batch)))
         return found;
   }
   return std::nullopt;
@@ -89,7 +88,7 @@ static void widen(EquationOp equation, Blocks blocks) {
       indices.push_back(index);
   indices.push_back(blocks.inner[1]);
   auto specs = llvm::map_to_vector(indices, Builder::specOf);
-  specs[0].extent = *specs[0].extent.constant() / blocks.count;
+  specs[0].extent = floorDiv(specs[0].extent, blocks.count);
   for (Builder::IndexSpec *inner : {&specs[1], &specs.back()})
     inner->extent = inner->extent * blocks.count;
 

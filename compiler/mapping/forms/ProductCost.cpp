@@ -79,10 +79,12 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   int comfortable = schedule.warps <= 8         ? (shape.isCrowded() ? 208 : 184)
                     : shape.stepOperations <= 8 ? 144
                                                 : 120;
-  int held = shape.registers(schedule) +
-             (schedule.overlap && shape.loadsEachStep ? schedule.depth() / 4 : 0);
-  if (orientation.mainloop && held > comfortable)
-    scalar *= 1.5 + (shape.loadsEachStep || !shape.isCrowded() ? (held - comfortable) / 40.0 : 0);
+  int held = shape.registers(schedule) + schedule.depth() / 4 *
+                                             ((schedule.overlap && shape.loadsEachStep) +
+                                              (1 + schedule.overlap) * shape.loadsWideColumns);
+  if (bool loads = shape.loadsEachStep || shape.loadsWideColumns;
+      orientation.mainloop && held > comfortable)
+    scalar *= 1.5 + (loads || !shape.isCrowded() ? (held - comfortable) / 40.0 : 0);
   // So does the second, careful sum behind a masked operand.
   if (AccumulateOp(shape.steps.front().product.op).getLeaks() && !orientation.mainloop &&
       shape.registers(schedule) > 128)

@@ -86,7 +86,8 @@ static void countWork(ProductShape &shape, LoopNest &nest) {
   const Orientation &orientation = shape.orientation;
   ValueSet tiled = orientation.tiledIndices();
   equation.walk([&](Operation *op) {
-    if (!isa<ApplyOp, CastOp, ReadOp>(op) || dtypeOf(op->getResult(0)) == DType::boolean ||
+    if (!isa<ApplyOp, CastOp, ReadOp>(op) ||
+        (!isa<ReadOp>(op) && dtypeOf(op->getResult(0)) == DType::boolean) ||
         llvm::all_of(op->getUsers(), llvm::IsaPred<AcrossOp>))
       return;
     bool isFull = llvm::count_if(dependence.of(op->getResult(0)),
@@ -106,6 +107,8 @@ static void countWork(ProductShape &shape, LoopNest &nest) {
     if (auto read = dyn_cast<ReadOp>(op); read && !isFull && op->getParentOp() != equation) {
       shape.columnLoads += llvm::is_contained(read.getSubscripts(), orientation.columns);
       shape.mainloopLoads += llvm::is_contained(read.getSubscripts(), orientation.mainloop);
+      shape.loadsWideColumns |=
+          storageBits(dtypeOf(read)) == 64 && dependence.uses(read, orientation.mainloop);
       if (shape.isCrowded() && dtypeOf(read) == DType::f32 && !nest.isGather(read) &&
           nest.findBox(read, tiled) == SmallVector{orientation.mainloop})
         shape.vectors.push_back(read);

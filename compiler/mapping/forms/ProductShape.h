@@ -149,6 +149,8 @@ struct ProductShape {
   double batches = 1, serialSteps = 1;
   /// The terms of the reductions beside the products, which each thread adds up by itself.
   double loneTerms = 0;
+  /// Whether each step loads 64 bits for each of its columns, as a mask made of indices does.
+  bool loadsWideColumns = false;
   /// Of the copies that a schedule can do without.
   double repackedBytes = 0;
 };
