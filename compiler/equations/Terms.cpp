@@ -75,9 +75,12 @@ std::optional<Grouping> findGrouping(EquationOp equation, Facts &facts) {
   for (ReadOp read : reads)
     most = std::max(most, bytesOf(read));
   for (ReadOp read : reads) {
-    if (read->getParentOp() == equation || bytesOf(read) < most)
+    if (read->getParentOp() == equation || 4 * bytesOf(read) < most)
       continue;
-    for (Operation *op : coneOf(read.getSubscripts(), equation)) {
+    // A somewhat smaller tensor counts only for groups that lie along its rows.
+    ValueRange subscripts = read.getSubscripts();
+    for (Operation *op :
+         coneOf(bytesOf(read) < most ? subscripts.take_back() : subscripts, equation)) {
       auto quotient = dyn_cast<ApplyOp>(op);
       if (!quotient ||
           !llvm::is_contained({Function::Quotient, Function::FloorDiv}, quotient.getFunction()))

@@ -273,7 +273,7 @@ void Generator::emitOnce(WriteOp write, Value value) {
   used.insert_range(dependence.of(write.getValue()));
   Value isFirst;
   for (Value index : tiling.grid)
-    if (!used.contains(index) && extentOf(index) != 1 &&
+    if (write->getParentOp() == equation && !used.contains(index) && extentOf(index) != 1 &&
         llvm::is_contained(equation.getIndices(), index))
       isFirst = b.both(isFirst, b.apply(Function::Equal, {origins[index].block, b.size(0)}));
   Builder::InsertionGuard guard(b);
