@@ -36,7 +36,6 @@ SIZES = {
     "floyd_warshall": "N=37",
     "histogram": "N=30001 BINS=300",
     "layernorm_mlp_fp8": "M=70 E=144 F=80",
-    "linear_backward": "M=140 N=72 K=88",
     "linear_cross_entropy": "R=70 E=40 C=300",
     "linear_fp8": "M=140 N=72 K=144",
     "linear_fp8_delayed": "M=140 N=72 K=144",

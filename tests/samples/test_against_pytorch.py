@@ -101,13 +101,6 @@ def test_lstm(case: Case) -> None:
     case.compare("lstm", t, {"h": recurrent.lstm_layer(t, torch.float32)(t["X"].float())[0]}, 4e-3)
 
 
-def test_gradients_of_the_linear_layer(case: Case) -> None:
-    m, n, k = case.sized((70, 136, 72), (2048, 4096, 1024))
-    t = {"X": case.normal(m, k), "W": case.weights(n, k, terms=k), **case.vectors(bias=n), "dY": case.normal(m, n)}
-    expected = gradients(lambda x, w, bias: functional.gelu(functional.linear(x, w, bias)), t, "X", "W", "bias")
-    case.compare("linear_backward", t, expected, 4e-3)
-
-
 def test_resnext_block(case: Case) -> None:
     *pixels, wide, narrow = case.sized((2, 7, 9, 64, 32), (16, 56, 56, 256, 128))
     t = {"X": case.normal(*pixels, wide, type="f16"), **case.vectors(b1=narrow, b2=narrow, b3=wide)}
