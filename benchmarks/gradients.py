@@ -47,7 +47,7 @@ def _problem(
     operations: float = 0,
     constants: Tensors | None = None,
 ) -> Problem:
-    """The gradient of the last input is checked."""
+    """Each gradient is checked as a whole, and that of the last input point by point."""
     pair = heddle.Kernel.from_file(ROOT / "samples" / f"{sample}.hd", cache=":none:").gradient(*inputs)
     (file := Path(_folder.name, f"{sample}.hd")).write_text(pair.source)
     results = pair.forward(**inputs, **(constants or {}))
@@ -58,9 +58,14 @@ def _problem(
     t |= {f"d{name}": torch.empty_like(each) for name, each in inputs.items()}
 
     def expected() -> Any:
-        *others, last = (each.float() for each in inputs.values())
+        leaves = [each.detach().float().requires_grad_() for each in inputs.values()]
         with torch.enable_grad():
-            return torch.autograd.grad(plain(*others, last.requires_grad_()), last, t[seed].float())[0]
+            wanted = torch.autograd.grad(plain(*leaves), leaves, t[seed].float())
+        given = {each.name: t[each.name] for each in pair.backward.parameters if each.name in t and not each.is_output}
+        for name, got, want in zip(inputs, pair.backward(**given), wanted, strict=True):
+            if not torch.dist(got.float(), want) <= 0.1 * want.norm():
+                raise ValueError(f"wrong result: the gradient of {name}")
+        return wanted[-1]
 
     peers = [Peer(peer[0], _backward_of(peer[1], list(inputs), seed))]
     return Problem(file, t, expected, 0.03, peers, operations, {"kernel": pair.backward.name})

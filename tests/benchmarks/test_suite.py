@@ -33,7 +33,7 @@ def result(name: str, ratio: float) -> Result:
 
 
 def test_rows_are_chosen_by_group_name_or_pattern() -> None:
-    assert len(catalogue.select(["gemm"])) == 12
+    assert len(catalogue.select(["gemm"])) == 13
     assert catalogue.select(["rows/sum", "rows/sum/*"]) == ["rows/sum/134217728"]
     with pytest.raises(ValueError, match="no row matches 'gem'"):
         catalogue.select(["gem"])

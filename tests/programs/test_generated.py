@@ -25,7 +25,7 @@ def test_generated_program(tool_for: Callable[[str], Tool], device: str, seed: i
             # A program's launches depend on the number of SMs, and the emulator has few.
             card = ["--max-sms", "4"] if device == "emulator" else []
             schedule = str(random.choice(tool.configs(sizes, *flags, *card)))
-            tool.verify(device, sizes, *flags, "--config", schedule)
+            tool.verify(device, sizes, *flags, *card, "--config", schedule)
         case "views":
             caller = Caller(tool, device, arch=arch)
             caller.check(sizes, caller.layouts, {}, random)
