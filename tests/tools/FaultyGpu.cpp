@@ -3,6 +3,7 @@
 // only when nothing has waited for the launch before it.
 
 #include "runtime/emulator/Emulator.h"
+#include "tests/tools/AssemblingEmulator.h"
 #include "tests/tools/ExportDriver.h"
 
 #include <map>
@@ -52,7 +53,7 @@ void spoilOneChange(const std::map<CUdeviceptr, Words> &before) {
 }
 
 Driver standIn() {
-  Driver driver = emulatorDriver();
+  Driver driver = assemblingEmulator();
   driver.cuMemAlloc = [](CUdeviceptr *address, std::size_t bytes) {
     CUresult result = emulatorDriver().cuMemAlloc(address, bytes);
     allocations[*address] = bytes;

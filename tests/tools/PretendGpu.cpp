@@ -2,10 +2,10 @@
 // without a GPU. A launch takes 100 us, and 1 us more for each of a block's threads.
 
 #include "runtime/emulator/Emulator.h"
+#include "tests/tools/AssemblingEmulator.h"
 #include "tests/tools/ExportDriver.h"
 
 #include <map>
-#include <string>
 
 namespace {
 
@@ -16,10 +16,8 @@ double milliseconds = 0, captureStart = 0;
 std::map<CUevent, double> marks;
 std::map<CUgraphExec, double> graphs;
 
-std::string &textOf(CUlinkState link) { return *reinterpret_cast<std::string *>(link); }
-
 Driver standIn() {
-  Driver driver = emulatorDriver();
+  Driver driver = assemblingEmulator();
   driver.cuLaunchKernelEx = [](const CUlaunchConfig *launch, CUfunction function, void **arguments,
                                void **extra) {
     milliseconds += 0.1 + 0.001 * launch->blockDimX;
@@ -46,25 +44,6 @@ Driver standIn() {
   };
   driver.cuEventElapsedTime = [](float *elapsed, CUevent from, CUevent to) {
     *elapsed = static_cast<float>(marks.at(to) - marks.at(from));
-    return CUDA_SUCCESS;
-  };
-  // The emulator's cubin is the PTX itself.
-  driver.cuLinkCreate = [](unsigned, CUjit_option *, void **, CUlinkState *link) {
-    *link = reinterpret_cast<CUlinkState>(new std::string);
-    return CUDA_SUCCESS;
-  };
-  driver.cuLinkAddData = [](CUlinkState link, CUjitInputType, void *ptx, std::size_t, const char *,
-                            unsigned, CUjit_option *, void **) {
-    textOf(link) = static_cast<const char *>(ptx);
-    return CUDA_SUCCESS;
-  };
-  driver.cuLinkComplete = [](CUlinkState link, void **cubin, std::size_t *size) {
-    *cubin = textOf(link).data();
-    *size = textOf(link).size();
-    return CUDA_SUCCESS;
-  };
-  driver.cuLinkDestroy = [](CUlinkState link) {
-    delete &textOf(link);
     return CUDA_SUCCESS;
   };
   return driver;
