@@ -171,7 +171,9 @@ Values Reducer::withinThread() {
   constexpr size_t longestChain = 8;
   Value input = op.getInput();
   expr::ApplyOp product = expr::matchApply(input, expr::Function::Mul);
-  bool fuses = product && op.getCombiner() == expr::Combiner::Sum && isFloat(type);
+  // For squares, ptxas would then widen a held row a second time, which slows a norm.
+  bool fuses = product && !llvm::all_equal(product.getInputs()) &&
+               op.getCombiner() == expr::Combiner::Sum && isFloat(type);
   Values x, y;
   if (fuses) {
     x = launch.broadcast(product.getInputs()[0], input.getType());
