@@ -160,6 +160,14 @@ static Value applyReal(Thread &b, expr::Function function, ValueRange inputs, bo
     return LLVM::FCeilOp::create(b, x);
   case Round:
     return LLVM::RoundEvenOp::create(b, x);
+  case Pow: {
+    // The library may miss a whole power by a last place, which a cast would make a whole unit.
+    auto rounded = [&](Value value) -> Value { return LLVM::RoundEvenOp::create(b, value); };
+    Value isWhole = b.both(compare(b, Real::oeq, x, rounded(x)),
+                           compare(b, Real::oeq, y, rounded(LLVM::FAbsOp::create(b, y))));
+    Value result = b.library(stringifyFunction(function), inputs);
+    return b.select(isWhole, rounded(result), result);
+  }
   case Bits:
     return b.bitcast(x, b.getI32Type());
   case Ordinal: {

@@ -94,3 +94,12 @@ def test_untyped_integers_wrap_and_compare_exactly(check: Check) -> None:
     body = "".join(f"y{k}[i, j] = rule{k}((i - 5) * 1103515245, x[j], N)\n" for k in range(len(rules)))
     expected = {f"y{k}": np.broadcast_to(want, (12, 6)).astype(np.int64) for k, want in enumerate(rules.values())}
     check(f"{defs}kernel f(x: i32[N]) -> ({outputs}) {{\n{body}}}", {"x": n}, expected)
+
+
+def test_whole_powers_are_whole(check: Check) -> None:
+    source = """kernel f(x: f64[M], y: f64[N]) -> (wide: i64[M, N], narrow: i64[M, N], real: f64[M]) {
+      wide[m, n] = i64(x[m] ** y[n])
+      narrow[m, n] = i64(f32(x[m]) ** f32(y[n]))
+      real[m] = (x[m] * 0 + 2) ** (y[0] - 2) }"""
+    x, y = np.arange(-9.0, 10), np.arange(6.0)
+    check(source, {"x": x, "y": y}, {"wide": x[:, None] ** y, "narrow": x[:, None] ** y, "real": np.full(len(x), 0.25)})
