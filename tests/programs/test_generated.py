@@ -22,8 +22,8 @@ def test_generated_program(tool_for: Callable[[str], Tool], device: str, seed: i
         case "default schedule":
             tool.verify(device, sizes, *flags)
         case "any schedule":
-            # A program's launches depend on the number of SMs, and the emulator has few.
-            card = ["--max-sms", "4"] if device == "emulator" else []
+            # Launches depend on the SMs and their rates, which only a cap makes alike with and without the emulator.
+            card = ["--max-sms", "3"] if device == "emulator" else []
             schedule = str(random.choice(tool.configs(sizes, *flags, *card)))
             tool.verify(device, sizes, *flags, *card, "--config", schedule)
         case "views":
