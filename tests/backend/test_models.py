@@ -245,3 +245,39 @@ def test_modes(device: str, mode: str) -> None:
     if device == "cuda":
         assert torch._inductor.cudagraph_trees.get_manager(0).roots
         assert torch._dynamo.utils.counters["inductor"]["cudagraph_skips"] == skips
+
+
+WRITTEN_OUT: dict[str, Callable[..., Any]] = {
+    "masked": lambda q, k, v, mask: (q @ k.mT / 4).masked_fill(mask, -torch.inf).softmax(-1) @ v,
+    "capped": lambda q, k, v, _: torch.einsum("bij,bjd->bid", torch.einsum("bid,bjd->bij", q, k).tanh().softmax(-1), v),
+    # The bias swallows the scores of a whole row, if they are rounded in one pass and not in the other.
+    "biased": lambda q, k, v, mask: (q @ k.mT / 4 - 1e4 * mask.T.to(q) - 300).softmax(-1) @ v,
+    "dropped": lambda q, k, v, _: aten.native_dropout((q @ k.mT / 4).softmax(-1), 1e-9, True)[0] @ v,
+}
+
+
+@pytest.mark.parametrize("name", WRITTEN_OUT)
+def test_written_out_attention_saves_no_weights(device: str, name: str) -> None:
+    inputs = [torch.randn(2, 72, 16, device=device).bfloat16().requires_grad_() for _ in range(3)]
+    mask = torch.ones(72, 72, dtype=torch.bool, device=device).triu(1)
+    saved: list[Any] = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        got = compiled(WRITTEN_OUT[name])(*inputs, mask)
+    assert saved and all(each.numel() < 2 * mask.numel() for each in saved if each.is_floating_point())
+    want = WRITTEN_OUT[name](*(each.float() for each in inputs), mask)
+    seed = torch.randn_like(got)
+    for own, theirs in zip(*((y, *torch.autograd.grad(y, inputs, seed.to(y))) for y in (got, want)), strict=True):
+        assert_near(own, theirs.to(own), 0.02)
+
+
+def test_a_row_with_no_weights_is_not_a_number(device: str) -> None:
+    inputs = [torch.randn(2, 72, 16, device=device).bfloat16() for _ in range(3)]
+    got = compiled(WRITTEN_OUT["masked"])(*inputs, torch.ones(72, 72, dtype=torch.bool, device=device).triu())
+    assert got[:, 0].isnan().all() and not got[:, 1:].isnan().any()
+
+
+def test_a_backward_pass_frees_what_was_saved_as_it_goes(folder: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr("heddle.backend._cuts._LEAST_BYTES", 0)
+    model = nn.Sequential(*(each for _ in range(8) for each in (nn.Linear(16, 16), nn.GELU())))
+    check_step(compiled(model, dump=folder), model, copy.deepcopy(model), torch.randn(40, 16), 1e-3)
+    assert [len([*folder.glob(f"{stage}*")]) for stage in ("forward", "backward")] == [2, 3]

@@ -18,6 +18,7 @@ from ._graph import translate
 from ._launch import Settings
 from ._replay import Replayer
 from ._rewrites import restore_masks, restore_numbers, show_views
+from ._scores import recompute_scores
 from ._table import decompositions
 
 #: For each mode, whether it replays CUDA graphs and whether it tunes.
@@ -31,6 +32,7 @@ _MODES = {
 
 def _partition(joint: Any, *arguments: Any, **options: Any) -> Any:
     restore_masks(joint.graph)
+    recompute_scores(joint.graph)
     show_views(joint.graph)
     return min_cut_rematerialization_partition(joint, *arguments, **options)
 

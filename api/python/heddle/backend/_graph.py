@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import logging
 import operator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,11 @@ from torch import fx
 from torch.utils import _pytree
 
 from .._library import Error
-from ._launch import Buffer, Launch, Settings
+from ._cuts import Cuts
+from ._launch import Buffer, Launch, Settings, compile_together
 from ._program import Program, Tensor, symbols_in
 from ._reductions import HEAVY
+from ._scores import IS_SCORE
 from ._sizes import Unsupported, size_of, text_of
 from ._table import lowering_of
 from ._values import Meta, Value, constant, plain
@@ -24,8 +26,6 @@ from ._values import Meta, Value, constant, plain
 _log = logging.getLogger("heddle")
 aten = torch.ops.aten
 
-#: Well under the language's limit, which one operator's equations and a kernel's outputs must not pass.
-_MOST_EQUATIONS = 400
 _LONGEST_INLINED = 12
 _PRODUCTS = ("aten.mm.", "aten.bmm.")
 
@@ -97,9 +97,12 @@ class _Translation:
         self.origins: dict[Any, tuple[fx.Node, int | None]] = {}
         self.graph = fx.Graph()
         self.made: dict[fx.Node, Any] = {}
+        #: The launches that have no symbolic size, each with the fake tensors that it is called on.
+        self.static: dict[Launch, list[Any]] = {}
+        self._advance_updates()
+        self.cuts = Cuts(module.graph, stage, lambda node: [] if _is_view(node) else _readers(node))
 
     def run(self) -> Any:
-        self._advance_updates()
         for node in self.module.graph.nodes:
             self._visit(node)
         if self.fallbacks and not self.settings.fallback:
@@ -114,6 +117,7 @@ class _Translation:
                 )
             else:
                 self._made(step)
+        compile_together(self.static)
         return fx.GraphModule(self.module, self.graph)
 
     def _advance_updates(self) -> None:
@@ -174,11 +178,8 @@ class _Translation:
         device = tensors[0].device if tensors else None
         if device is None or device.type not in ("cpu", "cuda"):
             raise Unsupported
-        if (
-            self.part is None
-            or self.part.program.device != device
-            or len(self.part.program.equations) > _MOST_EQUATIONS
-        ):
+        is_cut = self.cuts.comes_before(node, len(self.part.program.equations) if self.part else 0)
+        if self.part is None or self.part.program.device != device or is_cut:
             self.part = _Part(Program(device))
             self.steps.append(self.part)
         return self.part
@@ -235,17 +236,20 @@ class _Translation:
         except TypeError:
             raise Unsupported from None
         program.stem, program.operator, program.strides = node.name, node.target, next(filter(None, metas)).strides
-        program.feeds_product = node.target is aten._softmax.default and _feeds(node, _PRODUCTS)
         return lower(program, out, *arguments, **options)
 
     def _named(self, part: _Part, node: fx.Node, value: Any) -> Any:
         """What has one reader stays unrounded, as under Inductor."""
         if not isinstance(value, Value):
             return value
+        if node.meta.get(IS_SCORE):
+            value = replace(value, is_rounded=True)
         is_shared = _is_repeated(node)
+        # A convolution that meets another in a sum is stored before its norm, and would be so in f32.
+        is_rounded = is_shared or node.target is aten.convolution.default
         if value.cost > (0 if is_shared else _LONGEST_INLINED) or value.cost >= HEAVY:
             return part.program.define(
-                value, is_rounded=is_shared or _feeds(node, (*_PRODUCTS, "aten._scaled_dot_product"))
+                value, is_rounded=is_rounded or _feeds(node, (*_PRODUCTS, "aten._scaled_dot_product"))
             )
         return value
 
@@ -345,6 +349,8 @@ class _Translation:
             (folder / f"{self.stage}_{hashlib.sha256(source.encode()).hexdigest()[:8]}.hd").write_text(source)
         launch = Launch(source, program, list(map(str, symbols)), list(buffers.values()), self.settings.budget * share)
         given = [*filter(None, program.inputs.values()), *part.updates]
+        if not symbols:
+            self.static[launch] = [each.meta["val"] for each in given]
         call = self.graph.call_function(launch, (*map(self._size, symbols), *map(self._made, given)))
         for place, node in enumerate(node for node, each in buffers.items() if each.dtype):
             self.made[node] = self.graph.call_function(operator.getitem, (call, place))

@@ -1,9 +1,11 @@
 """What a translated graph calls: one kernel, with its outputs allocated as PyTorch expects them."""
 
 import contextlib
+import itertools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +15,9 @@ from .._kernel import Kernel
 from ._program import Program, Tensor
 from ._sizes import Size, product, text_of
 from ._values import Meta
+
+#: More bytes than any tensor has.
+_FAR = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -59,13 +64,45 @@ class Launch:
         self.layouts = compile(f"[{shapes}], [{', '.join(each.layouts() for each in outputs)}]", "<heddle>", "eval")
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        given = iter(arguments)
+        # A row apart, so that all are aligned alike.
+        count = sum(self.are_seeds)
+        seeds = torch.randint(2**62, (count, 32), device=self.device)[:, 0] if count else ()
+        tensors, sizes, results = self._arrange(arguments, seeds, torch.empty_strided)
+        with torch.no_grad(), self._on_device():
+            if self.budget:
+                self._tune(tensors, sizes)
+            self.kernel(*tensors, **sizes)
+        if self.has_check:
+            torch._assert_async(tensors[-1], "index out of range")
+        return results
+
+    def prepare(self, fakes: Sequence[Any]) -> None:
+        """Compiles for a call on tensors like these. Only their addresses matter, so they get no memory."""
+        addresses = itertools.count(_FAR, _FAR)
+
+        def stand_in(shape: Any, strides: Any, dtype: Any, device: Any, offset: int = 0) -> Any:
+            storage = torch._C._construct_storage_from_data_pointer(next(addresses), device, _FAR)
+            return torch.empty(0, dtype=dtype, device=device).set_(storage, offset, shape, strides)
+
+        like = {
+            id(each): stand_in(each.shape, each.stride(), each.dtype, self.device, each.storage_offset())
+            for each in fakes
+        }
+        seeds = [stand_in((), (), torch.int64, self.device) for _ in self.are_seeds]
+        with self._on_device():
+            self.kernel.prepare(*self._arrange([like[id(each)] for each in fakes], seeds, stand_in)[0])
+
+    def _on_device(self) -> Any:
+        return torch.cuda.device(self.device) if self.device.type == "cuda" else contextlib.nullcontext()
+
+    def _arrange(
+        self, arguments: Sequence[Any], all_seeds: Any, empty: Callable[..., Any]
+    ) -> tuple[list[Any], dict[str, Any], list[Any]]:
+        """The kernel's tensors and sizes, and the outputs as PyTorch sees them."""
+        given, seeds = iter(arguments), iter(all_seeds)
         sizes = dict(zip(self.sizes, given, strict=False))
         shapes, layouts = eval(self.layouts, {}, sizes)
         tensors = []
-        # A row apart, so that all are aligned alike.
-        count = sum(self.are_seeds)
-        seeds = iter(torch.randint(2**62, (count, 32), device=self.device)[:, 0] if count else ())
         for shape, is_seed in zip(shapes, self.are_seeds, strict=True):
             tensor = next(seeds if is_seed else given)
             # Dimensions are only split, or dropped if they are 1, which any strides allow.
@@ -73,7 +110,7 @@ class Launch:
         results = []
         for buffer, (shape, strides, own_shape, own_strides) in zip(self.outputs, layouts, strict=True):
             if buffer.dtype:
-                results.append(whole := torch.empty_strided(shape, strides, dtype=buffer.dtype, device=self.device))
+                results.append(whole := empty(shape, strides, dtype=buffer.dtype, device=self.device))
             else:
                 whole = next(given)
             tensors.append(
@@ -82,17 +119,8 @@ class Launch:
                 )
             )
         if self.has_check:
-            tensors.append(torch.empty((), dtype=torch.bool, device=self.device))
-        with (
-            torch.no_grad(),
-            torch.cuda.device(self.device) if self.device.type == "cuda" else contextlib.nullcontext(),
-        ):
-            if self.budget:
-                self._tune(tensors, sizes)
-            self.kernel(*tensors, **sizes)
-        if self.has_check:
-            torch._assert_async(tensors[-1], "index out of range")
-        return results
+            tensors.append(empty((), (), dtype=torch.bool, device=self.device))
+        return tensors, sizes, results
 
     def _tune(self, tensors: Sequence[Any], sizes: dict[str, Any]) -> None:
         def show(fraction: float, seconds: float) -> None:
@@ -103,6 +131,14 @@ class Launch:
         budget, self.budget = self.budget, 0
         self.kernel.tune(*tensors, **sizes, budget=budget, progress=show)
         print(file=sys.stderr)
+
+
+def compile_together(launches: Mapping[Launch, Sequence[Any]]) -> None:
+    """A kernel is planned on one core, and each would otherwise wait for its first call, which reports any fault."""
+    if len(launches) > 1:
+        with ThreadPoolExecutor() as pool:
+            for launch, fakes in launches.items():
+                pool.submit(launch.prepare, fakes)
 
 
 def _signed(tensor: Any) -> Any:

@@ -49,7 +49,6 @@ class Program:
         self.defs: dict[str, str] = {}
         #: The operator at hand, and its result's name and layout, which new tensors take.
         self.operator: Any = None
-        self.feeds_product = False
         self.stem = "t"
         self.strides: Sequence[Size] = ()
         #: Tensors that are true unless an index is out of range.

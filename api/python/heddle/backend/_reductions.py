@@ -1,5 +1,6 @@
 """Operators along a dimension: reductions, softmax, scans and sorting."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -111,10 +112,10 @@ def _safe_softmax(p: Program, out: Meta, x: Value, d: int, _: Any = None) -> Val
 
 @lowers("_softmax")
 def _softmax(p: Program, out: Meta, x: Value, d: int, _: bool) -> Value:
-    if p.feeds_product:
-        return _safe_softmax(p, out, x, d)
-    # A row with nothing above -inf is NaN here.
-    x = p.stored(x.converted(out.type), "terms")
+    # Written out, since a row with nothing above -inf is NaN here.
+    x = x.converted(out.type)
+    # The maximum must see the very terms that the powers do, to share their pass.
+    x = dataclasses.replace(p.define(x, "terms", is_rounded=False) if x.cost else x, is_rounded=True)
     top = p.define(reduced(p, "max", x, d, out.type), "max", is_rounded=False)
     powers = p.define(pointwise(p, out, "exp(x - y)", x, top), "exp", is_rounded=False)
     return pointwise(p, out, "x / y", powers, p.define(reduced(p, "sum", powers, d, out.type), "sum", False))
