@@ -16,7 +16,11 @@ from .supervisor import supervise
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m benchmarks", description="Races Heddle against its peers.")
     add = parser.add_argument
-    add("rows", nargs="*", help="groups, rows or shell patterns (default: all but kernelbench, networks, tuner)")
+    add(
+        "rows",
+        nargs="*",
+        help="groups, rows or shell patterns (default: all but kernelbench, networks, generation, tuner)",
+    )
     add("-o", "--output", type=Path, default=Path("benchmarks.json"), help="rewritten after each row")
     add("--list", action="store_true", help="print the rows' names and stop")
     add("--budget", type=float, help="seconds of tuning a row, 0 for none (default: 10; 0 with the next three)")
@@ -27,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--samples", default=Settings.samples, metavar="FOLDER", help="where the .hd files are")
     add("--timeout", type=float, metavar="SECONDS", help="give up on a row after this long")
     arguments = parser.parse_args()
-    long = ("kernelbench/", "networks/", "tuner/")
+    long = ("kernelbench/", "networks/", "generation/", "tuner/")
     everything = [name for name in catalogue.ROWS if arguments.list or not name.startswith(long)]
     try:
         arguments.rows = catalogue.select(arguments.rows) or everything
@@ -79,7 +83,11 @@ def main() -> int:
         contenders = max(1, len(settings.configs) + settings.top)
 
         def timeout_of(name: str) -> float:
-            usual = 1800 if name.startswith(("networks/", "tuner/")) else 240 + contenders * (settings.budget + 5)
+            usual = (
+                1800
+                if name.startswith(("networks/", "generation/", "tuner/"))
+                else 240 + contenders * (settings.budget + 5)
+            )
             return float(arguments.timeout or usual)
 
         runner = [sys.executable, "-m", "benchmarks.runner", json.dumps(dataclasses.asdict(settings))]

@@ -221,6 +221,20 @@ def _networks() -> Iterator[Target]:
         yield Target("networks", f"Whole models, {work}", rows, 0.9, geomean, budget=0)
 
 
+def _generation() -> Iterator[Target]:
+    for model, work, floor in (("8b", "Llama-3-8B", 0.90), ("1b", "Llama-3.2-1B", 0.80)):
+        row = Row(f"generation/step/{model}", "generation.step", {"model": model})
+        yield Target("generation", f"A step of {work}", [row], floor)
+    yield Target(
+        "generation", "8B with FP8 weights", [Row("generation/fp8/8b", "generation.fp8", {"model": "8b"})], 1.6
+    )
+    for tag, work, floor in (("sample", "Llama-2-7B, batch 8", 1.6), ("backend", "`generate` with our back end", 1.1)):
+        arguments = {"model": "7b", "uses_backend": tag == "backend"}
+        yield Target(
+            "generation", work, [Row(f"generation/{tag}/7b", "generation.against_transformers", arguments)], floor
+        )
+
+
 def _min_plus() -> Iterator[Target]:
     for kind, floor in (("i32", 0.85), ("u8", 0.75)):
         row = _shaped(f"dynamic/min-plus-{kind}", "dynamic.min_plus", (4096,) * 3, is_narrow=kind == "u8")
@@ -257,6 +271,7 @@ def _all() -> Iterator[Target]:
     yield from _selections()
     yield from _gradients()
     yield from _networks()
+    yield from _generation()
     yield from _min_plus()
     yield from _alignments()
     yield from _scatters()

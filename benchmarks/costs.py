@@ -2,11 +2,8 @@
 
 import json
 import os
-import shutil
-import statistics
-import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 
@@ -14,18 +11,12 @@ import heddle
 
 from . import products, triton_product, triton_sum
 from .contest import Ours, check
-from .results import ROOT, Result, Settings, entry_of
-
-Measure = Callable[[str, Settings], Result]
+from .programs import output_of
+from .results import Measure, Result, Settings, result_of
 
 _ADD = "kernel add(a: f32[N], b: f32[N]) -> (c: f32[N]) { c[i] = a[i] + b[i] }"
 #: Few enough that the launch queue never fills, so the GPU's speed does not show.
 _CALLS_IN_BATCH = 200
-
-
-def _result(name: str, peer: str, configuration: str, ours: Sequence[float], theirs: Sequence[float]) -> Result:
-    entry = entry_of(configuration, ours, theirs)
-    return Result(name=name, peer=peer, peer_seconds=statistics.median(theirs), entries=[entry])
 
 
 def cold_compile() -> Measure:
@@ -50,24 +41,17 @@ def cold_compile() -> Measure:
         for _ in range(1 + min(settings.rounds, 5)):
             theirs.append(timed(lambda: triton_product.compile_and_run(t["X"], t["W"], t["Y"])))
             ours.append(timed(lambda: Ours(problem, settings).kernel(**t)))
-        return _result(name, "Triton", Ours(problem, settings).configuration(), ours[1:], theirs[1:])
+        return result_of(name, "Triton", Ours(problem, settings).configuration(), ours[1:], theirs[1:])
 
     return measure
 
 
 def host_time() -> Measure:
     def measure(name: str, settings: Settings) -> Result:
-        folders = [str(ROOT / folder) for folder in ("build/bin", "bin")]
-        program = shutil.which("heddle-host-time", path=os.pathsep.join([*folders, os.environ.get("PATH", "")]))
-        if not program:
-            raise ValueError("heddle-host-time was not found: build it, or put it on PATH")
-        command = [program, f"{settings.samples}/matmul.hd", f"{settings.scratch}/host.sqlite"]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise ValueError(done.stderr or f"heddle-host-time ended with status {done.returncode}")
-        rounds = [json.loads(line) for line in done.stdout.splitlines()]
+        output = output_of("heddle-host-time", f"{settings.samples}/matmul.hd", f"{settings.scratch}/host.sqlite")
+        rounds = [json.loads(line) for line in output.splitlines()]
         ours, theirs = [each["heddle"] for each in rounds], [each["driver"] for each in rounds]
-        return _result(name, "a bare driver launch", "", ours, theirs)
+        return result_of(name, "a bare driver launch", "", ours, theirs)
 
     return measure
 
@@ -104,6 +88,6 @@ def python_time() -> Measure:
             times = [timed(batch) for batch in (their_batch, our_batch, our_batch, their_batch)]
             ours.append((times[1] + times[2]) / 2)
             theirs.append((times[0] + times[3]) / 2)
-        return _result(name, "Triton", "", ours, theirs)
+        return result_of(name, "Triton", "", ours, theirs)
 
     return measure

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -14,15 +13,14 @@ from torch._inductor.utils import fresh_cache
 from torch.nn import functional
 
 from .contest import normal
+from .generation import SHAPES
 from .method import Loop, race
-from .results import Result, Settings, entry_of
+from .results import Measure, Result, Settings, result_of
 
-_LLAMA_1B = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "vocab_size": 128256}
-_LLAMA_1B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "tie_word_embeddings": True}
 _TEXT: dict[str, Callable[[], Any]] = {
     "bert": lambda: transformers.BertForMaskedLM(transformers.BertConfig()),
     "gpt2": lambda: transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False)),
-    "llama": lambda: transformers.LlamaForCausalLM(transformers.LlamaConfig(**_LLAMA_1B, use_cache=False)),
+    "llama": lambda: transformers.LlamaForCausalLM(transformers.LlamaConfig(**SHAPES["1b"], use_cache=False)),
 }
 
 
@@ -91,7 +89,12 @@ class _Compiled:
         return int(torch.cuda.max_memory_allocated())
 
 
-def network(model: str, shape: tuple[int, ...], trains: bool) -> Callable[[str, Settings], Result]:
+def _compile_again(job: _Job, **options: Any) -> float:
+    torch.compiler.reset()
+    return _Compiled(job, **options).compile_seconds
+
+
+def network(model: str, shape: tuple[int, ...], trains: bool) -> Measure:
     def measure(name: str, settings: Settings) -> Result:
         torch.compiler.reset()
         torch.backends.cudnn.benchmark = True
@@ -99,24 +102,21 @@ def network(model: str, shape: tuple[int, ...], trains: bool) -> Callable[[str, 
         job = _Job(model, shape, trains)
         check = job.checker()
         mode = "max-autotune" if settings.budget else "reduce-overhead"
+        options = {"mode": mode, "fallback": False, "budget": settings.budget}
         with fresh_cache():
-            ours = _Compiled(
-                job, backend="heddle", options={"mode": mode, "fallback": False, "budget": settings.budget}
-            )
+            ours = _Compiled(job, backend="heddle", options=options)
             our_peak = ours.peak_bytes()
             check(ours())
             theirs = _Compiled(job, mode=mode)
             their_peak = theirs.peak_bytes()
             their_times, our_times = race([Loop(theirs), Loop(ours)], settings)
-        return Result(
-            name=name,
-            peer="Inductor",
-            peer_seconds=statistics.median(their_times),
-            entries=[entry_of(mode, our_times, their_times)],
-            costs={
-                "Cold compile, s": (ours.compile_seconds, theirs.compile_seconds),
-                "Peak memory, GB": (our_peak / 1e9, their_peak / 1e9),
-            },
-        )
+            warm = _compile_again(job, backend="heddle", options=options | {"budget": 0})
+            tracing = _compile_again(job, backend="aot_eager_decomp_partition")
+        costs = {
+            "Cold compile, s": (ours.compile_seconds, theirs.compile_seconds),
+            "Warm compile beyond tracing, beside Inductor's cold one, s": (warm - tracing, theirs.compile_seconds),
+            "Peak memory, GB": (our_peak / 1e9, their_peak / 1e9),
+        }
+        return result_of(name, "Inductor", mode, our_times, their_times) | Result(costs=costs)
 
     return measure

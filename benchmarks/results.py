@@ -1,7 +1,7 @@
 """The settings of a run and the JSON that it writes."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
@@ -52,6 +52,10 @@ class Result(TypedDict, total=False):
     notes: list[str]
 
 
+#: A row that times itself, given its name.
+Measure = Callable[[str, Settings], Result]
+
+
 class Run(TypedDict):
     version: int
     command: str
@@ -70,6 +74,11 @@ def entry_of(configuration: str, ours: Sequence[float], peers: Sequence[float]) 
         lowest_ratio=min(ratios),
         highest_ratio=max(ratios),
     )
+
+
+def result_of(name: str, peer: str, configuration: str, ours: Sequence[float], theirs: Sequence[float]) -> Result:
+    entry = entry_of(configuration, ours, theirs)
+    return Result(name=name, peer=peer, peer_seconds=statistics.median(theirs), entries=[entry])
 
 
 def speed_text(result: Result, seconds: float) -> str:

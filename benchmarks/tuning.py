@@ -1,11 +1,10 @@
 """The group tuner: the default and what a search finds, against the winner of an exhaustive search."""
 
 import shutil
-from collections.abc import Callable
 
 from .catalogue import Row
 from .contest import Contest, Ours, follow
-from .results import Result, Settings
+from .results import Measure, Result, Settings
 
 SEARCH_SECONDS = 10
 #: A shape's two rows come from one race.
@@ -33,7 +32,7 @@ def _hold(row: Row, settings: Settings) -> dict[str, Result]:
     return results
 
 
-def against_exhaustive(row: Row, kind: str) -> Callable[[str, Settings], Result]:
+def against_exhaustive(row: Row, kind: str) -> Measure:
     def measure(name: str, settings: Settings) -> Result:
         if row.name not in _held:
             _held[row.name] = _hold(row, settings)

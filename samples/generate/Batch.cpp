@@ -11,8 +11,6 @@ using heddle::Dims;
 using heddle::DType;
 using Clock = std::chrono::steady_clock;
 
-constexpr int pageSize = 64;
-
 /// What to do with each call of a step: tune it, size its workspace, or enqueue it.
 using Visit = std::function<void(const heddle::Kernel &, Arguments, Arguments)>;
 

@@ -17,18 +17,24 @@ std::size_t bytesOf(DType type, const heddle::Dims &shape) {
 Tensor::Tensor(heddle::Device device, DType type, heddle::Dims shape)
     : memory(bytesOf(type, shape), device), view(memory.data(), type, shape) {}
 
-Kernels::Kernels(heddle::Device device, DType weights)
+Kernels::Kernels(const Config &config, heddle::Device device, DType weights)
     : device(device), weights(weights), source(
 #include "llama.hd.inc"
                                         ) {
+  sizes = {{"E", config.width}, {"F", config.inner}, {"H", config.heads},
+           {"G", config.group}, {"D", config.depth}, {"PAGE", pageSize}};
   if (weights == DType::bf16)
     for (std::size_t at = 0; (at = source.find("e4m3", at)) != std::string::npos;)
       source.replace(at, 4, "bf16");
 }
 
 const heddle::Kernel &Kernels::operator[](const std::string &name) {
-  if (!checked.contains(name))
-    checked.emplace(name, heddle::Kernel::fromSource(source, {.kernel = name, .device = device}));
+  if (!checked.contains(name)) {
+    heddle::Options options{.kernel = name, .device = device};
+    if (name.ends_with("_layer"))
+      options.fixed = sizes;
+    checked.emplace(name, heddle::Kernel::fromSource(source, options));
+  }
   return checked.at(name);
 }
 

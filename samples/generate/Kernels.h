@@ -1,6 +1,6 @@
 #pragma once
 
-#include <heddle/heddle.h>
+#include "Checkpoint.h"
 
 namespace llama {
 
@@ -18,10 +18,12 @@ struct Tensor {
   heddle::TensorView view;
 };
 
-/// The kernels of `llama.hd`, for one device and one type of weights.
+constexpr int pageSize = 64;
+
+/// The kernels of `llama.hd`, for one model, one device and one type of weights.
 class Kernels {
 public:
-  Kernels(heddle::Device device, heddle::DType weights);
+  Kernels(const Config &config, heddle::Device device, heddle::DType weights);
 
   const heddle::Kernel &operator[](const std::string &name);
 
@@ -30,6 +32,8 @@ public:
 
 private:
   std::string source;
+  /// Compiled into the layers.
+  std::map<std::string, std::int64_t> sizes;
   std::map<std::string, heddle::Kernel> checked;
 };
 

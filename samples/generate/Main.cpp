@@ -67,7 +67,7 @@ int run(int argc, char **argv) {
   if (device == "emulator" && request.tunes)
     throw heddle::Error("--tune needs a GPU");
 
-  llama::Kernels kernels(device == "gpu" ? heddle::Device::gpu : heddle::Device::emulator,
+  llama::Kernels kernels(config, device == "gpu" ? heddle::Device::gpu : heddle::Device::emulator,
                          weights == "fp8" ? heddle::DType::e4m3 : heddle::DType::bf16);
   llama::Model model(kernels, config,
                      isRandom ? std::nullopt : std::optional(llama::Checkpoint(folder)));
