@@ -8,6 +8,7 @@ add_subdirectory(gradient)
 heddle_library(HeddlePasses
   analysis/Alignment.cpp
   analysis/Bounds.cpp
+  analysis/Concurrency.cpp
   analysis/Cycle.cpp
   analysis/Density.cpp
   analysis/Dependence.cpp
@@ -69,6 +70,7 @@ heddle_library(HeddlePasses
   planning/FindScatters.cpp
   planning/FindUpdates.cpp
   planning/FlattenWindows.cpp
+  planning/FoldMerges.cpp
   planning/FormLaunches.cpp
   planning/FuseEquations.cpp
   planning/Fuser.cpp
@@ -76,6 +78,7 @@ heddle_library(HeddlePasses
   planning/Moves.cpp
   planning/ShareScores.cpp
   planning/JoinIndices.cpp
+  planning/JoinSmallLaunches.cpp
   planning/LayOutTemporaries.cpp
   planning/MergeLaunches.cpp
   planning/OrderUpdates.cpp
@@ -124,6 +127,7 @@ heddle_library(HeddleNvvm
   nvvm/GlobalMemory.cpp
   nvvm/HalfArithmetic.cpp
   nvvm/Lanes.cpp
+  nvvm/Handover.cpp
   nvvm/Launch.cpp
   nvvm/LowerToNvvm.cpp
   nvvm/Outlining.cpp

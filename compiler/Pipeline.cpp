@@ -67,12 +67,15 @@ ArrayRef<Pass> pipeline() {
     // It leaves a reduction for each part's total.
     {"split-scans",        splitScans,        Expr, "Cut long scans with few rows into parts"},
     {"split-reductions",   splitReductions,   Expr, "Cut long reductions with few results into parts"},
+    {"fold-merges",        foldMerges,        Expr, "Merge the parts of a small sum in the launch that reads it"},
     // After splitting, or each part would start from the other sum.
     {"continue-sums",      continueSums,      Expr, "Start a product's sum from the product that is added to it"},
     // Last of the algebra: a multiply-add or a reciprocal would hide the patterns above.
     {"cheapen-arithmetic", cheapenArithmetic, Expr, "Share reciprocals, fuse multiply-adds, allow coarse functions"},
     // After all that makes copies and tables.
     {"share-equations",    shareEquations,    Expr, "Keep one of each copy or table that several launches need"},
+    // Last, since the subscripts that it leaves show no pattern.
+    {"join-small-launches", joinSmallLaunches, Expr, "Make one launch of small neighbours that are independent"},
     {"form-launches",      formLaunches,      Expr, "Make a launch of each equation that is left"},
     // Only now is it known which launch reads what.
     {"order-updates",      orderUpdates,      Expr, "Read each input before it is overwritten"},

@@ -1,6 +1,7 @@
 #include "compiler/Variant.h"
 
 #include "compiler/Threads.h"
+#include "compiler/analysis/Concurrency.h"
 #include "compiler/equations/Import.h"
 #include "compiler/equations/Rewriting.h"
 #include "compiler/nvvm/Backend.h"
@@ -46,10 +47,12 @@ Variant::Variant(const Request &request, const plan::Bindings &example, bool isF
   while (!tryPlan(request))
     context = {context.target, context.options, context.facts.afresh()};
   verifyAfter("planning", planned);
-  for (auto op : planned.getOps<LaunchOp>())
+  for (auto [op, first] : findGroups(planned, context))
     atPlaceOf(op, [&] {
       Footprint footprint(op, context.facts);
       launches.push_back({op, footprint, mapper.map(op, footprint, context)});
+      if (first + 1 < launches.size() && !op.getRepeats())
+        launches.back().leader = first;
     });
 }
 
@@ -93,6 +96,7 @@ Variant::Entries Variant::chooseEntries(const Configuration &configuration) {
     entries.ofLaunch.push_back(same - entries.list.begin());
     if (same == entries.list.end())
       entries.list.push_back({launch, ranked.front()});
+    entries.list[entries.ofLaunch.back()].mayRunBeside |= launches[launch].leader.has_value();
   }
   return entries;
 }
@@ -107,7 +111,8 @@ void Variant::lower(Entry &entry, Level level, bool wantsPtx) const {
   KernelOp kernel = model.kernel->clone();
   own->push_back(kernel);
   model.mapped.annotate(*kernel.getOps<LaunchOp>().begin(), nameOf(entry), entry.choice.schedule);
-  entry.context = {context.target, context.options, model.assumed, nullptr, context.variant};
+  entry.context = {context.target, context.options, model.assumed,
+                   nullptr,        context.variant, entry.mayRunBeside};
   atPlaceOf(launches[entry.first].op, [&] {
     for (const Pass &pass : pipeline()) {
       if (pass.level == Level::Expr || pass.level > level)
@@ -176,6 +181,20 @@ void Variant::link(size_t launch, const Entry &entry, int number, Facts &facts, 
   report.equations.assign(names.begin(), names.end());
 }
 
+/// The first launch of a group waits for all of them, so the others rely on its having blocks.
+void Variant::setSideBySide(Code &code) const {
+  std::vector<plan::Launch> &made = code.variant.launches;
+  for (auto [launch, own, report] : llvm::zip(launches, made, code.reports)) {
+    plan::Expr isBeside = launch.leader ? less(0, made[*launch.leader].clusters) : 0;
+    for (plan::Argument &argument : own.arguments)
+      if (auto *integer = std::get_if<plan::IntegerArgument>(&argument);
+          integer && integer->value == besideVariable())
+        integer->value = isBeside;
+    if (isBeside != 0 && own.overlapsPrevious)
+      report.notes.emplace_back("may run beside the launch before it");
+  }
+}
+
 static SmallVector<Operation *> operationsOf(LaunchOp launch) {
   SmallVector<Operation *> all;
   launch.walk([&](Operation *op) { all.push_back(op); });
@@ -234,6 +253,7 @@ Variant::Code Variant::compile(const Configuration &configuration) {
       report.notes = {"does not run, since the product reads this operand where it is"};
       report.bytes = 0;
     }
+  setSideBySide(code);
   code.variant.guards = facts.guards();
   code.variant.preferences = facts.preferences();
   if (suffix.empty())

@@ -40,6 +40,8 @@ private:
     expr::LaunchOp op;
     Footprint footprint;
     LaunchModel &model;
+    /// The first of its group, if it runs beside that.
+    std::optional<size_t> leader;
   };
   /// Like launches under one schedule, and what the first of them compiles to.
   struct Entry {
@@ -49,6 +51,7 @@ private:
     std::optional<Context> context;
     double leastSeconds = 0;
     std::vector<Gap> gaps;
+    bool mayRunBeside = false;
   };
   /// The entries of a configuration, and which of them each launch runs.
   struct Entries {
@@ -61,6 +64,7 @@ private:
   std::string nameOf(const Entry &entry) const;
   void lower(Entry &entry, Level level, bool wantsPtx) const;
   void link(size_t launch, const Entry &entry, int number, Facts &facts, Code &code) const;
+  void setSideBySide(Code &code) const;
   double timesOf(expr::LaunchOp launch) const {
     return context.facts.estimate(launch.getRepeats().value_or(1));
   }

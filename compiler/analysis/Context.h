@@ -18,6 +18,8 @@ struct Context {
   Estimator *estimator = nullptr;
   /// What the passes leave besides the IR.
   plan::Variant variant;
+  /// For the code of one launch: whether it takes the argument `besideVariable`.
+  bool mayRunBeside = false;
 };
 
 using PassFunction = void (*)(expr::KernelOp, Context &);

@@ -38,6 +38,7 @@ private:
   Location locate(frontend::Position position);
   Value declare(const frontend::Tensor &tensor);
   IndexIds findFreeIndices(const frontend::Node &node) const;
+  bool equatesData(NodeId condition) const;
   SmallVector<Builder::IndexSpec> specsOf(ArrayRef<IndexId> ids) const;
   void bind(ArrayRef<IndexId> ids);
   EquationOp define(ArrayRef<IndexId> ids, Body body, function_ref<Value(Type)> tensorFor);
@@ -140,6 +141,21 @@ IndexIds Importer::findFreeIndices(const frontend::Node &node) const {
   return ids;
 }
 
+/// Whether a condition says that a value from a tensor equals something.
+bool Importer::equatesData(NodeId condition) const {
+  DenseSet<NodeId> seen;
+  auto search = [&](auto &self, NodeId id, bool isEquated) -> bool {
+    const frontend::Node &node = program.nodes[id];
+    const auto *apply = std::get_if<frontend::Apply>(&node.what);
+    bool isFound = isEquated && std::holds_alternative<frontend::Read>(node.what);
+    isEquated |= apply && apply->function == frontend::Function::Equal;
+    if (seen.insert(id).second)
+      forOperands(node, [&](NodeId operand) { isFound |= self(self, operand, isEquated); });
+    return isFound;
+  };
+  return search(search, condition, false);
+}
+
 SmallVector<Builder::IndexSpec> Importer::specsOf(ArrayRef<IndexId> ids) const {
   return llvm::map_to_vector(ids, [&](IndexId id) {
     const frontend::Index &index = program.indices[id];
@@ -190,7 +206,9 @@ Outlined Importer::reduce(Combiner combiner, ArrayRef<IndexId> over, IndexIds us
     used.erase(id);
   return outline(used, stringifyCombiner(combiner), [&] {
     // A loop of one point, as over a dimension that was kept, would only hide the loops within.
-    if (llvm::all_of(specsOf(over), [](const auto &index) { return index.extent == 1; })) {
+    // One that data may key is left to become a scatter.
+    if (llvm::all_of(specsOf(over), [](const auto &index) { return index.extent == 1; }) &&
+        !(where && equatesData(*where))) {
       for (IndexId id : over)
         scope.indices[id] = b.size(0);
       Value value = term();

@@ -115,6 +115,7 @@ private:
     auto [adjoint, isReached] = merge(algebra, handed.at(equation.tensor));
     std::optional<Forward::Product> product = forward.productIn(equation);
 
+    std::optional<NodeId> scaling;
     if (product) {
       Nodes applied;
       std::ranges::copy_if(adjoint.conditions, std::back_inserter(applied),
@@ -124,6 +125,8 @@ private:
       if (product->operandType && storageBits(*product->operandType) == 16 &&
           adjoint.conditions.empty())
         rounded[equation.tensor] = adjoint.value;
+      if (product->operandType == DType::bf16 && isScaledAlike(adjoint.value))
+        adjoint.value = algebra.as<Apply>(*(scaling = adjoint.value))->operands[0];
       if (product->operandType)
         adjoint.value = algebra.cast(adjoint.value, *product->operandType);
     } else if (isReached) {
@@ -134,7 +137,26 @@ private:
       adjoint.value = define(nameOfAdjoint(equation), equation.indices, adjoint.value);
     adjoint.value = widened(adjoint.value);
 
-    passOn(equation, adjoints[equation.tensor] = adjoint);
+    adjoints[equation.tensor] = {adjoint.conditions, scaled(adjoint.value, scaling)};
+    passOn(equation, adjoint, scaling);
+  }
+
+  /// With the factor or the divisor that `scaling` has.
+  NodeId scaled(NodeId value, std::optional<NodeId> scaling) {
+    const Apply *scale = scaling ? algebra.as<Apply>(*scaling) : nullptr;
+    if (!scale)
+      return value;
+    return algebra.apply(scale->function,
+                         {value, algebra.cast(scale->operands[1], algebra[value].type)});
+  }
+
+  /// Whether all points have one factor or divisor. The next products apply it to their results,
+  /// which are far fewer than attention's scores.
+  bool isScaledAlike(NodeId value) const {
+    const auto *scale = algebra.as<Apply>(value);
+    return scale && (scale->function == Mul || scale->function == Div) &&
+           algebra.freeIn(scale->operands[1]).empty() &&
+           algebra.readsIn(scale->operands[1]).empty();
   }
 
   /// As an activation does. As the `where` of the next products it would bound no loop, and only
@@ -183,7 +205,7 @@ private:
     cycle.clear();
   }
 
-  void passOn(const Equation &equation, Adjoint adjoint) {
+  void passOn(const Equation &equation, Adjoint adjoint, std::optional<NodeId> scaling = {}) {
     NodeId term = equation.value;
     Indices reduced;
     if (const Reduce *reduce = forward.reductionOf(equation)) {
@@ -209,7 +231,8 @@ private:
       Transposed moved = transposed(access, part);
       if (moved.isMasked && forward.mayBeSteep(read.tensor) && !forward.isInCycle(read.tensor))
         moved.outer.conditions.push_back(isUsed(*forward.equationOf(read.tensor), moved));
-      moved.outer.value = sum(algebra, moved.summed, moved.where, moved.outer.value);
+      moved.outer.value =
+          scaled(sum(algebra, moved.summed, moved.where, moved.outer.value), scaling);
       handed[read.tensor].push_back(moved.outer);
     }
   }

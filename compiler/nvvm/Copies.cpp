@@ -16,9 +16,12 @@ namespace {
 /// axes from the innermost out, and then the tensor's others.
 class Box {
 public:
-  /// With `shares`, the box has only that part of the tile's outermost axis.
-  Box(Launch &launch, const tile::Access &access, tile::SharedType type, int shares = 1);
+  /// With `shares`, the box has only that part of the tile's outermost axis. It lies where the
+  /// access says, or else at `corner`.
+  Box(Launch &launch, const tile::Access &access, tile::SharedType type, int shares = 1,
+      ValueRange corner = {});
 
+  const Values &corner() const { return coordinates; }
   /// Moves the box along one of the tile's axes.
   void shift(StringAttr axis, Value distance);
   /// The operands of a panel's copy, the map and then the coordinates, and their text.
@@ -40,7 +43,8 @@ private:
 
 } // namespace
 
-Box::Box(Launch &launch, const tile::Access &access, tile::SharedType type, int shares)
+Box::Box(Launch &launch, const tile::Access &access, tile::SharedType type, int shares,
+         ValueRange corner)
     : b(launch.b), access(access) {
   expr::TensorType tensor = access.type();
   int bits = storageBits(expr::dtypeOf(type)), perByte = std::max(8 / bits, 1);
@@ -67,6 +71,10 @@ Box::Box(Launch &launch, const tile::Access &access, tile::SharedType type, int 
     if (!isInnermost)
       description.strideBytes.push_back(
           tensor.getSize(d) == 1 ? 16 : max(floorDiv(tensor.getStrideBits(d), 8), 16));
+    if (!corner.empty()) {
+      coordinates.push_back(corner[coordinates.size()]);
+      continue;
+    }
     Value base = convertElements(b, launch.scalarOf(subscript.base), expr::dtypeOf(subscript.base),
                                  DType::i32, false)
                      .front();
@@ -226,9 +234,19 @@ void copyAsync(Launch &launch, tile::CopyOp op, int threads) {
   }
 }
 
-/// Writes a warp's 16 rows from `row` on into a buffer.
-static void fillBuffer(Launch &launch, tile::StoreOp op, const MatrixBlocks &blocks, int row,
-                       SharedTile shared) {
+static MatrixBlocks blocksOf(Launch &launch, tile::StoreOp op) {
+  MatrixBlocks blocks{.run = 2};
+  for (tile::Axis axis : tile::axesOf(*op.getShape())) {
+    if (launch.op.getLayout(axis.name).getThreadMask() % 4 == 3 && !blocks.across)
+      blocks.across = axis;
+    else
+      blocks.rows.push_back(tile::findAxis(op.getValue().getType(), axis.name));
+  }
+  return blocks;
+}
+
+static void writeRows(Launch &launch, tile::StoreOp op, const MatrixBlocks &blocks, int row,
+                      SharedTile shared) {
   Fragment fragment = launch.fragmentOf(op.getValue().getType());
   auto pick = [&](ArrayRef<int> positions) {
     return llvm::map_to_vector(positions, [&](int position) {
@@ -255,47 +273,57 @@ static void fillBuffer(Launch &launch, tile::StoreOp op, const MatrixBlocks &blo
       }
 }
 
+Value bufferOf(Launch &launch, tile::StoreOp op, Value warp, Value turn) {
+  Thread &b = launch.b;
+  Value slot = b.add(b.mul(warp, *op.getBuffers()), b.rem(turn, *op.getBuffers()));
+  return b.add(launch.sharedAddress(*op.getScratch()), b.mul(slot, storeBufferBytes(launch.op)));
+}
+
+Values fillBuffer(Launch &launch, tile::StoreOp op, Value buffer, int row) {
+  Thread &b = launch.b;
+  auto type = cast<tile::SharedType>(*op.getShape());
+  MatrixBlocks blocks = blocksOf(launch, op);
+  writeRows(launch, op, blocks, row, SharedTile(launch, type, buffer));
+
+  tile::Access access = tile::Access::of(op);
+  Box box(launch, access, type);
+  Value firstThread =
+      b.rem(b.mul(launch.warp(), tile::lanesPerWarp), llvm::PowerOf2Ceil(launch.groupThreads()));
+  Offsets offsets = offsetsOfRow(blocks.rows, row);
+  for (tile::Axis axis : blocks.rows)
+    box.shift(axis.name, b.add(launch.positionAlong(axis.name, firstThread), offsets[axis.name]));
+  box.shift(blocks.across.name, launch.positionAlong(blocks.across.name, firstThread));
+  return box.corner();
+}
+
+void sendBuffer(Launch &launch, tile::StoreOp op, Value buffer, ValueRange corner, Value isSender) {
+  Thread &b = launch.b;
+  auto type = cast<tile::SharedType>(*op.getShape());
+  tile::Access access = tile::Access::of(op);
+  Box box(launch, access, type, /*shares=*/1, corner);
+  for (int panel : llvm::seq(panelsOf(type))) {
+    Values operands{b.add(buffer, panel * type.getRows() * type.getPanelBytes())};
+    operands.append(box.operandsOf(panel));
+    b.ptxIf(isSender,
+            concat(op.getAdds() ? "cp.reduce" : "cp", ".async.bulk.tensor.", box.rank(),
+                   ".global.shared::cta", op.getAdds() ? ".add" : "", ".bulk_group ", box.text(1),
+                   ", [$0];"),
+            operands);
+  }
+}
+
 void storeByTma(Launch &launch, tile::StoreOp op, Value turn) {
   Thread &b = launch.b;
-  tile::Access access = tile::Access::of(op);
-  auto type = cast<tile::SharedType>(*op.getShape());
-  MatrixBlocks blocks{.run = 2};
-  for (tile::Axis axis : tile::axesOf(type)) {
-    if (launch.op.getLayout(axis.name).getThreadMask() % 4 == 3 && !blocks.across)
-      blocks.across = axis;
-    else
-      blocks.rows.push_back(tile::findAxis(op.getValue().getType(), axis.name));
-  }
-  int buffers = *op.getBuffers(), bufferBytes = storeBufferBytes(launch.op);
-  Value isLeader = b.equal(launch.lane(), 0),
-        firstThread = b.mul(launch.warp(), tile::lanesPerWarp);
-  firstThread = b.rem(firstThread, llvm::PowerOf2Ceil(launch.groupThreads()));
-
-  for (int row : blocks.firstRows(launch.op)) {
-    Value count = b.get(turn);
+  Value isLeader = b.equal(launch.lane(), 0);
+  for (int row : blocksOf(launch, op).firstRows(launch.op)) {
+    Value count = b.get(turn), buffer = bufferOf(launch, op, launch.warp(), count);
     b.set(turn, b.add(count, 1));
-    Value slot = b.add(b.mul(launch.warp(), buffers), b.rem(count, buffers));
-    Value buffer = b.add(launch.sharedAddress(*op.getScratch()), b.mul(slot, bufferBytes));
-    b.ptxIf(isLeader, "cp.async.bulk.wait_group.read " + std::to_string(buffers - 1) + ";", {});
+    b.ptxIf(isLeader, concat("cp.async.bulk.wait_group.read ", *op.getBuffers() - 1, ";"), {});
     launch.synchroniseWarp();
-    fillBuffer(launch, op, blocks, row, SharedTile(launch, type, buffer));
+    Values corner = fillBuffer(launch, op, buffer, row);
     launch.fenceAsyncProxy();
     launch.synchroniseWarp();
-
-    Box box(launch, access, type);
-    Offsets offsets = offsetsOfRow(blocks.rows, row);
-    for (tile::Axis axis : blocks.rows)
-      box.shift(axis.name, b.add(launch.positionAlong(axis.name, firstThread), offsets[axis.name]));
-    box.shift(blocks.across.name, launch.positionAlong(blocks.across.name, firstThread));
-    for (int panel : llvm::seq(panelsOf(type))) {
-      Values operands{b.add(buffer, panel * type.getRows() * type.getPanelBytes())};
-      operands.append(box.operandsOf(panel));
-      b.ptxIf(isLeader,
-              concat(op.getAdds() ? "cp.reduce" : "cp", ".async.bulk.tensor.", box.rank(),
-                     ".global.shared::cta", op.getAdds() ? ".add" : "", ".bulk_group ", box.text(1),
-                     ", [$0];"),
-              operands);
-    }
+    sendBuffer(launch, op, buffer, corner, isLeader);
     b.ptxIf(isLeader, "cp.async.bulk.commit_group;", {});
   }
 }

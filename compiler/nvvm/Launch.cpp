@@ -108,7 +108,13 @@ Value Launch::tensorMap(const plan::TensorMapArgument &map) {
 }
 
 Value Launch::cachePolicyFor(Value tensor) {
-  if (op.getHinted() != expr::declarationOf(tensor).getName())
+  expr::TensorOp own = expr::declarationOf(tensor);
+  auto isHintedAlike = [&](expr::TensorOp other) {
+    return other.getName() == op.getHinted() && other.getRole() == own.getRole() &&
+           other.getType().getShape() == own.getType().getShape() &&
+           other.getType().getElementType() == own.getType().getElementType();
+  };
+  if (llvm::none_of(op->getBlock()->getOps<expr::TensorOp>(), isHintedAlike))
     return nullptr;
   StringRef which = op.getEviction() == tile::Eviction::First ? "first" : "last";
   return b

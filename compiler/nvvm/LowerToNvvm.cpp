@@ -1,7 +1,9 @@
 // Writes each launch as the program of one thread. A register tile becomes the list of the elements
 // that the thread holds, and an operation on tiles one instruction for each.
 
+#include "compiler/analysis/Concurrency.h"
 #include "compiler/analysis/Dependence.h"
+#include "compiler/nvvm/Handover.h"
 #include "compiler/nvvm/Lowerings.h"
 #include "compiler/nvvm/Passes.h"
 #include "compiler/nvvm/Roles.h"
@@ -34,11 +36,13 @@ private:
   void lowerDot(tile::DotOp op);
   Value identity(tile::Identity which);
   void follow();
+  void waitAtEnd();
 
   Launch launch;
   Thread &b;
   std::optional<Roles> roles;
   std::optional<Turns> turns;
+  std::optional<Handover> handover;
 };
 
 } // namespace
@@ -177,6 +181,8 @@ static SmallVector<Operation *> findPostponed(tile::DotOp dot) {
 
 void Lowering::lowerDot(tile::DotOp op) {
   clearExcluded(launch, op);
+  if (handover)
+    handover->before(op);
   switch (op.getUnit()) {
   case tile::Unit::Wgmma:
     return multiplyByWgmma(launch, op, [&] {
@@ -209,8 +215,18 @@ Value Lowering::identity(tile::Identity which) {
 
 /// The next launch may then do its own preparing, since it waits for this one in the same way.
 void Lowering::follow() {
-  NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
-  NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::launch_dependents);
+  Value waits;
+  if (launch.context.mayRunBeside)
+    waits = b.equal(launch.integer(besideVariable(), 32), 0);
+  b.ptxIf(waits, "griddepcontrol.wait;", {});
+  b.ptxIf(nullptr, "griddepcontrol.launch_dependents;", {});
+}
+
+/// Only in the last block, since one that waits keeps another from its SM.
+void Lowering::waitAtEnd() {
+  Value next = b.add(NVVM::BlockIdXOp::create(b, b.getI32Type()), 1);
+  Value isLast = b.equal(next, NVVM::GridDimXOp::create(b, b.getI32Type()));
+  b.ptxIf(isLast, "griddepcontrol.wait;", {});
 }
 
 void Lowering::lowerOp(Operation *op) {
@@ -259,10 +275,19 @@ void Lowering::lowerOp(Operation *op) {
       })
       .Case([&](tile::FollowOp) { follow(); })
       .Case([&](tile::OrderOp order) { turns->lower(order); })
-      .Case([&](tile::RolesOp) { roles->run(lowerBody); })
-      .Case<tile::LoadOp, tile::PrefetchOp, tile::StoreOp, tile::FetchOp, tile::PutOp,
-            tile::RenameOp, tile::ReduceOp, tile::ScanOp, tile::LendOp, tile::AwaitOp,
-            tile::AllFiniteOp>([&](auto typed) { lower(launch, typed); })
+      .Case([&](tile::RolesOp) { roles->run(lowerBody, turns ? &*turns : nullptr); })
+      .Case([&](tile::StoreOp store) {
+        store.getAdds() ? turns->lower(store) : lower(launch, store);
+      })
+      .Case([&](tile::PutOp put) { put.getLoose() ? handover->lower(put) : lower(launch, put); })
+      .Case([&](tile::AwaitOp await) {
+        lower(launch, await);
+        if (handover)
+          handover->after(await);
+      })
+      .Case<tile::LoadOp, tile::PrefetchOp, tile::FetchOp, tile::RenameOp, tile::ReduceOp,
+            tile::ScanOp, tile::LendOp, tile::AllFiniteOp>(
+          [&](auto typed) { lower(launch, typed); })
       .Default([](Operation *other) {
         fail("'", other->getName().getStringRef().str(), "' cannot be lowered");
       });
@@ -282,6 +307,9 @@ Values Lowering::lowerBlock(Block &block) {
 }
 
 void Lowering::run() {
+  for (tile::PutOp put : collect<tile::PutOp>(launch.op))
+    if (put.getLoose() && !handover)
+      handover.emplace(launch, *put.getBarriers());
   for (auto op : launch.op.getOps<tile::RolesOp>())
     roles.emplace(launch, op).prepare();
   prepareReductions(launch);
@@ -290,6 +318,8 @@ void Lowering::run() {
   if (auto orders = collect<tile::OrderOp>(launch.op); !orders.empty())
     turns.emplace(launch, orders.front());
   lowerBlock(*launch.op.getBody());
+  if (launch.op.getDependent() && launch.context.mayRunBeside)
+    waitAtEnd();
   finishOutlined(launch);
   launch.finish();
 }

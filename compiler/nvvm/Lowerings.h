@@ -16,6 +16,8 @@ void lower(Launch &launch, tile::StoreOp op);
 // SharedMemory.cpp
 void lower(Launch &launch, tile::FetchOp op);
 void lower(Launch &launch, tile::PutOp op);
+/// That, with no wait for other warps and no fence.
+void writeTile(Launch &launch, tile::PutOp op);
 void lower(Launch &launch, tile::RenameOp op);
 
 // Reductions.cpp
@@ -39,6 +41,11 @@ void copyByTma(Launch &launch, tile::CopyOp op, Value barrier);
 /// Whether it gathers rows, which TMA cannot.
 bool needsThreads(tile::CopyOp op);
 void copyAsync(Launch &launch, tile::CopyOp op, int threads);
+/// The buffer that a warp's store number `turn` goes through.
+Value bufferOf(Launch &launch, tile::StoreOp op, Value warp, Value turn);
+/// Writes this warp's 16 rows from `row` on, and gives the coordinates of their box.
+Values fillBuffer(Launch &launch, tile::StoreOp op, Value buffer, int row = 0);
+void sendBuffer(Launch &launch, tile::StoreOp op, Value buffer, ValueRange corner, Value isSender);
 /// `turn` is a variable that counts this warp's buffered stores.
 void storeByTma(Launch &launch, tile::StoreOp op, Value turn);
 

@@ -60,10 +60,19 @@ void Roles::setRegisters(bool isProducer) {
                                             : NVVM::SetMaxRegisterAction::increase);
 }
 
-void Roles::run(function_ref<void(Block &)> lowerBlock) {
+void Roles::run(function_ref<void(Block &)> lowerBlock, Turns *turns) {
   if (!warps.producerThreads)
     return lowerBlock(op.getConsumer().front());
   int consumerWarps = launch.consumerThreads() / lanesPerWarp;
+  int couriers = turns ? consumerWarps / warpsPerGroup : 0;
+  launch.description.threadsPerBlock =
+      std::max(launch.description.threadsPerBlock, (consumerWarps + 1 + couriers) * lanesPerWarp);
+  auto inOneThread = [&](Value isChosenWarp, function_ref<void()> body) {
+    b.when(isChosenWarp, [&] {
+      b.when(NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()), body);
+      launch.synchroniseWarp();
+    });
+  };
   // No block may leave while another can still signal its barriers.
   auto leave = [&] {
     if (launch.op.getBlocks() > 1) {
@@ -82,13 +91,14 @@ void Roles::run(function_ref<void(Block &)> lowerBlock) {
   auto produce = [&] {
     setRegisters(/*isProducer=*/true);
     if (usesTma()) {
-      b.when(b.equal(launch.warp(), consumerWarps), [&] {
-        b.when(NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()), [&] {
-          lowerBlock(op.getProducer().front());
-          drain();
-        });
-        launch.synchroniseWarp();
+      inOneThread(b.equal(launch.warp(), consumerWarps), [&] {
+        lowerBlock(op.getProducer().front());
+        drain();
       });
+      if (turns) {
+        Value group = b.sub(launch.warp(), consumerWarps + 1);
+        inOneThread(b.below(group, couriers), [&] { turns->deliver(group); });
+      }
     } else {
       lowerBlock(op.getProducer().front());
       b.ptxIf(nullptr, "cp.async.wait_all;", {});
@@ -227,7 +237,7 @@ void Roles::passTurn(bool takes) {
 }
 
 bool Roles::tryLower(Operation *other) {
-  if (auto store = dyn_cast<StoreOp>(other); store && !store.getBuffers())
+  if (auto store = dyn_cast<StoreOp>(other); store && (!store.getBuffers() || store.getAdds()))
     return false;
   bool isHandled = true;
   TypeSwitch<Operation *>(other)

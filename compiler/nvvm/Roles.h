@@ -2,6 +2,7 @@
 
 #include "compiler/mapping/Resources.h"
 #include "compiler/nvvm/Lowerings.h"
+#include "compiler/nvvm/Turns.h"
 
 namespace heddle::compiler {
 
@@ -16,7 +17,8 @@ public:
 
   /// Readies the barriers. It touches no device memory, so it can run before the last launch ends.
   void prepare();
-  void run(function_ref<void(Block &)> lowerBlock);
+  /// With `turns`, further warps of the producer are its couriers.
+  void run(function_ref<void(Block &)> lowerBlock, Turns *turns);
   /// False if `op` has nothing to do with roles.
   bool tryLower(Operation *op);
 

@@ -91,7 +91,7 @@ void lower(Launch &launch, tile::FetchOp op) {
   launch.define(op, elements);
 }
 
-void lower(Launch &launch, tile::PutOp op) {
+void writeTile(Launch &launch, tile::PutOp op) {
   tile::SharedType type = op.getType();
   Value start = launch.sharedAddress(*op.getScratch());
   SharedTile shared(launch, type, start);
@@ -99,7 +99,6 @@ void lower(Launch &launch, tile::PutOp op) {
   auto pick = [&](ArrayRef<int> positions) {
     return llvm::map_to_vector(positions, [&](int i) { return launch.valuesOf(op.getInput())[i]; });
   };
-  launch.synchroniseGroup();
   StringAttr contiguous = type.getNames().back();
   int width =
       std::gcd(launch.op.getLayout(contiguous).getRun(), 128 / storageBits(expr::dtypeOf(type)));
@@ -118,10 +117,15 @@ void lower(Launch &launch, tile::PutOp op) {
       launch.storeShared(shared.at(at), pick(positions));
     });
   });
+  launch.define(op, {start});
+}
+
+void lower(Launch &launch, tile::PutOp op) {
+  launch.synchroniseGroup();
+  writeTile(launch, op);
   if (launch.b.target.find(MatrixUnit::Kind::Wgmma))
     launch.fenceAsyncProxy();
   launch.synchroniseGroup();
-  launch.define(op, {start});
 }
 
 void lower(Launch &launch, tile::RenameOp op) {

@@ -2,6 +2,7 @@
 // large as its largest tenant, and its tenants never live at the same time. The largest choose
 // first.
 
+#include "compiler/analysis/Concurrency.h"
 #include "compiler/planning/Passes.h"
 
 namespace heddle::compiler {
@@ -32,11 +33,11 @@ static plan::Expr unitsOf(TensorType type) {
 
 void allocateWorkspace(KernelOp kernel, Context &context) {
   MapVector<Operation *, Lifetime> lifetimes;
-  for (auto [launch, work] : numberLoops(kernel))
-    for (Value input : inputsOf(work))
+  for (auto [launch, group] : findGroups(kernel, context))
+    for (Value input : inputsOf(launch))
       if (TensorOp tensor = declarationOf(input); tensor.getRole() == Role::Temporary)
-        lifetimes.try_emplace(tensor, Lifetime{static_cast<int>(launch), 0}).first->second.last =
-            launch;
+        lifetimes.try_emplace(tensor, Lifetime{static_cast<int>(group), 0}).first->second.last =
+            group;
 
   std::vector<Slot> slots;
   auto tensors = llvm::map_to_vector(lifetimes.keys(), llvm::CastTo<TensorOp>);

@@ -209,8 +209,7 @@ Fuser::Obstacle Fuser::whyNotInlined(EquationOp equation, EquationOp launch, con
   return {};
 }
 
-/// The first launch that reads a tensor can write it for the others, if it reads all of it.
-void Fuser::tryWriteFromReader(EquationOp equation, EquationOp launch, const Reads &reads) {
+ReadOp findWholeRead(EquationOp equation, EquationOp launch, const Reads &reads, Facts &facts) {
   const ReadOp *whole = llvm::find_if(reads, [&](ReadOp read) {
     return !read.getGuarded() &&
            ValueSet(llvm::from_range, read.getSubscripts()).size() == read.getSubscripts().size() &&
@@ -224,12 +223,16 @@ void Fuser::tryWriteFromReader(EquationOp equation, EquationOp launch, const Rea
     return llvm::is_contained(ReadOp(*whole).getSubscripts(), index) ||
            facts.holds(less(0, extentOf(index)));
   };
-  if (whole == reads.end() || !llvm::all_of(launch.getIndices(), isNotEmpty) ||
-      !whyNotInlined(equation, launch, reads).empty())
+  return whole != reads.end() && llvm::all_of(launch.getIndices(), isNotEmpty) ? *whole : nullptr;
+}
+
+/// The first launch that reads a tensor can write it for the others, if it reads all of it.
+void Fuser::tryWriteFromReader(EquationOp equation, EquationOp launch, const Reads &reads) {
+  ReadOp whole = findWholeRead(equation, launch, reads, facts);
+  if (!whole || !whyNotInlined(equation, launch, reads).empty())
     return;
   Builder b = Builder::atEnd(launch.getBody());
-  WriteOp::create(b, ReadOp(*whole), soleWriteOf(equation).getTensor(),
-                  ReadOp(*whole).getSubscripts());
+  WriteOp::create(b, whole, soleWriteOf(equation).getTensor(), whole.getSubscripts());
   for (ReadOp read : reads)
     inlineAt(equation, read);
   equation.erase();

@@ -83,6 +83,11 @@ inline expr::EquationOp launchOf(Operation *op) { return op->getParentOfType<exp
 /// Whether it is part of a recurrence, a scatter or a sort, whose launches are settled.
 inline bool isSettled(Operation *op) { return !isa<expr::KernelOp>(launchOf(op)->getParentOp()); }
 
+/// The one of a launch's `reads` that takes every point that `equation` writes, if there is one.
+expr::ReadOp findWholeRead(expr::EquationOp equation, expr::EquationOp launch, const Reads &reads,
+                           Facts &facts);
+bool readsWhatWrites(expr::EquationOp reader, expr::EquationOp writer);
+
 /// The reads of a tensor, by launch, in the order of the launches.
 SmallVector<std::pair<expr::EquationOp, Reads>> findReaders(Value tensor);
 

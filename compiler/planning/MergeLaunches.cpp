@@ -19,7 +19,7 @@ SmallVector<std::pair<EquationOp, Reads>> findReaders(Value tensor) {
   return readers;
 }
 
-static bool readsWhatWrites(EquationOp reader, EquationOp writer) {
+bool readsWhatWrites(EquationOp reader, EquationOp writer) {
   return llvm::any_of(writer.getOps<WriteOp>(), [&](WriteOp write) {
     return llvm::any_of(write.getTensor().getUsers(),
                         [&](Operation *user) { return reader->isAncestor(user); });

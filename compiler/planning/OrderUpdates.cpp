@@ -3,6 +3,7 @@
 // not, the launch that writes waits for the readers. The variant lists the pairs for which it then
 // holds, whether or not they were asked for.
 
+#include "compiler/analysis/Concurrency.h"
 #include "compiler/planning/Passes.h"
 
 namespace heddle::compiler {
@@ -64,13 +65,13 @@ static bool readsOwnPoint(ReadOp read, WriteOp write) {
 }
 
 /// The reads that might see what has been written.
-static SmallVector<ReadOp> findLateReads(Value input, Value output) {
+static SmallVector<ReadOp> findLateReads(Value input, Value output, const Groups &groups) {
   auto writes = accessesTo<WriteOp>(output);
   return llvm::filter_to_vector(accessesTo<ReadOp>(input), [&](ReadOp read) {
     return llvm::any_of(writes, [&](WriteOp write) {
       LaunchOp reader = launchAround(read), writer = launchAround(write);
       bool isEarlier =
-          reader->isBeforeInBlock(writer) && !(reader.getRepeats() && writer.getRepeats());
+          reader->isBeforeInBlock(writer) && groups.lookup(reader) != groups.lookup(writer);
       return !isEarlier && !(writes.size() == 1 && readsOwnPoint(read, write));
     });
   });
@@ -125,14 +126,16 @@ static void markPreceded(KernelOp kernel, Facts &facts) {
 
 void orderUpdates(KernelOp kernel, Context &context) {
   const std::vector<plan::InPlace> &wanted = context.options.inPlace;
+  Groups groups = findGroups(kernel, context);
   for (const plan::InPlace &pair : wanted)
     if (TensorOp input = findParameter(kernel, pair.input),
         output = findParameter(kernel, pair.output);
         input)
       if (auto writes = accessesTo<WriteOp>(output); writes.size() == 1)
-        waitFor(launchAround(writes[0]), findLateReads(input, output));
+        waitFor(launchAround(writes[0]), findLateReads(input, output, groups));
 
   markPreceded(kernel, context.facts);
+  groups = findGroups(kernel, context);
 
   auto having = [&](Role role) {
     return llvm::filter_to_vector(kernel.getOps<TensorOp>(), [&](TensorOp tensor) {
@@ -147,12 +150,12 @@ void orderUpdates(KernelOp kernel, Context &context) {
       if (plan::InPlace pair{input.getName().str(), output.getName().str()};
           !llvm::is_contained(wanted, pair) && bitsOf(input) == bitsOf(output) &&
           input.getType().getShape() == output.getType().getShape() &&
-          findLateReads(input, output).empty())
+          findLateReads(input, output, groups).empty())
         context.variant.inPlace.push_back(pair);
   // An input that nothing reads is no longer declared.
   for (const plan::InPlace &pair : wanted)
     if (TensorOp input = findParameter(kernel, pair.input);
-        !input || findLateReads(input, findParameter(kernel, pair.output)).empty())
+        !input || findLateReads(input, findParameter(kernel, pair.output), groups).empty())
       context.variant.inPlace.push_back(pair);
 }
 

@@ -30,13 +30,16 @@ private:
   double secondsToMove(Value tensor) const {
     return estimateBytes(tensorTypeOf(tensor), context.facts) / context.target.memoryBytesPerSecond;
   }
+  /// Whether nearly all of its time goes to starting and ending.
+  bool isTiny(EquationOp launch) { return estimate(launch).leastSeconds < launchSeconds / 20; }
+  bool hasSibling(EquationOp launch);
   /// The launch that stores a tensor of either kernel, if one does.
   EquationOp writerOf(Value tensor) const;
   /// The original equations that launches compute, in order.
   SmallVector<EquationOp> equationsOf(ArrayRef<EquationOp> launches) const;
   void addReaders(Value tensor, Launches &launches) const;
   void noteCover(EquationOp launch, bool isAdded);
-  bool tryWith(Names Decisions::*kind, StringAttr name, const Launches &launches);
+  bool tryWith(Names Decisions::*kind, ArrayRef<StringAttr> names, const Launches &launches);
   bool splice(KernelOp region, const Launches &launches);
 
   KernelOp plan;
@@ -160,6 +163,17 @@ bool Trials::tryStoring(EquationOp equation) {
          tryWith(&Decisions::stored, nameOfTensor(tensor), launches);
 }
 
+/// Whether a tiny launch starts from the same temporary, so that the two can be under way at once.
+bool Trials::hasSibling(EquationOp launch) {
+  return llvm::any_of(launch.getOps<ReadOp>(), [&](ReadOp read) {
+    return declarationOf(read.getTensor()).getRole() == Role::Temporary &&
+           llvm::any_of(findReaders(read.getTensor()), [&](auto &reader) {
+             return reader.first != launch && !readsWhatWrites(reader.first, launch) &&
+                    isTiny(reader.first);
+           });
+  });
+}
+
 bool Trials::tryRecomputing(EquationOp equation) {
   Value tensor = soleWriteOf(equation).getTensor();
   EquationOp writer = writerOf(tensor);
@@ -167,13 +181,26 @@ bool Trials::tryRecomputing(EquationOp equation) {
       declarationOf(tensor).getRole() != Role::Temporary ||
       decisions.stored.contains(nameOfTensor(tensor)) || llvm::any_of(tensor.getUsers(), isSettled))
     return false;
+  if (context.target.hasDependentLaunch && !hasLoop(writer) && isTiny(writer) && hasSibling(writer))
+    return false;
   Launches launches;
   launches.insert(writer);
-  addReaders(tensor, launches);
+  // A tiny launch is saved only if all that it stores is recomputed.
+  SmallVector<StringAttr> names;
+  for (auto write : writer.getOps<WriteOp>())
+    if (StringAttr other = nameOfTensor(write.getTensor());
+        other != nameOfTensor(tensor) && !hasLoop(writer) && isTiny(writer) &&
+        declarationOf(write.getTensor()).getRole() == Role::Temporary &&
+        !decisions.stored.contains(other) && llvm::none_of(write.getTensor().getUsers(), isSettled))
+      names.push_back(other);
+  names.push_back(nameOfTensor(tensor));
+  for (StringAttr name : names)
+    addReaders(tensors.lookup(name), launches);
   double now = estimate(launches.getArrayRef()).seconds;
-  double gain = launches.size() * secondsToMove(tensor) + launchSeconds;
-  return Estimator::isClearlyFaster(now - gain, now) &&
-         tryWith(&Decisions::recomputed, nameOfTensor(tensor), launches);
+  double gain = launches.size() * secondsToMove(tensor) +
+                std::min(estimate(writer).seconds, 2 * launchSeconds);
+  return (names.size() > 1 || Estimator::isClearlyFaster(now - gain, now)) &&
+         tryWith(&Decisions::recomputed, names, launches);
 }
 
 bool Trials::tryApart(EquationOp equation) {
@@ -187,12 +214,15 @@ bool Trials::tryApart(EquationOp equation) {
                  Launches(llvm::from_range, ArrayRef(launch)));
 }
 
-bool Trials::tryWith(Names Decisions::*kind, StringAttr name, const Launches &launches) {
+/// The last of the names is the one that the trial is about.
+bool Trials::tryWith(Names Decisions::*kind, ArrayRef<StringAttr> names, const Launches &launches) {
+  StringAttr name = names.back();
   SmallVector<EquationOp> equations = equationsOf(launches.getArrayRef());
   std::multiset<std::string> before;
   std::string trial =
       std::to_string(llvm::find(equations, originals.lookup(name)) - equations.begin());
   trial += kind == &Decisions::stored ? 's' : kind == &Decisions::apart ? 'a' : 'r';
+  trial += std::to_string(names.size());
   for (EquationOp launch : launches)
     trial += *before.insert(Footprint(launch, context.facts).key);
   if (!failed.insert(trial).second)
@@ -218,7 +248,7 @@ bool Trials::tryWith(Names Decisions::*kind, StringAttr name, const Launches &la
   };
   for (EquationOp equation : equations)
     copyWork(b, equation, declare);
-  (changed.*kind).insert(name);
+  (changed.*kind).insert_range(names);
   Context scratch{context.target, context.options, context.facts.afresh()};
   Fuser(scratch, traits, changed).run(*region);
 
@@ -234,11 +264,15 @@ bool Trials::tryWith(Names Decisions::*kind, StringAttr name, const Launches &la
   }
   // The model flatters an operand that is computed from memory, since it counts no spills.
   bool isOperand = kind == &Decisions::stored && !traits.lookup(name).hasProduct;
-  bool isBetter = isOperand ? then < now : Estimator::isClearlyFaster(then, now);
+  // Several names are tried to save a tiny launch, whose cost is known far better than the time of
+  // a long one.
+  bool isBetter = isOperand          ? then < now
+                  : names.size() > 1 ? then < now - launchSeconds / 4
+                                     : Estimator::isClearlyFaster(then, now);
   if (!isBetter || !splice(*region, launches))
     return false;
   llvm::for_each(scratch.facts.guards(), std::bind_front(&Facts::assume, &context.facts));
-  (decisions.*kind).insert(name);
+  (decisions.*kind).insert_range(names);
   failed.erase(trial);
   return true;
 }

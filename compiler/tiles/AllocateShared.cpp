@@ -51,8 +51,12 @@ static void allocateShared(LaunchOp launch, const Target &target) {
     if (int64_t bytes = ScanScratch(scan).bytes())
       scan.setScratch(take(bytes));
 
+  std::optional<int64_t> barriers;
+  for (PutOp put : collect<PutOp>(launch))
+    if (put.getLoose())
+      put.setBarriers(barriers ? *barriers : barriers.emplace(take(2 * sizeof(uint64_t))));
   if (auto orders = collect<OrderOp>(launch); !orders.empty())
-    orders.front().setScratch(take(sizeof(uint32_t)));
+    orders.front().setScratch(take(OrderScratch::bytes(launch.getWarps(), buffers)));
   if (end > target.sharedBytesPerBlock)
     fail("the launch '", launch.getName().str(), "' needs ", end,
          " bytes of shared memory, and the limit is ", target.sharedBytesPerBlock,

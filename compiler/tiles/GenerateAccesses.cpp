@@ -153,7 +153,8 @@ Value Generator::emitWidened(Value staged, Type element) {
   Value view = tile::ViewOp::create(b, tile::SharedType::get(own, type.getElementType()), staged);
   Value narrow = tile::FetchOp::create(b, tile::tileOf(own, type.getElementType()), view);
   Value wide = tile::PutOp::create(b, tile::SharedType::get(own, element),
-                                   b.convert(narrow, dtypeOf(element), /*isExact=*/true), nullptr);
+                                   b.convert(narrow, dtypeOf(element), /*isExact=*/true),
+                                   /*loose=*/false, nullptr, nullptr);
   return tile::ViewOp::create(b, tile::SharedType::get(axes, element), wide);
 }
 

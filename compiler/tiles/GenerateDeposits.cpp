@@ -1,6 +1,6 @@
 // A sum along the rows of a tile, which other blocks have shares of too. Its first factor goes
-// through shared memory to be read the other way round, and each warp has TMA add its part of the
-// product to the totals when its turn has come.
+// through shared memory to be read the other way round, and TMA adds each warp's part of the
+// product to the totals when the block's turn has come.
 //
 // Nothing here is built for a warp that repeats its loop carefully: it has made its deposits.
 
@@ -43,7 +43,8 @@ void Generator::emitAcross(AcrossOp across) {
   Type element = across.getA().getType();
   std::array own{tiling.indices[rows].axis, tiling.indices[current->index].axis};
   Value shared = tile::PutOp::create(b, tile::SharedType::get(own, element),
-                                     b.broadcast(a, tile::tileOf(own, element)), nullptr);
+                                     b.broadcast(a, tile::tileOf(own, element)), /*loose=*/true,
+                                     nullptr, nullptr);
 
   auto view = [&](Value operand, tile::Axis kept) -> Value {
     return tile::ViewOp::create(b, tile::SharedType::get({axisAcross(rows), kept}, element),
@@ -61,11 +62,11 @@ void Generator::emitAcross(AcrossOp across) {
 void Generator::emitDeposit(WriteOp write, AcrossOp across) {
   if (!tiling.acrossOwner)
     return;
-  Value position = b.size(0);
+  Value position = numberAlong(b.size(0), current->index);
   for (Value index : current->loop.getIndices())
     if (index != current->index)
       position = numberAlong(position, index);
-  emitOrder(across, numberAlong(position, current->index));
+  emitOrder(across, position);
 
   llvm::SaveAndRestore oldValues(values);
   llvm::SaveAndRestore oldTiling(tiling);

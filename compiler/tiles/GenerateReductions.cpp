@@ -247,10 +247,12 @@ void Generator::emitReduction(ReduceOp loop) {
   if (pass.index)
     tiling.indices[pass.index].isWhole = false;
 
-  // All indices share one loop, the tiled one fastest, so that a pipeline runs through them.
-
+  // All indices share one loop, the tiled one fastest, so that a pipeline runs through them. Around
+  // other products it is the slowest, as beside a group of heads. Blocks of different lengths then
+  // stay together in the L2, and the steps that need no mask lie in one run.
+  bool isSlowest = pass.index && productsIn(loop).size() > 1 && !loop.getOps<ReduceOp>().empty();
   std::stable_partition(order.begin(), order.end(),
-                        [&](Value index) { return index == pass.index; });
+                        [&](Value index) { return (index == pass.index) != isSlowest; });
   auto ranges =
       llvm::map_to_vector(order, [&](Value index) { return buildStepRange(pass, index); });
   auto countOf = [&](const StepRange &range) {
@@ -267,22 +269,28 @@ void Generator::emitReduction(ReduceOp loop) {
     facts.require(atMost(most, std::numeric_limits<int32_t>::max()),
                   "a reduction over several indices would take more than 2^31 steps");
   }
+  // These two then count the steps of the one loop.
+  if (StepRange &tiled = ranges.back(); isSlowest && order.size() > 1)
+    for (Value *edge : {&tiled.firstClear, &tiled.endClear}) {
+      *edge = b.sub(*edge, tiled.begin);
+      for (const StepRange &faster : llvm::drop_end(ranges))
+        *edge = b.mul(*edge, countOf(faster));
+    }
 
   for (auto accumulator : loop.getOps<AccumulateOp>())
     pass.carried[accumulator] = initialOf(accumulator, pass);
   findLagging(pass);
   emitSteps(begin, end, [&](Value number) {
-    for (auto [index, range] : llvm::zip(order, ranges)) {
+    for (Value rest = number; auto [index, range] : llvm::zip(order, ranges)) {
       Value step = number;
       if (order.size() > 1) {
-        step = b.add(range.begin,
-                     index == order.back() ? number : b.remainder(number, countOf(range)));
-        number = b.quotient(number, countOf(range));
+        step = b.add(range.begin, index == order.back() ? rest : b.remainder(rest, countOf(range)));
+        rest = b.quotient(rest, countOf(range));
       }
       bind(index, originAt(b, step, tiling.indices.lookup(index)));
-      if (index == pass.index)
-        pass.isEdge = b.apply(Function::Or, {b.less(step, range.firstClear),
-                                             b.apply(Function::LessEqual, {range.endClear, step})});
+      if (Value at = isSlowest ? number : step; index == pass.index)
+        pass.isEdge = b.apply(Function::Or, {b.less(at, range.firstClear),
+                                             b.apply(Function::LessEqual, {range.endClear, at})});
     }
     emitBody(loop);
   });

@@ -366,6 +366,21 @@ static void absorbAddition(DotOp dot) {
   sum.erase();
 }
 
+/// Puts a tile before the products that add to sums start, so that a warpgroup has those to run
+/// while the other finishes its part.
+static void putEarly(PutOp put) {
+  Block *block = put->getBlock();
+  auto dots = block->getOps<DotOp>();
+  auto first = llvm::find_if(dots, [](DotOp dot) { return bool(dot.getAddend()); });
+  auto isThere = [&](Value value) {
+    Operation *source = value.getDefiningOp();
+    return !source || source->getBlock() != block || source->isBeforeInBlock(*first);
+  };
+  if (first != dots.end())
+    for (DotOp sum = *first; Operation *op : coneOf(put.getResult(), block->getParentOp(), isThere))
+      op->moveBefore(sum);
+}
+
 void overlapProducts(expr::KernelOp kernel, Context &) {
   for (auto launch : kernel.getOps<LaunchOp>()) {
     auto dots = collect<DotOp>(launch);
@@ -377,6 +392,9 @@ void overlapProducts(expr::KernelOp kernel, Context &) {
     if (dots.front().clears() || llvm::any_of(llvm::drop_end(dots), std::mem_fn(&DotOp::clears)))
       launch.setAlternate(false);
 
+    for (PutOp put : collect<PutOp>(launch))
+      if (put.getLoose())
+        putEarly(put);
     if (!launch.getOverlap())
       llvm::for_each(dots, absorbAddition);
     else

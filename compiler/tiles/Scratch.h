@@ -91,6 +91,16 @@ struct ReduceScratch {
   int64_t results = 1;
 };
 
+/// The block's ticket, and for each buffer of each warpgroup two barriers and a note from each of
+/// its warps.
+struct OrderScratch {
+  static constexpr int ticketBytes = 16, noteBytes = 32;
+  static constexpr int mailboxBytes = 16 + tile::warpsPerGroup * noteBytes;
+  static int64_t bytes(int warps, int64_t buffers) {
+    return ticketBytes + warps / tile::warpsPerGroup * buffers * mailboxBytes;
+  }
+};
+
 /// For each state and each warp along the axis, that warp's step: a word for each of its parts.
 struct ScanScratch {
   explicit ScanScratch(tile::ScanOp op)

@@ -176,8 +176,12 @@ def Tile_FetchOp : Tile_Op<"fetch", [Pure]> {
 
 def Tile_PutOp : Tile_Op<"put", [Pure]> {
   let summary = "Writes registers to a shared tile of their own, for a product to read";
-  let description = "All warps wait for each other, before and after.";
-  let arguments = (ins Tile_RegistersType:$input, OptionalAttr<I32Attr>:$scratch);
+  let description = [{
+    All warps wait for each other, before and after. If it is `loose`, a warp goes on at once, and
+    waits for the others' parts only at the product, by the `barriers`.
+  }];
+  let arguments = (ins Tile_RegistersType:$input, UnitAttr:$loose, OptionalAttr<I32Attr>:$scratch,
+                       OptionalAttr<I32Attr>:$barriers);
   let results = (outs Tile_SharedType:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
   let hasVerifier = 1;

@@ -158,9 +158,8 @@ std::string Cluster::describe(Agent agent) const {
   return concat(name.role, name.number, " of block ", toString(blocks[name.rank].index));
 }
 
-void Cluster::checkGlobalWrite() const {
-  if (grid.shape.mayStartEarly && !hasAwaitedPredecessor)
-    fault(missingGridWait, "global memory is written while the launch before may still be running");
+void Cluster::noteGlobal(const uint8_t *bytes, uint64_t size, bool isWrite) const {
+  grid.overlap.noteAccess(reinterpret_cast<uint64_t>(bytes), size, isWrite, hasAwaitedPredecessor);
 }
 
 void Cluster::completeBarrierIfDone() {

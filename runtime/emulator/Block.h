@@ -78,7 +78,7 @@ struct Cluster {
   Agent addAgent(const AgentName &name);
   std::string describe(Agent agent) const;
   void completeBarrierIfDone();
-  void checkGlobalWrite() const;
+  void noteGlobal(const uint8_t *bytes, uint64_t size, bool isWrite) const;
 
   Grid &grid;
   const Dim3 index;

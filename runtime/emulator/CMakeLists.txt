@@ -7,6 +7,7 @@ heddle_library(HeddleEmulator
   Kernel.cpp
   Mbarrier.cpp
   Numbers.cpp
+  Overlap.cpp
   SharedMemory.cpp
   Symbols.cpp
   Syntax.cpp

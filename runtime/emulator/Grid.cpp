@@ -33,9 +33,9 @@ std::string toString(const Dim3 &index) {
 }
 
 Grid::Grid(const Kernel &kernel, const LaunchShape &shape, std::vector<uint8_t> parameters,
-           const runtime::EmulatorSettings &settings, GlobalMemory &memory)
+           const runtime::EmulatorSettings &settings, GlobalMemory &memory, Overlap &overlap)
     : kernel(kernel), shape(shape), parameters(std::move(parameters)), settings(settings),
-      memory(memory), randomState(settings.seed) {
+      memory(memory), overlap(overlap), randomState(settings.seed) {
   uint64_t clusters = volume(shape.clusterCounts());
   uint64_t resident = std::max<uint64_t>(settings.smCount / volume(shape.cluster), 1);
   size_t wordsPerWarp = kernel.slotNames.size() * warpSize;
@@ -154,6 +154,7 @@ void Grid::run() {
   // Even late copies land now and then, for the sake of threads that spin on plain memory.
   constexpr uint64_t turnsBetweenLateLandings = 4096;
   DefaultFloatEnvironment environment;
+  overlap.start(shape.mayStartEarly);
   seatClusters();
   for (uint64_t turn = 1, instructions = 0; !warps.empty(); ++turn) {
     while ((landsEarly() || turn % turnsBetweenLateLandings == 0) && landOne())
@@ -170,6 +171,7 @@ void Grid::run() {
     else if (instructions > settings.instructionLimit)
       fault(endlessLoop, "stopped after ", instructions, " instructions of ", describeWaits());
   }
+  overlap.end();
 }
 
 } // namespace heddle::emulator

@@ -3,6 +3,7 @@
 #include "runtime/emulator/Block.h"
 #include "runtime/emulator/Emulator.h"
 #include "runtime/emulator/GlobalMemory.h"
+#include "runtime/emulator/Overlap.h"
 
 namespace heddle::emulator {
 
@@ -28,7 +29,7 @@ struct LaunchShape {
 class Grid {
 public:
   Grid(const Kernel &kernel, const LaunchShape &shape, std::vector<uint8_t> parameters,
-       const runtime::EmulatorSettings &settings, GlobalMemory &memory);
+       const runtime::EmulatorSettings &settings, GlobalMemory &memory, Overlap &overlap);
 
   /// Runs every block to its end, or throws a `Fault`.
   void run();
@@ -46,6 +47,7 @@ public:
   std::vector<uint8_t> parameters;
   const runtime::EmulatorSettings settings;
   GlobalMemory &memory;
+  Overlap &overlap;
   /// Counts the events by which one warp can unblock another.
   uint64_t progress = 0;
 

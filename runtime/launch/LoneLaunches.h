@@ -8,8 +8,11 @@ namespace heddle::runtime {
 /// The plan's first variant, and then a variant for each of its launches. Calls never choose those,
 /// since they have the same guards. The first launch of a loop stands for all of it.
 inline plan::Plan withLoneLaunches(plan::Plan plan) {
-  const plan::Variant whole = plan.variants.at(0);
+  plan::Variant whole = plan.variants.at(0);
   plan.variants = {whole};
+  // Some wait for nothing but the launch that they were planned to follow.
+  for (plan::Launch &launch : whole.launches)
+    launch.overlapsPrevious = false;
   auto launches = whole.launches.begin();
   for (std::size_t i = 0; i < whole.launches.size(); ++i)
     plan.variants.push_back(

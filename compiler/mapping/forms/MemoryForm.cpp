@@ -69,13 +69,16 @@ private:
   double bytesPerPoint = 0;
   /// The reductions that read memory, and the sweep.
   size_t passCount = 0;
-  double operationCount = 0;
+  /// For each point, and for each column of a reduction whatever its rows.
+  double operationCount = 0, columnOperations = 0;
   /// The words of its accumulators, and of what it loads once for each row.
   double rowWords = 0;
   /// What a reduction holds of each point.
   double pointWords = 1;
   /// The reads of packed tensors, each of whose elements has an address of its own.
   int packedReads = 0;
+  /// Behind another launch, it reads a large input once, against a vector.
+  bool streamsWeights = false;
   double untiledSeconds = 0;
   std::optional<std::string> reason;
 };
@@ -345,6 +348,9 @@ MemoryForm::MemoryForm(LoopNest &nest)
                            llvm::is_contained(swept, index);
                   });
     operationCount += instructionsOf(op) * (isFull ? 1 : 0.125);
+    // As the widening of a vector, which all rows of a matrix share.
+    columnOperations += !isFull && swept.empty() && !areRowsContiguous && isa<ReadOp>(op) &&
+                        llvm::any_of(spread, [&](Value index) { return used.contains(index); });
     if (isFull && isa<CastOp>(op) && dtypeOf(op->getResult(0)) == DType::f64)
       operationCount += 8, pointWords = 4;
     if (isa<AccumulateOp, ReadOp>(op) && rows && dependence.uses(op->getResult(0), rows) &&
@@ -352,6 +358,11 @@ MemoryForm::MemoryForm(LoopNest &nest)
             equation.getIndices().size() + isa<AccumulateOp>(op))
       rowWords += std::max(storageBits(dtypeOf(op->getResult(0))) / 32, 1);
   });
+
+  auto launch = equation->getParentOfType<LaunchOp>();
+  auto largest = largestOf<ReadOp>(collect<ReadOp>(equation), dependence, facts);
+  streamsWeights = launch && launch.getPreceded() && columnOperations > 0 && !revisits() &&
+                   declarationOf(largest.getTensor()).getRole() == Role::Input;
 
   report.form = reason               ? "plain"
                 : reduces()          ? "rows"
@@ -373,6 +384,8 @@ std::vector<Schedule> MemoryForm::propose() const {
     Schedule schedule{.warps = threads / tile::lanesPerWarp,
                       .cluster = {1, blocks},
                       .dependent = target.hasDependentLaunch};
+    // They would push out the code and the vectors of the small launches in between.
+    schedule.evict = streamsWeights ? Schedule::Evict::First : schedule.evict;
     schedule.tile = {
         static_cast<int>(std::clamp<int64_t>(tileRows, 1, llvm::PowerOf2Ceil(ceiling(rows)))),
         static_cast<int>(std::max<int64_t>(tileColumns, 1)), 0};
@@ -501,9 +514,11 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
                      std::min(schedule.rows(), vectorWidth) / target.clockHertz;
   double lifetime = latency * steps * passes + synchronising * spread.size() + 0.2e-6 +
                     steps * perThread * std::max(operationCount, 4.0) * 4 / target.clockHertz;
-  double issuing = blocks * threads *
-                   (40 + steps * perThread * (operationCount + 2) + 60 * reduces()) /
-                   (128 * target.smCount * target.clockHertz);
+  double issuing =
+      blocks * threads *
+      (40 + steps * perThread * (operationCount + 2 * columnOperations / schedule.rows() + 2) +
+       60 * reduces()) /
+      (128 * target.smCount * target.clockHertz);
 
   double run =
       std::min(areRowsContiguous ? schedule.rows() : schedule.columns(), 1024) * bytesPerPoint;
@@ -517,6 +532,10 @@ double MemoryForm::predictSeconds(const Schedule &schedule) const {
                    : std::fmod(points, threads * vectorWidth) && innerWidth == 1 ? 2
                                                                                  : 1) *
                   (1 + (revisits() ? 0.3 : 0.05) / resident) * (1 + 0.02 * (1 - filled));
+  // Only a row that is held whole is on its way while the launch before ends, and small blocks
+  // take the places that it frees sooner.
+  if (streamsWeights)
+    moving *= (steps > 1 ? 1.1 : 1) * (schedule.warps > 4 ? 1.1 : 1);
   return launchSeconds + untiledSeconds +
          spilling * std::hypot(moving, 0.6 * waves * lifetime, 0.6 * issuing) + 0.5 * lifetime;
 }

@@ -190,8 +190,11 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
       schedule.mma == Mma::Wgmma && shape.spillsLoads(schedule, shape.sliceWidth(schedule));
   ending *= spills ? 2 : 1;
   constexpr double clocksPerLoneTerm = 200;
-  double perTile = steps * step + shape.loneTerms * clocksPerLoneTerm +
-                   (schedule.persistent && target.movesRegisters ? 0 : 2 * loadLatency);
+  double starting = schedule.persistent && target.movesRegisters ? 0 : 2 * loadLatency;
+  // So few tiles have no others to start behind, and a loop over them is only more code.
+  if (target.movesRegisters && tiles <= sms / 4)
+    starting = 100 * schedule.persistent;
+  double perTile = steps * step + shape.loneTerms * clocksPerLoneTerm + starting;
   double clocks = shape.consumers(schedule) > 1
                       ? waves * (std::max(perTile, ending) + 0.3 * ending) + 1.2 * ending
                       : waves * (perTile + ending);

@@ -426,7 +426,8 @@ ProductShape::SharedUse ProductShape::sharedUse(const Schedule &schedule,
       buffer =
           std::max<int>(buffer, llvm::alignTo(16 * sliceWidth(schedule) * write.bits / 8, 1024));
   if (across) {
-    widened += 2 * schedule.rows() * schedule.depth();
+    // The tile of its first factor, and the mailboxes.
+    widened += 2 * schedule.rows() * schedule.depth() + barrierBytes;
     buffer = std::max(buffer, 16 * 4 * schedule.columns() * schedule.depth() / schedule.rows());
   }
   buffer *= schedule.warps * consumers(schedule);

@@ -6,6 +6,7 @@
 #include "runtime/emulator/Emulator.h"
 #include "runtime/emulator/Fault.h"
 #include "runtime/emulator/GlobalMemory.h"
+#include "runtime/emulator/Overlap.h"
 
 #include <functional>
 #include <memory>
@@ -17,6 +18,7 @@ struct Device {
   std::mutex lock;
   runtime::EmulatorSettings settings;
   GlobalMemory memory;
+  Overlap overlap;
   int contextUsers = 0;
 
   uint32_t sharedBytesPerBlock() const;

@@ -268,7 +268,8 @@ void launch(const CUlaunchConfig *config, CUfunction handle, void **values, void
   LaunchShape shape = shapeOf(required(config), function);
   checkLimits(shape, function);
   submit(config->hStream, [=, parameters = packParameters(function.kernel, values, extra)] {
-    Grid(live().functions[handle].kernel, shape, parameters, device().settings, device().memory)
+    Grid(live().functions[handle].kernel, shape, parameters, device().settings, device().memory,
+         device().overlap)
         .run();
   });
 }

@@ -85,7 +85,9 @@ void decodeSetRegisterCount(Decoder &d) {
 void decodeGridDependency(Decoder &d) {
   d.needs(90);
   d.emit([waits = d.expectOneOf({"launch_dependents", "wait"}) == 1](Warp &warp, Mask) {
-    warp.block.cluster.hasAwaitedPredecessor |= waits;
+    bool &hasWaited = warp.block.cluster.hasAwaitedPredecessor;
+    hasWaited |= waits;
+    waits ? warp.grid.overlap.noteWait() : warp.grid.overlap.noteSignal(hasWaited);
   });
 }
 

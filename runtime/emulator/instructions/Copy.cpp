@@ -226,6 +226,9 @@ public:
     Place place(warp, lane, near, 0, corner.empty() ? chunkBytes : 128);
     Block &block = place.sharedOwner();
     auto transfer = std::make_shared<const Transfer>(plan(warp, lane, place.offset));
+    for (const Transfer::Piece &piece : transfer->pieces)
+      if (piece.far && (!corner.empty() || far.space == Space::Global))
+        warp.block.cluster.noteGlobal(piece.far, piece.farSize, !isLoad);
     if (!isLoad)
       return store(warp, lane, transfer);
     Place barrier(warp, lane, signal, 8);
@@ -278,7 +281,6 @@ private:
   }
 
   void store(Warp &warp, int lane, const SharedTransfer &transfer) const {
-    warp.block.cluster.checkGlobalWrite();
     CopyQueue &queue = queueOf(warp, lane, true);
     SharedMemory &shared = warp.block.shared;
     for (const Transfer::Piece &piece : transfer->pieces) {

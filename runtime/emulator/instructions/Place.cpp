@@ -20,6 +20,7 @@ Place::Place(Warp &warp, int lane, const Address &address, uint32_t size, uint32
     fault(misaligned, "address ", Hex{at}, " is not a multiple of ", alignment);
   if (space == Space::Global) {
     bytes = warp.grid.memory.at(at, size);
+    cluster->noteGlobal(bytes, size, /*isWrite=*/false);
   } else if (space == Space::Shared || space == Space::ClusterShared) {
     block = &warp.block.owner(at, space);
     offset = sharedOffset(at);
@@ -44,7 +45,7 @@ void Place::store(const void *from, const Accessor &writer) const {
   if (space == Space::Param)
     fault(outOfRange, "a kernel's parameters cannot be written");
   if (space == Space::Global)
-    cluster->checkGlobalWrite();
+    cluster->noteGlobal(bytes, size, /*isWrite=*/true);
   if (block)
     block->shared.noteWrite(offset, size, writer,
                             writer.kind == Accessor::Plain && std::memcmp(bytes, from, size) == 0);

@@ -121,7 +121,7 @@ const Twins allTwins[] = {
      "setp.eq.u32 %p3, %b, 1; <@%p3 ret;|>" + clusterSync +
          "mapa.shared::cluster.u32 %r0, %s, 1; @!%p3 st.shared::cluster.u32 [%r0], 1;" +
          clusterSync},
-    {"WriteBeforeTheLaunchBeforeHasEnded",
+    {"EndBeforeTheLaunchBefore",
      "missing griddepcontrol.wait",
      {.mayStartEarly = true},
      "griddepcontrol.<launch_dependents|wait>; st.global.u32 [%out], 1;"},
@@ -175,6 +175,35 @@ TEST_P(Check, ReportsTheFaultAndPassesItsTwin) {
 
 INSTANTIATE_TEST_SUITE_P(, Check, testing::Range<size_t>(0, std::size(allTwins)),
                          [](const auto &info) { return std::string(allTwins[info.param].name); });
+
+TEST(Overlap, ALaunchThatHasNotWaitedMayTouchOnlyWhatThoseBeforeLeaveAlone) {
+  runtime::setEmulatorSettings({});
+  auto faultOfLast = [](std::initializer_list<std::string> bodies) -> std::string {
+    Rig rig(runtime::emulatorDriver());
+    rig.assembles = false;
+    CUdeviceptr out = rig.upload(Words(16));
+    CUtensorMap map{};
+    try {
+      for (const std::string &body : bodies)
+        rig.launch(rig.load(moduleWith(body)), {.threads = 1, .mayStartEarly = true},
+                   {&out, &out, &map});
+      rig.download<uint32_t>(out, 1);
+      return "";
+    } catch (const Error &error) {
+      return error.what();
+    }
+  };
+  const std::string follow = "griddepcontrol.wait; griddepcontrol.launch_dependents;";
+  const std::string write = "st.global.u32 [%out+4], 1;", read = "ld.global.u8 %h0, [%out+7];";
+  auto beside = [](const std::string &body) {
+    return "griddepcontrol.launch_dependents;" + body + "griddepcontrol.wait;";
+  };
+  EXPECT_TRUE(has(faultOfLast({follow + write, beside(read)}), "may still be writing"));
+  EXPECT_TRUE(has(faultOfLast({follow + read, beside(write)}), "may still be using"));
+  EXPECT_TRUE(has(faultOfLast({follow + write, beside(""), beside(read)}), "may still be writing"));
+  EXPECT_EQ(faultOfLast({follow + write, follow, beside(read)}), "");
+  EXPECT_EQ(faultOfLast({follow + read, beside(read + "st.global.u32 [%out+8], 1;")}), "");
+}
 
 TEST(Description, NamesTheThreadTheLineAndTheBuffer) {
   runtime::setEmulatorSettings({});
