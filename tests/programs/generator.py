@@ -56,6 +56,7 @@ class Generator:
         self.defined: list[Tensor] = []
         self.equations: list[str] = []
         self.aliases: list[str] = []
+        self.callees: list[str] = []
         self.used: set[str] = set()
         self.count = 0
 
@@ -288,6 +289,27 @@ class Generator:
         self.defined.append(new)
         self.aliases.append(f"# --in-place={old.name}={new.name}\n")
 
+    def call(self, indices: Indices, depth: int) -> str:
+        """Another kernel gets a value of this one, and its other inputs under their own names."""
+        type = self.pick(REALS[:6])
+        given = self.define(indices, f"{type}({self.value(indices, depth - 1)})", is_output=False)
+        callee = Generator(self.random.getrandbits(32))
+        callee.extents, callee.count, callee.callees = self.extents, self.count, self.callees
+        callee.defined.append(first := Tensor(given.name, type, given.shape))
+        result = callee.define(indices, callee.value(indices, depth - 1), is_output=True)
+        self.count, name = callee.count, f"part{callee.count}"
+        self.inputs += callee.inputs
+        callee.inputs.insert(0, first)
+        self.callees.append(callee.text(name))
+        settled = {size for each in callee.inputs for size in each.shape}
+        self.used |= settled & callee.used
+        arguments = [each.name for each in callee.inputs]
+        arguments += [f"{size} = {self.extents[size]}" for size in sorted(callee.used - settled)]
+        results = ", ".join(each.name if each == result else "_" for each in callee.outputs)
+        self.equations.append(f"{results} = {name}({', '.join(arguments)})")
+        self.defined.append(result)
+        return self.access(result, indices, indices)
+
     def reduction(self, indices: Indices, depth: int) -> str:
         kept = self.some(indices, 0.7) if self.chance(0.85) else []
         i = self.new_index(kept, "".join(map(size_of, indices)) * 2 + "BKJN")
@@ -325,7 +347,7 @@ class Generator:
         if depth <= 0 or not indices:
             return self.leaf(indices)
         odds: dict[str, float] = {"leaf": 1, "function": 2, "operator": 4, "if": 1, "named": 3}
-        odds |= {"reduction": 3, "softmax": 1, "norm": 2, "recurrence": 1.5}
+        odds |= {"reduction": 3, "softmax": 1, "norm": 2, "recurrence": 1.5, "call": 1}
         if self.points(indices) * max(self.extents[size_of(index)] for index in indices) <= MOST_POINTS:
             odds |= {"prefix": 1, "rank": 1}
         if len(indices) > 1:
@@ -372,6 +394,8 @@ class Generator:
                 return self.gathered(indices)
             case "rank":
                 return self.ranked(indices)
+            case "call":
+                return self.call(indices, depth)
             case "prefix":
                 return self.prefix(indices, depth)
         return self.leaf(indices)
@@ -388,9 +412,12 @@ class Generator:
                 self.update(indices, depth - 1)
             else:
                 self.define(self.shuffled(indices), self.value(indices, depth), is_output=True)
+        source = "".join([*self.aliases, self.text("generated"), *self.callees])
+        return source, {size: self.extents[size] for size in sorted(self.used)}
+
+    def text(self, name: str) -> str:
         inputs, outputs = (", ".join(map(str, each)) for each in (self.inputs, self.outputs))
-        source = f"kernel generated({inputs})\n    -> ({outputs}) {{\n  " + "\n  ".join(self.equations) + "\n}\n"
-        return "".join(self.aliases) + source, {size: self.extents[size] for size in sorted(self.used)}
+        return f"kernel {name}({inputs})\n    -> ({outputs}) {{\n  " + "\n  ".join(self.equations) + "\n}\n"
 
 
 def generate(seed: int) -> tuple[str, Sizes]:
