@@ -63,7 +63,10 @@ void Case::findInPlace() {
     if (auto other = std::ranges::find(inPlace, output.name, &plan::InPlace::output);
         other != inPlace.end())
       fail("'", output.name, "' cannot overwrite both '", other->input, "' and '", input.name, "'");
-    inPlace.push_back({input.name, output.name});
+    // Empty tensors share no byte, so a call on them is planned as if they were apart.
+    if (std::ranges::none_of(input.shape,
+                             [&](const plan::Expr &size) { return asGiven(size) == 0; }))
+      inPlace.push_back({input.name, output.name});
   }
 }
 

@@ -264,6 +264,45 @@ static void separateLoops(EquationOp equation, Context &context) {
   simplify(equation);
 }
 
+/// A total over all pairs becomes one over a result for each first of a pair. A block then has many
+/// results, which share what they read.
+static void nestPairs(EquationOp equation, const Facts &facts) {
+  constexpr double manyPoints = 1024;
+  auto loops = collect<ReduceOp>(equation);
+  if (loops.empty() || !productsIn(equation).empty() || loops[0]->getNumOperands() ||
+      loops[0].getIndices().size() != 2 || loops[0].getNumResults() != 1 ||
+      !llvm::hasSingleElement(loops[0].getOps<AccumulateOp>()) ||
+      estimatePoints(equation.getIndices(), facts) >= manyPoints)
+    return;
+  ReduceOp loop = loops[0];
+  Value first = loop.getIndices()[0], second = loop.getIndices()[1];
+  Dependence dependence;
+  auto usesBoth = [&](ReadOp read) {
+    return dependence.uses(read, first) && dependence.uses(read, second);
+  };
+  if (std::min(estimatePoints(first, facts), estimatePoints(second, facts)) < manyPoints ||
+      llvm::any_of(collect<ReadOp>(loop), usesBoth))
+    return;
+
+  Builder b(loop);
+  ReduceOp outer = b.reduction(Builder::specOf(first), loop.getResultTypes());
+  ReduceOp inner = b.reduction(Builder::specOf(second), loop.getResultTypes());
+  IRMapping mapping;
+  mapping.map(loop.getIndices(), std::array{outer.getIndices()[0], inner.getIndices()[0]});
+  for (Operation &op : *loop.getBody())
+    b.clone(op, mapping);
+  anchorTo(inner);
+  SmallVector<Value> indices(equation.getIndices());
+  indices.push_back(outer.getIndices()[0]);
+  Value each = outline(inner.getResult(0), indices, "pairs");
+  addCovered(cast<EquationOp>(equation->getPrevNode()), coveredBy(equation));
+  b.setInsertionPointToEnd(outer.getBody());
+  loop.getResult(0).replaceAllUsesWith(
+      b.finishReduction(outer, (*loop.getOps<AccumulateOp>().begin()).getCombiner(), each));
+  simplify(equation->getPrevNode());
+  simplify(equation);
+}
+
 /// The estimate that fills the GPU comes first, and then what the mapper may prefer to it.
 constexpr std::array eagernesses{1.0, 0.0, 0.25, 2.0, 4.0, 6.0, 8.0};
 
@@ -275,6 +314,8 @@ static void splitWith(Operation *work, int number, Context &context) {
 }
 
 void splitReductions(KernelOp kernel, Context &context) {
+  for (auto equation : llvm::to_vector(kernel.getOps<EquationOp>()))
+    nestPairs(equation, context.facts);
   for (auto equation : llvm::to_vector(kernel.getOps<EquationOp>()))
     separateLoops(equation, context);
   for (auto equation : llvm::to_vector(kernel.getOps<EquationOp>())) {

@@ -54,6 +54,8 @@ static bool areWantedTogether(Group &a, Group &b) {
 static std::vector<Group> findGroups(LaunchOp launch) {
   std::vector<Group> groups;
   for (StageOp stage : collect<StageOp>(launch)) {
+    if (stage->getParentOfType<scf::IfOp>())
+      fail("internal error: a tile is staged inside a branch");
     Group own = groupOf(stage);
     auto same = llvm::find_if(groups, [&](Group &group) { return areWantedTogether(group, own); });
     if (same == groups.end()) {

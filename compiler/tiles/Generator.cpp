@@ -94,9 +94,14 @@ void Generator::emit(Operation *op) {
       .Default([&](Operation *) { b.clone(*op, values); });
 }
 
-/// Computes values anew, after an index has been bound again, or to have them in a branch.
+/// Computes values anew, after an index has been bound again, or to have them in a branch. A staged
+/// read stays as it is, since the producer knows nothing of branches.
 void Generator::emitAgain(ValueRange roots, function_ref<bool(Value)> isKept) {
-  for (Operation *op : coneOf(roots, equation, isKept))
+  auto stays = [&](Value value) {
+    return isKept(value) ||
+           (tiling.staged.contains(value.getDefiningOp()) && values.contains(value));
+  };
+  for (Operation *op : coneOf(roots, equation, stays))
     emit(op);
 }
 

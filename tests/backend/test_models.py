@@ -281,3 +281,11 @@ def test_a_backward_pass_frees_what_was_saved_as_it_goes(folder: Path, monkeypat
     model = nn.Sequential(*(each for _ in range(8) for each in (nn.Linear(16, 16), nn.GELU())))
     check_step(compiled(model, dump=folder), model, copy.deepcopy(model), torch.randn(40, 16), 1e-3)
     assert [len([*folder.glob(f"{stage}*")]) for stage in ("forward", "backward")] == [2, 3]
+
+
+def test_a_dropout_of_nothing_saves_nothing_twice() -> None:
+    x, w = (torch.randn(30, 30, requires_grad=True) for _ in range(2))
+    saved: list[Any] = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        compiled(lambda x, w: x.softmax(-1).clone() @ w)(x, w)
+    assert len({each.data_ptr() for each in saved}) == 2

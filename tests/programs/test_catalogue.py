@@ -70,10 +70,9 @@ def test_compiles_ahead_of_time_with_open_sizes(program: Program, tool: Tool) ->
     assert (tool.folder / "kernel.cubin").read_bytes().startswith(b"\x7fELF")
 
 
-@pytest.mark.spread(3)
 def test_takes_a_fast_form(program: Program, tool: Tool, request: pytest.FixtureRequest) -> None:
     if program.misses:
-        request.applymarker(pytest.mark.xfail(reason=program.misses))
+        request.applymarker(pytest.mark.xfail(reason=program.misses, strict=True))
     for sizes in program.large:
         plan = tool.explain(sizes, "--arch", "sm_90a", "--require-fast")
         forms = [launch["form"] for launch in plan["launches"]]

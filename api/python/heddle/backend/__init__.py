@@ -17,7 +17,7 @@ from . import _attention, _indexing, _pointwise, _products, _reductions, _views,
 from ._graph import translate
 from ._launch import Settings
 from ._replay import Replayer
-from ._rewrites import restore_masks, restore_numbers, show_views
+from ._rewrites import drop_clones, restore_masks, restore_numbers, show_views
 from ._scores import recompute_scores
 from ._table import decompositions
 
@@ -33,6 +33,7 @@ _MODES = {
 def _partition(joint: Any, *arguments: Any, **options: Any) -> Any:
     restore_masks(joint.graph)
     recompute_scores(joint.graph)
+    drop_clones(joint.graph)
     show_views(joint.graph)
     return min_cut_rematerialization_partition(joint, *arguments, **options)
 

@@ -75,3 +75,20 @@ def show_views(graph: fx.Graph) -> None:
         if order := list(range(node.meta["val"].dim())):
             order[a], order[b] = order[b], order[a]
         node.target, node.args = aten.permute.default, (source, order)
+
+
+def drop_clones(graph: fx.Graph) -> None:
+    """A dropout with a rate of 0 leaves one, which would be saved beside its source."""
+
+    def is_returned(node: fx.Node) -> bool:
+        return any(
+            user.op == "output" or (getattr(user.target, "is_view", False) and is_returned(user)) for user in node.users
+        )
+
+    for node in graph.find_nodes(op="call_function", target=aten.clone.default):
+        source = node.args[0]
+        # An input, or a view of one, may be overwritten.
+        is_own = source.op == "call_function" and not getattr(source.target, "is_view", True)
+        if is_own and str(source.meta["val"].stride()) == str(node.meta["val"].stride()) and not is_returned(node):
+            node.replace_all_uses_with(source)
+            graph.erase_node(node)
