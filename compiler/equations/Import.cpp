@@ -115,8 +115,10 @@ Value Importer::declare(const frontend::Tensor &tensor) {
   for (size_t d = 0; d < shape.size(); ++d) {
     plan::Expr stride = plan::strideOf(tensor.name, d);
     bool isLast = d + 1 == shape.size();
-    bool isUnit = (isLast && isEncoded) ||
-                  ((isLast || facts.estimate(stride) == 1) && facts.holds(equal(stride, 1)));
+    // Rows that are one byte apart are not neighbouring elements of a packed type.
+    bool isUnit = isEncoded
+                      ? isLast
+                      : (isLast || facts.estimate(stride) == 1) && facts.holds(equal(stride, 1));
     strides.push_back(isUnit ? 1 : stride);
   }
   return TensorOp::create(
