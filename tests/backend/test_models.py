@@ -171,6 +171,29 @@ def test_a_mask_of_attention_becomes_a_condition(device: str, folder: Path) -> N
     assert any(" where " in file.read_text() for file in folder.glob("*.hd"))
 
 
+@pytest.mark.parametrize("oddity", ["mask of rows", "learned bias", "three dimensions", "strided groups"])
+def test_attention_that_pytorch_writes_out_saves_no_weights(device: str, oddity: str) -> None:
+    def attend(q: Any, k: Any, v: Any, bias: Any) -> Any:
+        match oddity:
+            case "mask of rows":
+                return functional.scaled_dot_product_attention(q, k, v[..., :8], (bias > -1)[:, None].expand(72, 72))
+            case "learned bias":
+                return functional.scaled_dot_product_attention(q, k, v, bias[:, None] * bias, scale=0.3)
+            case "three dimensions":
+                return functional.scaled_dot_product_attention(q[0], k[1], v[0], is_causal=True)
+        return functional.scaled_dot_product_attention(q[..., ::2], k[:, :2, :, ::2], v[:, :2], enable_gqa=True)
+
+    inputs = [torch.randn(each, device=device).bfloat16().requires_grad_() for each in [*[(2, 4, 72, 16)] * 3, (72,)]]
+    saved: list[Any] = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        got = compiled(attend)(*inputs)
+    assert all(each.untyped_storage().nbytes() <= inputs[0].nbytes for each in saved)
+    want, seed = attend(*(each.float() for each in inputs)), torch.randn_like(got)
+    results = ((y, *torch.autograd.grad(y, inputs, seed.to(y), materialize_grads=True)) for y in (got, want))
+    for own, theirs in zip(*results, strict=True):
+        assert_near(own, theirs.to(own), 0.02)
+
+
 def test_bernoulli_draws_at_its_rate(device: str) -> None:
     drawn = compiled(lambda x: torch.empty_like(x).bernoulli_(0.25))(torch.ones(4000, device=device))
     assert drawn.unique().tolist() == [0, 1] and drawn.mean().item() == pytest.approx(0.25, abs=0.03)

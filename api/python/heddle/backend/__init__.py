@@ -20,6 +20,7 @@ from ._replay import Replayer
 from ._rewrites import drop_clones, restore_masks, restore_numbers, show_views
 from ._scores import recompute_scores
 from ._table import decompositions
+from ._unfused import keep_attention_whole
 
 #: For each mode, whether it replays CUDA graphs and whether it tunes.
 _MODES = {
@@ -62,6 +63,7 @@ def compile(
         run = boxed_nop(translated, list(examples))
         return replayer.wrap(run, module, examples, stage, may_replay=not fallbacks) if replayer else run
 
+    keep_attention_whole(graph)
     return aot_autograd(
         fw_compiler=functools.partial(compile_pass, "forward"),
         bw_compiler=functools.partial(compile_pass, "backward"),
