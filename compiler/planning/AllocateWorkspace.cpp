@@ -1,6 +1,6 @@
 // Gives each stored temporary a place in the workspace. The workspace is a row of slots, each as
-// large as its largest tenant, and its tenants never live at the same time. The largest choose
-// first.
+// large as its largest tenant. Tenants that live at the same time share a slot only if their sizes
+// are constants, so that offsets stay short expressions. The largest choose first.
 
 #include "compiler/analysis/Concurrency.h"
 #include "compiler/planning/Passes.h"
@@ -15,10 +15,35 @@ struct Lifetime {
   int first = 0, last = 0;
 };
 
+struct Tenant {
+  TensorOp tensor;
+  Lifetime lifetime;
+  plan::Expr units;
+  int64_t offset = 0;
+};
+
 struct Slot {
   plan::Expr units;
+  /// In the order of their offsets.
+  std::vector<Tenant> tenants;
 
-  SmallVector<TensorOp> tenants;
+  bool admit(Tenant tenant) {
+    for (const Tenant &other : tenants) {
+      if (tenant.lifetime.first > other.lifetime.last ||
+          other.lifetime.first > tenant.lifetime.last)
+        continue;
+      std::optional<int64_t> own = tenant.units.constant(), theirs = other.units.constant();
+      if (!own || !theirs)
+        return false;
+      if (tenant.offset + *own > other.offset)
+        tenant.offset = std::max(tenant.offset, other.offset + *theirs);
+      if (tenant.offset + *own > units.constant().value_or(0))
+        return false;
+    }
+    units = max(units, tenant.units);
+    tenants.insert(std::ranges::upper_bound(tenants, tenant.offset, {}, &Tenant::offset), tenant);
+    return true;
+  }
 };
 
 } // namespace
@@ -46,20 +71,16 @@ void allocateWorkspace(KernelOp kernel, Context &context) {
     sizes[tensor] = context.facts.estimate(unitsOf(tensor.getType()));
   llvm::stable_sort(tensors, [&](TensorOp x, TensorOp y) { return sizes[x] > sizes[y]; });
   for (TensorOp tensor : tensors) {
-    auto overlaps = [&, own = lifetimes[tensor]](TensorOp other) {
-      return own.first <= lifetimes[other].last && lifetimes[other].first <= own.last;
-    };
-    auto free = llvm::find_if(
-        slots, [&](const Slot &slot) { return llvm::none_of(slot.tenants, overlaps); });
-    Slot &slot = free == slots.end() ? slots.emplace_back(Slot{unitsOf(tensor.getType())}) : *free;
-    slot.units = max(slot.units, unitsOf(tensor.getType()));
-    slot.tenants.push_back(tensor);
+    Tenant tenant{tensor, lifetimes[tensor], unitsOf(tensor.getType())};
+    if (llvm::none_of(slots, [&](Slot &slot) { return slot.admit(tenant); }))
+      slots.push_back({tenant.units, {tenant}});
   }
 
   plan::Expr end = 0;
   for (const Slot &slot : slots) {
-    for (TensorOp tensor : slot.tenants)
-      tensor.setOffsetAttr(SizeAttr::get(kernel.getContext(), end));
+    for (Tenant tenant : slot.tenants)
+      tenant.tensor.setOffsetAttr(
+          SizeAttr::get(kernel.getContext(), end + tenant.offset * plan::workspaceAlignment));
     end = end + slot.units * plan::workspaceAlignment;
   }
   context.variant.workspaceBytes = end;

@@ -140,6 +140,17 @@ def test_an_epilogue_that_loads_whole_tiles_hardly_spills(tool_for: ToolFor, dev
     tool.verify(device, {"M": 140, "N": 200, "K": 72}, "--config", "tile=128x192x64 warps=4")
 
 
+def test_small_temporaries_share_the_room_of_a_large_one(tool_for: ToolFor) -> None:
+    tool = tool_for("""kernel f(x: f32[T, 4 * E], W: f32[4 * E, 4 * E]) -> (y: f32[T, E]) {
+      a[t, e] = relu(sum[k](x[t, k] * W[e, k]))
+      b[t, e] = relu(sum[k](a[t, k] * W[e, k]))
+      c[t, e < E] = relu(sum[k](b[t, k] * W[e, k]))
+      d[t, e < E] = relu(sum[k](b[t, k] * W[k, e]) * sum[k < E](c[t, k] * W[k, e]))
+      y[t, e < E] = sum[k < E](c[t, k] * W[e, k]) * sum[k < E](d[t, k] * W[e, k]) }""")
+    assert tool.explain({"T": 8192, "E": 1024})["workspace_bytes"] == 2 * 8192 * 4096 * 4
+    tool.verify("emulator", {"T": 8, "E": 64})
+
+
 def test_a_scatter_does_not_take_in_a_chain_of_residual_sums(tool_for: ToolFor) -> None:
     body = "".join(
         f"a{n}[t, e] = sum[k](r{n}[t, k] * W[e, k])  b{n}[t, e] = sum[k](r{n}[t, k] * W[k, e])"
