@@ -132,6 +132,25 @@ void changeResult(AccumulateOp accumulator, function_ref<Value(Builder &, Value)
   }
 }
 
+/// Null beside a masked product, which a loop over its mask would take off the tensor cores.
+static Value hasTerms(Builder &b, AccumulateOp sum) {
+  auto loop = cast<ReduceOp>(sum->getParentOp());
+  Value any;
+  if (!sum.getWhere()) {
+    for (Value index : loop.getIndices())
+      any = b.both(any, b.less(b.size(0), b.size(extentOf(index))));
+  } else if (productsIn(loop->getParentOfType<EquationOp>()).empty()) {
+    Builder inner(loop->getNextNode());
+    ReduceOp count = inner.reduction(llvm::map_to_vector(loop.getIndices(), Builder::specOf),
+                                     inner.typeOf(DType::i32));
+    IRMapping mapping;
+    mapping.map(loop.getIndices(), count.getIndices());
+    Value where = rebuild(inner, sum.getWhere(), loop, mapping);
+    any = b.less(b.size(0), inner.finishReduction(count, Combiner::Max, inner.size(1), where));
+  }
+  return any;
+}
+
 void scaleResult(AccumulateOp sum, ArrayRef<Scale> scales, bool mayBeEmpty) {
   changeResult(sum, [&](Builder &b, Value total) {
     Value result = total;
@@ -139,6 +158,8 @@ void scaleResult(AccumulateOp sum, ArrayRef<Scale> scales, bool mayBeEmpty) {
       result = scale.applyTo(b, result);
     if (!mayBeEmpty || !isFloat(dtypeOf(total)))
       return result;
+    if (Value any = hasTerms(b, sum))
+      return b.select(any, result, total);
     return b.select(b.apply(Function::Equal, {total, b.like(total, 0)}), total, result);
   });
 }

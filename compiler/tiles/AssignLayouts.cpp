@@ -191,7 +191,9 @@ int LayoutAssigner::storedWidth(const Access &access, int most) {
 /// that lies within a warp, only lanes change places; else warps do too.
 void LayoutAssigner::turn(RenameOp rename, StoreOp store) {
   Access access = Access::of(store);
-  int d = *densestDimension(access.type(), facts, [&](int d) { return bool(access.axisAlong(d)); });
+  int d = *densestDimension(access.type(), facts, [&](int d) {
+    return access.axisAlong(d) || !axesOf(access.subscripts[d].base).empty();
+  });
   StringAttr densest = access.axisAlong(d);
   auto rankOf = [&](StringAttr name) {
     return name == densest ? 0 : findAxis(access.subscripts[d].base.getType(), name) ? 1 : 2;
@@ -223,7 +225,7 @@ void LayoutAssigner::turn(RenameOp rename, StoreOp store) {
     llvm::append_range(digits, old.getDigits().drop_front(low.size()));
     assign(findAxis(rename.getType(), name), digits);
   }
-  store.setWidth(storedWidth(access, layouts[densest].getRun()));
+  store.setWidth(densest ? storedWidth(access, layouts[densest].getRun()) : 1);
 }
 
 int LayoutAssigner::runFor(Axis axis, int64_t points) {

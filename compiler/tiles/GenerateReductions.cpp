@@ -420,6 +420,23 @@ static Value combine(Builder &b, Combiner combiner, Value total, Value term) {
   return b.apply(functionOf(combiner), {total, term});
 }
 
+/// The sum of the products of the values in two bytes, which come widened.
+static Value multiplyPacked(Builder &b, AccumulateOp sum, Value x, Value y) {
+  int bits = static_cast<int>(*sum.getPacked());
+  auto field = [&](Value byte, Value term, int place) {
+    int sign = dtypeOf(term) == DType::i8 ? 1 << (bits - 1) : 0;
+    Value shifted = b.apply(Function::ShiftRight, {byte, b.like(byte, place)});
+    Value biased = b.add(shifted, b.like(byte, sign));
+    return b.sub(b.apply(Function::And, {biased, b.like(byte, (1 << bits) - 1)}),
+                 b.like(byte, sign));
+  };
+  Value total = b.like(x, 0);
+  for (int place = 0; place < 8; place += bits)
+    total =
+        b.add(total, b.mul(field(x, sum.getTerms()[0], place), field(y, sum.getTerms()[1], place)));
+  return total;
+}
+
 void Generator::emitAccumulator(AccumulateOp accumulator) {
   Pass &pass = *current;
   Combiner combiner = accumulator.getCombiner();
@@ -437,9 +454,12 @@ void Generator::emitAccumulator(AccumulateOp accumulator) {
     Value term = b.convert(values.lookup(accumulator.getTerms().front()), type);
     if (accumulator.isProduct()) {
       Value other = b.convert(values.lookup(accumulator.getTerms().back()), type);
-      if (accumulator.getPacked())
-        fail("a product of packed values found no schedule on the tensor cores");
-      term = b.apply(combiner == Combiner::Sum ? Function::Mul : Function::Add, {term, other});
+      if (accumulator.getPacked() && combiner != Combiner::Sum)
+        fail("a product of packed values found no schedule");
+      term =
+          accumulator.getPacked()
+              ? multiplyPacked(b, accumulator, term, other)
+              : b.apply(combiner == Combiner::Sum ? Function::Mul : Function::Add, {term, other});
       if (accumulator.getLeaks())
         term = b.select(values.lookup(accumulator.getWhere()), term, b.like(term, 0));
     }

@@ -160,6 +160,13 @@ def test_an_empty_sum_is_zero(tool_for: ToolFor, device: str, scale: str, produc
     check(tool, device, "", inputs, np.ones((2, 70, 40)) * [[[0]], [[1]]])
 
 
+def test_a_sum_of_empty_means_is_not_a_number(tool_for: ToolFor, device: str) -> None:
+    tool = tool_for("""kernel f(X: f32[M, J, B], n: i32[M]) -> (O: f32[M]) {
+      O[m] = sum[b where b < n[m]](mean[j where j < m % 2](X[m, j, b])) }""")
+    inputs = {"X": np.ones((4, 8, 3), np.float32), "n": np.int32([0, 0, 2, 2])}
+    check(tool, device, "", inputs, np.array([0, 0, np.nan, 2]))
+
+
 @pytest.mark.parametrize("flags", PATHS)
 @pytest.mark.parametrize("stride", [2, 3])
 def test_taps_that_a_stride_excludes(tool_for: ToolFor, device: str, flags: str, stride: int) -> None:
