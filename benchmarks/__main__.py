@@ -3,13 +3,15 @@
 import argparse
 import dataclasses
 import json
+import random
 import shlex
 import sys
 import tempfile
 from pathlib import Path
 
 from . import catalogue
-from .results import VERSION, Result, Run, Settings, speed_text
+from .report import measured, verdict
+from .results import VERSION, Result, Run, Settings, speed_text, title_of
 from .supervisor import supervise
 
 
@@ -26,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--budget", type=float, help="seconds of tuning a row, 0 for none (default: 10; 0 with the next three)")
     add("--config", action="append", default=[], metavar="TEXT", help="pin these fields; repeat to race several")
     add("--top", type=int, default=0, metavar="N", help="race the cost model's first N configurations")
+    add("--seed", type=int, default=random.randrange(10**6), help="for the drawn shapes (default: a new one)")
     add("--quick", action="store_true", help="0.25 s of heating and three rounds of 10 ms slices")
     add("--cache", default="", metavar="PATH", help="keep tuning results here (default: start from none)")
     add("--samples", default=Settings.samples, metavar="FOLDER", help="where the .hd files are")
@@ -48,9 +51,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def show(result: Result) -> None:
     if "error" in result:
-        print(f"{result['name']}: FAILED: {result['error']}")
+        print(f"{title_of(result)}: FAILED: {result['error']}")
     else:
-        print(f"{result['name']}: {result['peer']} {speed_text(result, result['peer_seconds'])}")
+        print(f"{title_of(result)}: {result['peer']} {speed_text(result, result['peer_seconds'])}")
     for entry in result.get("entries", []):
         spread = f"({entry['lowest_ratio']:.3f} to {entry['highest_ratio']:.3f})"
         print(f"  {entry['ratio']:.3f} {spread}  {speed_text(result, entry['seconds'])}  {entry['configuration']}")
@@ -68,7 +71,13 @@ def main() -> int:
         return 0
     with tempfile.TemporaryDirectory(prefix="heddle-benchmarks-") as scratch:
         settings = Settings(
-            scratch, arguments.budget, arguments.cache, arguments.config, arguments.top, samples=arguments.samples
+            scratch,
+            arguments.budget,
+            arguments.cache,
+            arguments.config,
+            arguments.top,
+            arguments.seed,
+            samples=arguments.samples,
         )
         if arguments.quick:
             settings = dataclasses.replace(settings, heat_seconds=0.25, rounds=3, slice_seconds=0.01)
@@ -95,6 +104,10 @@ def main() -> int:
             show(result)
             run["rows"].append(result)
             arguments.output.write_text(json.dumps(run, indent=1) + "\n")
+    results = {each["name"]: each for each in run["rows"]}
+    for target in catalogue.TARGETS:
+        if target.rows[0].draw and measured(target, results):
+            print(f"{target.work}, seed {settings.seed}: {verdict(target, results)[0]}")
     return int(any("error" in result for result in run["rows"]))
 
 

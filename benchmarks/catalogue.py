@@ -1,10 +1,11 @@
 """What the suite runs, and what each row is held to. Plain data: it needs no GPU and no PyTorch."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from . import draws
 from .kernelbench.table import PROGRAMS
 
 
@@ -14,6 +15,14 @@ class Row:
     #: The function that sets it up, as "module.function", and its arguments.
     recipe: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    #: If the arguments are drawn for each run: how, and which of the draw's rows this is.
+    draw: tuple[draws.Draw, int] | None = None
+
+    def for_seed(self, seed: int) -> "Row":
+        return replace(self, arguments=draws.drawn(self.draw[0], seed, self.draw[1])) if self.draw else self
+
+    def shape(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.arguments.items())
 
 
 @dataclass(frozen=True)
@@ -43,10 +52,17 @@ def _shaped(name: str, recipe: str, shape: tuple[int, ...], **more: object) -> R
     return Row(f"{name}/{'x'.join(map(str, shape))}", recipe, {"shape": shape, **more})
 
 
+def _drawn(like: Target, draw: draws.Draw) -> Target:
+    """The same target, on other shapes."""
+    rows = [Row(f"{like.group}/drawn/{n + 1}", like.rows[0].recipe, draw=(draw, n)) for n in range(draws.COUNT)]
+    return replace(like, work=f"{like.work}, drawn shapes", rows=rows)
+
+
 def _products() -> Iterator[Target]:
     shapes = [(size,) * 3 for size in (1024, 2048, 4096, 8192)]
     shapes += [(2048, 11008, 4096), (2048, 4096, 11008), (256, 4096, 4096), (128, 128, 65536)]
-    yield Target("gemm", "bf16 products", [_product("gemm", "plain", *shape) for shape in shapes], 0.92, 1.00)
+    yield (fixed := Target("gemm", "bf16 products", [_product("gemm", "plain", *shape) for shape in shapes], 1.0, 1.09))
+    yield _drawn(fixed, draws.product)
     yield Target("gemm", "Few rows", [_product("gemm", "plain", m, 8192, 8192) for m in (1, 16)], 0.98)
     yield Target("gemm", "Odd sizes", [_product("gemm", "plain", 4095, 4097, 4099)], 3)
     yield Target("gemm", "The sm_80 path", [_cube("gemm", "plain", "sm_80", arch="sm_80")], 0.66)
@@ -57,10 +73,10 @@ def _products() -> Iterator[Target]:
 
     yield Target("formats", "FP8", [_cube("formats", "fp8", "fp8", fast_accum=False)], 0.95)
     yield Target("formats", "FP8, fast-accum", [_cube("formats", "fp8", "fp8-fast", fast_accum=True)], 0.95)
-    for kind, floor in (("tf32", 0.95), ("f64", 0.90), ("f32", 0.85)):
+    for kind, floor in (("tf32", 0.95), ("f64", 1.0), ("f32", 1.0)):
         yield Target("formats", kind.upper(), [_cube("formats", "wide", kind, kind=kind)], floor)
     yield Target("formats", "INT8", [_cube("formats", "int8", "int8")], 1.4)
-    yield Target("formats", "FP8 with block scales", [_cube("formats", "fp8_blocks", "fp8-blocks")], 0.88)
+    yield Target("formats", "FP8 with block scales", [_cube("formats", "fp8_blocks", "fp8-blocks")], 0.95)
     yield Target("formats", "INT4 weights", [_product("formats", "int4_weights", 16, 8192, 8192, "int4")], 2.2)
 
     for tag, work, floor in (("library", "2:4 sparse", 1.10), ("dense", "2:4 sparse over our dense", 1.35)):
@@ -77,7 +93,8 @@ def _attention() -> Iterator[Target]:
         for mask in ("full", "causal")
         for shape in _HEADS
     ]
-    yield Target("attention", "Full and causal", rows, 0.85, 0.95)
+    yield (fixed := Target("attention", "Full and causal", rows, 1.08, 1.18))
+    yield _drawn(fixed, draws.attention)
     rows = [_shaped(f"attention/{kind}", f"attention.{kind}", _HEADS[1]) for kind in ("window", "alibi", "softcap")]
     yield Target("attention", "Window, ALiBi, soft cap", rows, 1.2)
     yield Target("attention", "The sm_80 path", [_shaped("attention/sm_80", "attention.on_sm80", _HEADS[1])], 1.0)
@@ -96,10 +113,11 @@ def _rows() -> Iterator[Target]:
 
 def _layers() -> Iterator[Target]:
     rows = [_shaped("conv/3x3", "layers.convolution", shape) for shape in ((64, 56, 56, 128), (128, 14, 14, 512))]
-    yield Target("conv", "3x3, channels last", rows, 0.85)
+    yield (fixed := Target("conv", "3x3, channels last", rows, 1.0, 1.10))
+    yield _drawn(fixed, draws.convolution)
     rows = [_shaped("conv/resnext", "layers.convolution", (128, 56, 56, 128), groups=32)]
     yield Target("conv", "ResNeXt, 32 groups", rows, 1.3)
-    for kind, floor in (("bf16", 1.05), ("fp8", 1.4)):
+    for kind, floor in (("bf16", 1.15), ("fp8", 1.4)):
         rows = [
             _shaped(f"layer/{kind}", "layers.llama", (4, 512, hidden), inner=inner, is_fp8=kind == "fp8")
             for hidden, inner in ((4096, 11008), (5120, 13824), (8192, 22016))
@@ -242,10 +260,9 @@ def _min_plus() -> Iterator[Target]:
 
 
 def _alignments() -> Iterator[Target]:
-    """The targets are 4.5 and 3.5 T cells a second, and the published figure is 5.71."""
-    for tag, work, longest, cells in (("equal", "", 512, 4.5), ("mixed", ", mixed lengths", 2048, 3.5)):
+    for tag, work, longest, floor in (("equal", "", 512, 1.0), ("mixed", ", mixed lengths", 2048, 0.9)):
         row = _shaped(f"dynamic/align-{tag}", "dynamic.smith_waterman", (1024, 2**18, longest), is_mixed=bool(work))
-        yield Target("dynamic", f"Smith-Waterman{work}", [row], cells / 5.71)
+        yield Target("dynamic", f"Smith-Waterman{work}", [row], floor)
 
 
 def _scatters() -> Iterator[Target]:
@@ -279,11 +296,12 @@ def _all() -> Iterator[Target]:
     yield Target("costs", "Host time of a call", [Row("costs/host", "costs.host_time")], 0.7)
     yield Target("costs", "Host time of a Python call", [Row("costs/python", "costs.python_time")], 2.0)
     tuned = [row for target in kernels if target.group in ("gemm", "attention", "rows") for row in target.rows]
-    for kind, work, geomean in (("default", "Untuned", 0.90), ("search", "A 10 s search", 0.98)):
+    tuned = [row for row in tuned if not row.draw]
+    for kind, work, floor, geomean in (("default", "Untuned", 0.90, 0.97), ("search", "A 3 s search", None, 0.99)):
         rows = [
             Row(f"tuner/{kind}/{row.name}", "tuning.against_exhaustive", {"row": row, "kind": kind}) for row in tuned
         ]
-        yield Target("tuner", work, rows, geomean=geomean)
+        yield Target("tuner", work, rows, floor, geomean)
 
 
 TARGETS = list(_all())

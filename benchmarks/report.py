@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .catalogue import TARGETS, Target
-from .results import VERSION, Result, Run, speed_text
+from .results import VERSION, Result, Run, speed_text, title_of
 
 Results = Mapping[str, Result]
 
@@ -84,8 +84,23 @@ def _method(run: Run) -> str:
     tuning = f"{settings['budget']:g} s of tuning a row" if settings["budget"] else "no tuning in the run"
     if settings["configs"] or settings["top"]:
         tuning += ", the best of the configurations raced"
+    if any("shape" in each for each in run["rows"]):
+        tuning += f"; seed {settings['seed']}"
     timing = f"{settings['rounds']} rounds of {settings['slice_seconds'] * 1e3:g} ms slices"
     return f"- `{run['command']}`: {machine}; {tuning}; {settings['heat_seconds']:g} s of heating, then {timing}."
+
+
+def summary_table(results: Results) -> Iterator[str]:
+    yield "| Group | Rows | Geometric mean | Lowest | Targets met | Missed |\n|---|---|---|---|---|---|"
+    for group in dict.fromkeys(each.group for each in TARGETS):
+        targets = [each for each in TARGETS if each.group == group]
+        ratios = [ratio for each in targets for row in measured(each, results) if (ratio := ratio_of(row))]
+        outcomes = {each.work: verdict(each, results)[1] for each in targets if each.floor or each.geomean}
+        if ratios:
+            figures = map(ratio_text, (statistics.geometric_mean(ratios), min(ratios)))
+            met = f"{[*outcomes.values()].count('met')} of {len(outcomes)}" * bool(outcomes)
+            missed = "; ".join(work for work, outcome in outcomes.items() if outcome == "**missed**")
+            yield _table_row(group, str(len(ratios)), *figures, met, missed)
 
 
 def targets_table(results: Results) -> Iterator[str]:
@@ -103,11 +118,11 @@ def rows_table(runs: Sequence[Run], results: Results) -> Iterator[str]:
     rows = [each for target in TARGETS for each in measured(target, results)]
     for result in rows:
         if "entries" not in result:
-            yield _table_row(result["name"], f"**failed**: {result['error'][:120]}", "", "", "", "")
+            yield _table_row(title_of(result), f"**failed**: {result['error'][:120]}", "", "", "", "")
             continue
         best = result["entries"][0]
         yield _table_row(
-            result["name"],
+            title_of(result),
             speed_text(result, best["seconds"]),
             result["peer"],
             speed_text(result, result["peer_seconds"]),
@@ -122,6 +137,7 @@ def rows_table(runs: Sequence[Run], results: Results) -> Iterator[str]:
 def chart(results: Results, groups: Sequence[str]) -> Iterator[str]:
     """Bars run left or right from 1 on a logarithmic scale, so a loss is as long as the equal win."""
     rows = [(target, each) for target in TARGETS if target.group in groups for each in measured(target, results)]
+    rows = [(target, each) for target, each in rows if not target.rows[0].draw]
     bounds = [value for target, each in rows for value in (ratio_of(each), target.floor) if value]
     low, high = min([0.5, *bounds]), max([2.0, *bounds])
     left, width, top, step = 290, 380, 48, 17
@@ -184,7 +200,8 @@ def main() -> None:
             parser.exit(1, f"error: {path} is not a result of this suite, version {VERSION}\n")
         runs.append(Run(**run))  # type: ignore[typeddict-item]
     results = collect(runs)
-    generated, rows = "\n".join(targets_table(results)), "\n".join(rows_table(runs, results))
+    generated = "\n".join(summary_table(results))
+    rows = "\n".join([*targets_table(results), "", *rows_table(runs, results)])
     if arguments.rows:
         _update(arguments.rows, "# Benchmark rows", rows)
     else:

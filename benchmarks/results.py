@@ -19,6 +19,8 @@ class Settings:
     #: Each is pinned in a contender of its own, as are the model's first `top` configurations.
     configs: list[str] = field(default_factory=list)
     top: int = 0
+    #: For the rows whose shapes are drawn.
+    seed: int = 0
     heat_seconds: float = 0.75
     rounds: int = 9
     slice_seconds: float = 0.025
@@ -39,6 +41,8 @@ class Result(TypedDict, total=False):
     """Has a name, and either `error` or a peer and entries, the fastest first."""
 
     name: str
+    #: What a drawn row was given.
+    shape: str
     error: str
     peer: str
     peer_seconds: float
@@ -89,3 +93,7 @@ def speed_text(result: Result, seconds: float) -> str:
     if result.get("unit") == "bytes":
         return f"{time}, {result['work'] / seconds / 1e9:.0f} GB/s"
     return time
+
+
+def title_of(result: Result) -> str:
+    return f"{result['name']}: {result['shape']}" if "shape" in result else result["name"]

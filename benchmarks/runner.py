@@ -18,7 +18,7 @@ from .results import Result, Settings
 def run(name: str, settings: Settings) -> Result:
     """A recipe gives either a problem to compete on, or a function that measures by itself."""
     torch.manual_seed(0)
-    made = follow(ROWS[name])
+    made = follow(ROWS[name].for_seed(settings.seed))
     result: Result = compete(name, made, settings) if isinstance(made, Problem) else made(name, settings)
     return result
 
@@ -47,6 +47,8 @@ def main() -> None:
             if not isinstance(fault, heddle.Error | ValueError):
                 traceback.print_exc()
             result = Result(name=name, error=describe_fault(fault))
+        if ROWS[name].draw:
+            result["shape"] = ROWS[name].for_seed(settings.seed).shape()
         print(json.dumps(result), file=answers, flush=True)
         try:
             torch.cuda.synchronize()

@@ -6,7 +6,7 @@ from .catalogue import Row
 from .contest import Contest, Ours, follow
 from .results import Measure, Result, Settings
 
-SEARCH_SECONDS = 10
+SEARCH_SECONDS = 3
 #: A shape's two rows come from one race.
 _held: dict[str, dict[str, Result]] = {}
 

@@ -33,7 +33,7 @@ def result(name: str, ratio: float) -> Result:
 
 
 def test_rows_are_chosen_by_group_name_or_pattern() -> None:
-    assert len(catalogue.select(["gemm"])) == 13
+    assert len(catalogue.select(["gemm"])) == 33
     assert catalogue.select(["rows/sum", "rows/sum/*"]) == ["rows/sum/134217728"]
     with pytest.raises(ValueError, match="no row matches 'gem'"):
         catalogue.select(["gem"])
@@ -43,6 +43,15 @@ def test_every_row_has_its_recipe() -> None:
     for row in catalogue.ROWS.values():
         module, function = row.recipe.rsplit(".", 1)
         assert f"\ndef {function}(" in (ROOT / "benchmarks" / f"{module.replace('.', '/')}.py").read_text()
+
+
+@pytest.mark.parametrize("group", ["gemm", "attention", "conv"])
+def test_a_seed_draws_twenty_different_shapes(group: str) -> None:
+    def shapes(seed: int) -> list[str]:
+        return [catalogue.ROWS[name].for_seed(seed).shape() for name in catalogue.select([f"{group}/drawn"])]
+
+    assert len(set(shapes(1))) == 20
+    assert shapes(1) == shapes(1) != shapes(2)
 
 
 def test_ratios_are_taken_within_rounds() -> None:
@@ -68,8 +77,8 @@ def test_a_runner_that_cannot_start_is_reported_once() -> None:
 @pytest.mark.parametrize(
     ("ratios", "outcome"),
     [
-        ([1.01] * 8, "met"),
-        ([0.999] * 8, "**missed**"),
+        ([1.1] * 8, "met"),
+        ([1.089] * 8, "**missed**"),
         ([2.0] * 7 + [0.9], "**missed**"),
         ([2.0] * 7, "incomplete"),
         ([], "not run"),
@@ -109,6 +118,7 @@ def test_the_page_shows_losses_and_keeps_its_own_text(tmp_path: Path) -> None:
 
     text = page.read_text()
     assert text.startswith("# Mine\n") and text.endswith("\nMine too.\n") and "stale" not in text
+    assert "| gemm | 2 | 1.22 | 0.99 | 0 of 6 | bf16 products |" in text
     for part in ("(chart.svg)", "| 1.50 |", "0.99 **slower**", "**failed**: wrong result", "a \\| &lt;peer&gt;"):
         assert part in text
     labels = [each.text for each in ElementTree.parse(chart).iter()]
