@@ -53,9 +53,11 @@ Configuration Configuration::join(std::span<const Configuration> launches) {
 bool Configuration::schedulesProduct() const {
   constexpr std::string_view keys[] = {"stages", "group",    "mma",       "copy",
                                        "swap",   "pingpong", "persistent"};
+  // Other forms have tiles of three axes too, but a product's whole configuration has more keys.
+  bool isWhole = std::ranges::count(list, "evict", &Field::key);
   return std::ranges::any_of(list, [&](const Field &field) {
-    return field.launch == 0 &&
-           (std::ranges::count(keys, field.key) || std::ranges::count(field.value, 'x') == 2);
+    return field.launch == 0 && (std::ranges::count(keys, field.key) ||
+                                 (!isWhole && std::ranges::count(field.value, 'x') == 2));
   });
 }
 

@@ -117,6 +117,13 @@ def test_illegal_schedules(
     assert re.search(reason, refusal.value.message)
 
 
+def test_a_window_takes_its_own_listed_schedules(tool_for: Callable[[str], Tool]) -> None:
+    tool = tool_for("""kernel f(X: f16[J, M], F: f16[J, J, 3]) -> (Y: bf16[M, J]) {
+        Y[m, n] = sum[j, t]((X[j, m - t + 2] ?? 0) * F[n, j, t]) }""")
+    sizes = {"M": 1, "J": 24}
+    assert tool.explain(sizes, "--config", tool.configs(sizes)[1])["launches"][0]["form"] == "window"
+
+
 def test_the_plain_form_is_right_and_says_why(tool_for: Callable[[str], Tool], device: str) -> None:
     tool = tool_for("""kernel two(A: f32[M, K], B: f32[N, K], C: f32[M, J], D: f32[N, J]) -> (Y: f32[M, N]) {
         Y[m, n] = sum[k](abs(A[m, k] - B[n, k])) + max[j](C[m, j] * D[n, j])

@@ -2,6 +2,7 @@
 // from L2 and the scalar work, plus a share of the others: the card is limited by power, so what
 // runs alongside is not free. Tiles then run in waves, and memory sets a floor under the whole.
 
+#include "compiler/analysis/Density.h"
 #include "compiler/mapping/forms/ProductShape.h"
 
 namespace heddle::compiler {
@@ -39,8 +40,13 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
 
   Value outer = orientation.mainloop ? orientation.mainloop : shape.steps.back().product.depth;
   double steps = std::max(count(outer) * shape.serialSteps, 1.0);
-  if (shape.isUneven)
-    steps = steps / 2 + schedule.rows() * schedule.cluster[0] / width(outer) / 2;
+  // A tile goes up to the diagonal, and on to the end of the step that this lies in.
+  if (int rows = schedule.rows() * schedule.cluster[0]; shape.isUneven) {
+    Value where = AccumulateOp(shape.steps.back().product.op).getWhere();
+    bool isKnown = rowClusters > 1 && !(where && readsData(where));
+    int step = shape.widthOf(outer, schedule), past = isKnown ? step - std::gcd(rows, step) : 0;
+    steps = steps / 2 + (rows + past) / width(outer) / 2;
+  }
 
   if (isSeldomRun(shape.steps.back().product.loop()))
     steps = 0;
