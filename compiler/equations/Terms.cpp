@@ -1,6 +1,7 @@
 #include "compiler/equations/Terms.h"
 
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/Density.h"
 
 namespace heddle::compiler {
 
@@ -132,23 +133,41 @@ void changeResult(AccumulateOp accumulator, function_ref<Value(Builder &, Value)
   }
 }
 
-/// Null beside a masked product, which a loop over its mask would take off the tensor cores.
+/// Beside a product it is stored, since a loop over the mask would cost the launch its form.
 static Value hasTerms(Builder &b, AccumulateOp sum) {
   auto loop = cast<ReduceOp>(sum->getParentOp());
   Value any;
   if (!sum.getWhere()) {
     for (Value index : loop.getIndices())
       any = b.both(any, b.less(b.size(0), b.size(extentOf(index))));
-  } else if (productsIn(loop->getParentOfType<EquationOp>()).empty()) {
-    Builder inner(loop->getNextNode());
-    ReduceOp count = inner.reduction(llvm::map_to_vector(loop.getIndices(), Builder::specOf),
-                                     inner.typeOf(DType::i32));
-    IRMapping mapping;
-    mapping.map(loop.getIndices(), count.getIndices());
-    Value where = rebuild(inner, sum.getWhere(), loop, mapping);
-    any = b.less(b.size(0), inner.finishReduction(count, Combiner::Max, inner.size(1), where));
+    return any;
   }
-  return any;
+  Builder inner(loop->getNextNode());
+  ReduceOp count = inner.reduction(llvm::map_to_vector(loop.getIndices(), Builder::specOf),
+                                   inner.typeOf(DType::i32));
+  IRMapping mapping;
+  mapping.map(loop.getIndices(), count.getIndices());
+  Value where = rebuild(inner, sum.getWhere(), loop, mapping);
+  any = inner.finishReduction(count, Combiner::Max, inner.size(1), where);
+  if (!productsIn(loop->getParentOfType<EquationOp>()).empty())
+    any = outline(any, Dependence().of(any).getArrayRef(), "has_terms");
+  return b.less(b.size(0), any);
+}
+
+static bool isWeight(Value term) {
+  term = peelMasks(term, 0).value;
+  if (auto cast = term.getDefiningOp<CastOp>())
+    return isWeight(cast->getOperand(0));
+  return matchApply(term, Function::Exp) || matchApply(term, Function::Exp2);
+}
+
+/// Whether a total of 0 stays 0: the scale is a number, or it normalises the sum's own weights.
+static bool keepsZero(const Scale &scale, AccumulateOp sum) {
+  auto equation = sum->getParentOfType<EquationOp>();
+  auto cone = coneOf(scale.value, equation);
+  if (llvm::any_of(cone, llvm::IsaPred<ReduceOp>))
+    return llvm::any_of(sum.getTerms(), isWeight);
+  return !readsData(scale.value) && Dependence().of(scale.value).empty();
 }
 
 void scaleResult(AccumulateOp sum, ArrayRef<Scale> scales, bool mayBeEmpty) {
@@ -158,9 +177,9 @@ void scaleResult(AccumulateOp sum, ArrayRef<Scale> scales, bool mayBeEmpty) {
       result = scale.applyTo(b, result);
     if (!mayBeEmpty || !isFloat(dtypeOf(total)))
       return result;
-    if (Value any = hasTerms(b, sum))
-      return b.select(any, result, total);
-    return b.select(b.apply(Function::Equal, {total, b.like(total, 0)}), total, result);
+    if (llvm::all_of(scales, [&](const Scale &scale) { return keepsZero(scale, sum); }))
+      return b.select(b.apply(Function::Equal, {total, b.like(total, 0)}), total, result);
+    return b.select(hasTerms(b, sum), result, total);
   });
 }
 

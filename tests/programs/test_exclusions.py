@@ -160,6 +160,14 @@ def test_an_empty_sum_is_zero(tool_for: ToolFor, device: str, scale: str, produc
     check(tool, device, "", inputs, np.ones((2, 70, 40)) * [[[0]], [[1]]])
 
 
+def test_a_masked_product_of_zeros_is_not_empty(tool_for: ToolFor, device: str) -> None:
+    tool = tool_for("""kernel f(A: bf16[G, M, K], B: bf16[G, K, N], n: i32[G], s: f32[G]) -> (O: f32[G, M, N]) {
+      O[g, m, c] = sum[k where k < n[g]](A[g, m, k] * B[g, k, c] / s[g]) }""")
+    inputs = {"A": np.zeros((2, 70, 64), np.float32), "B": np.ones((2, 64, 40), np.float32)}
+    inputs |= {"n": np.int32([0, 32]), "s": np.float32([0, 0])}
+    check(tool, device, "", inputs, np.ones((2, 70, 40)) * [[[0]], [[np.nan]]])
+
+
 def test_a_sum_of_empty_means_is_not_a_number(tool_for: ToolFor, device: str) -> None:
     tool = tool_for("""kernel f(X: f32[M, J, B], n: i32[M]) -> (O: f32[M]) {
       O[m] = sum[b where b < n[m]](mean[j where j < m % 2](X[m, j, b])) }""")
