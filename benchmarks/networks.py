@@ -17,6 +17,7 @@ from .generation import SHAPES
 from .method import Loop, race
 from .results import Measure, Result, Settings, result_of
 
+_TRACING_ALONE = "aot_eager_decomp_partition"
 _TEXT: dict[str, Callable[[], Any]] = {
     "bert": lambda: transformers.BertForMaskedLM(transformers.BertConfig()),
     "gpt2": lambda: transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False)),
@@ -104,6 +105,9 @@ def network(model: str, shape: tuple[int, ...], trains: bool) -> Measure:
         mode = "max-autotune" if settings.budget else "reduce-overhead"
         options = {"mode": mode, "fallback": False, "budget": settings.budget}
         with fresh_cache():
+            # Else the first back end would pay for what PyTorch sets up once in a process.
+            _compile_again(job, backend=_TRACING_ALONE)
+            torch.compiler.reset()
             ours = _Compiled(job, backend="heddle", options=options)
             our_peak = ours.peak_bytes()
             check(ours())
@@ -111,7 +115,7 @@ def network(model: str, shape: tuple[int, ...], trains: bool) -> Measure:
             their_peak = theirs.peak_bytes()
             their_times, our_times = race([Loop(theirs), Loop(ours)], settings)
             warm = _compile_again(job, backend="heddle", options=options | {"budget": 0})
-            tracing = _compile_again(job, backend="aot_eager_decomp_partition")
+            tracing = _compile_again(job, backend=_TRACING_ALONE)
         costs = {
             "Cold compile, s": (ours.compile_seconds, theirs.compile_seconds),
             "Warm compile beyond tracing, beside Inductor's cold one, s": (warm - tracing, theirs.compile_seconds),
