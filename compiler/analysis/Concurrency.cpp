@@ -1,5 +1,7 @@
 #include "compiler/analysis/Concurrency.h"
 
+#include "compiler/analysis/Alignment.h"
+
 #include "llvm/ADT/SetOperations.h"
 
 namespace heddle::compiler {
@@ -40,6 +42,16 @@ bool Uses::conflictsWith(const Uses &other) const {
   return llvm::set_intersects(used, other.written) || llvm::set_intersects(written, other.used);
 }
 
+bool Uses::fillsLargeTemporary(const Facts &facts) const {
+  constexpr double manyBytes = 1 << 26;
+  return llvm::any_of(written, [&](Operation *op) {
+    TensorType type = cast<TensorOp>(op).getType();
+    return cast<TensorOp>(op).getRole() == Role::Temporary &&
+           estimateElements(type, facts) * storageBits(dtypeOf(type.getElementType())) / 8 >
+               manyBytes;
+  });
+}
+
 Groups findGroups(KernelOp kernel, const Context &context) {
   // A recurrence's generator may add scratch space, which all recurrences share.
   auto isAlone = [&](LaunchOp launch) {
@@ -50,8 +62,9 @@ Groups findGroups(KernelOp kernel, const Context &context) {
   Uses ofGroup;
   for (auto launch : kernel.getOps<LaunchOp>()) {
     Uses own(launch, context);
-    bool joins = launch.getInterleaved() || (!groups.empty() && !isAlone(groups.back().first) &&
-                                             !isAlone(launch) && !own.conflictsWith(ofGroup));
+    bool joins = launch.getInterleaved() ||
+                 (!groups.empty() && !isAlone(groups.back().first) && !isAlone(launch) &&
+                  !own.conflictsWith(ofGroup) && !own.fillsLargeTemporary(context.facts));
     groups.insert({launch, joins ? groups.back().second : groups.size()});
     if (!joins)
       ofGroup = {};

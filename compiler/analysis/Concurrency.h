@@ -12,6 +12,8 @@ public:
 
   void add(const Uses &other);
   bool conflictsWith(const Uses &other) const;
+  /// Such work is too long to gain from an early start, which would raise the peak of memory.
+  bool fillsLargeTemporary(const Facts &facts) const;
 
 private:
   /// Declarations. An input that is overwritten goes by its output's.
