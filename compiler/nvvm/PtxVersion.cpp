@@ -2,6 +2,8 @@
 
 #include "runtime/plan/Message.h"
 
+#include "llvm/ADT/StringRef.h"
+
 namespace heddle::compiler {
 namespace {
 
@@ -32,6 +34,18 @@ bool uses(std::string_view ptx, const Newcomer &newcomer) {
   return false;
 }
 
+/// Whether an entry's parameters may take more than the 4 KiB that PTX 8.0 allows. The arrays among
+/// them are tensor maps.
+bool hasManyParameters(llvm::StringRef ptx) {
+  constexpr std::size_t mostBytes = 4096, scalarBytes = 8, alignedMapBytes = 192;
+  while (!(ptx = ptx.split(".entry ").second).empty()) {
+    llvm::StringRef list = ptx.split(')').first;
+    if (list.count(".param") * scalarBytes + list.count('[') * alignedMapBytes > mostBytes)
+      return true;
+  }
+  return false;
+}
+
 std::size_t placeOfVersion(std::string_view ptx) {
   constexpr std::string_view directive = ".version ";
   return ptx.find(directive) + directive.size();
@@ -50,7 +64,7 @@ std::string withVersion(std::string ptx, int version) {
 }
 
 int versionFor(std::string_view ptx, const Target &target) {
-  int version = target.ptxVersion;
+  int version = std::max(target.ptxVersion, hasManyParameters(ptx) ? 81 : 0);
   for (const Newcomer &newcomer : newcomers)
     if (newcomer.version > version && (newcomer.arch.empty() || newcomer.arch == target.arch) &&
         uses(ptx, newcomer))

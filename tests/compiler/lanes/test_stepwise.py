@@ -86,6 +86,12 @@ def test_a_long_cycle(root: Path, shape: str) -> None:
     Program(root, long_cycle(shape, 140), {"x": integers(-9, 9, 5, 7)}).check("y", *schedules)
 
 
+def test_a_cycle_with_a_thousand_tensors_assembles(root: Path, tmp_path: Path) -> None:
+    cubin = tmp_path / "cycle.cubin"
+    Program(root, long_cycle("same point", 1000), {}).command("compile", "--arch", "sm_90a", "-o", str(cubin))
+    assert cubin.read_bytes().startswith(b"\x7fELF")
+
+
 @pytest.mark.parametrize("shape", LONG_CYCLES)
 def test_the_parts_of_a_long_cycle_share_their_code(root: Path, shape: str) -> None:
     ptx = Program(root, long_cycle(shape, 1000), {}).command("compile", "--arch", "sm_90a", "--emit", "ptx")
