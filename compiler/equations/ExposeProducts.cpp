@@ -127,7 +127,7 @@ static void splitTerm(AccumulateOp sum, Context &context) {
   });
   if (!factors.scales.empty())
     scaleResult(sum, factors.scales,
-                term.conditions.size() > onResult.size() || mayHaveNoPoints(loop, facts));
+                term.conditions.size() > onResult.size() || mayHaveNoPoints(loop, facts), facts);
 }
 
 static bool isSumOfProducts(Value term, ReduceOp loop, int depth = 0) {

@@ -119,26 +119,10 @@ static void moveFactorsOut(AccumulateOp sum, Facts &facts) {
     term.set(remover.strip(term.get(), /*isRounded=*/false));
   if (!remover.removed.empty())
     scaleResult(sum, remover.removed,
-                !remover.vanish && (sum.getWhere() || mayHaveNoPoints(loop, facts)));
+                !remover.vanish && (sum.getWhere() || mayHaveNoPoints(loop, facts)), facts);
 }
 
 //===- Following a running maximum ------------------------------------------------------------===//
-
-static bool isPositive(Value value, Facts &facts) {
-  if (std::optional<plan::Expr> size = sizeOf(value))
-    return facts.holds(less(0, *size));
-  if (std::optional<Number> number = constantOf(value))
-    return std::get<double>(*number) > 0 && std::get<double>(*number) < infinity;
-  auto isSo = [&](Value input) { return isPositive(input, facts); };
-  if (auto conversion = value.getDefiningOp<CastOp>())
-    return dtypeOf(value) == DType::f32 && isSo(conversion.getInput());
-  using enum Function;
-  if (ApplyOp power = matchApply(value, Pow))
-    return isSo(power.getInputs()[0]) && isConstant(power.getInputs()[1], -0.5);
-  auto op = value.getDefiningOp<ApplyOp>();
-  return op && llvm::is_contained({Div, Sqrt, Rsqrt}, op.getFunction()) &&
-         llvm::all_of(op.getInputs(), isSo);
-}
 
 namespace {
 

@@ -1,7 +1,6 @@
 #include "compiler/equations/Terms.h"
 
 #include "compiler/analysis/Alignment.h"
-#include "compiler/analysis/Density.h"
 
 namespace heddle::compiler {
 
@@ -133,7 +132,8 @@ void changeResult(AccumulateOp accumulator, function_ref<Value(Builder &, Value)
   }
 }
 
-/// Beside a product it is stored, since a loop over the mask would cost the launch its form.
+/// Beside a product it is stored, since a loop over the mask would cost the launch its form. One
+/// around other products, as attention's is, takes it into its own pass.
 static Value hasTerms(Builder &b, AccumulateOp sum) {
   auto loop = cast<ReduceOp>(sum->getParentOp());
   Value any;
@@ -149,35 +149,36 @@ static Value hasTerms(Builder &b, AccumulateOp sum) {
   mapping.map(loop.getIndices(), count.getIndices());
   Value where = rebuild(inner, sum.getWhere(), loop, mapping);
   any = inner.finishReduction(count, Combiner::Max, inner.size(1), where);
-  if (!productsIn(loop->getParentOfType<EquationOp>()).empty())
+  if (!productsIn(loop->getParentOfType<EquationOp>()).empty() && loop.getOps<ReduceOp>().empty())
     any = outline(any, Dependence().of(any).getArrayRef(), "has_terms");
   return b.less(b.size(0), any);
 }
 
-static bool isWeight(Value term) {
-  term = peelMasks(term, 0).value;
-  if (auto cast = term.getDefiningOp<CastOp>())
-    return isWeight(cast->getOperand(0));
-  return matchApply(term, Function::Exp) || matchApply(term, Function::Exp2);
+bool isPositive(Value value, Facts &facts) {
+  if (std::optional<plan::Expr> size = sizeOf(value))
+    return facts.holds(less(0, *size));
+  if (std::optional<Number> number = constantOf(value))
+    return std::get<double>(*number) > 0 &&
+           std::get<double>(*number) < std::numeric_limits<double>::infinity();
+  auto isSo = [&](Value input) { return isPositive(input, facts); };
+  if (auto conversion = value.getDefiningOp<CastOp>())
+    return dtypeOf(value) == DType::f32 && isSo(conversion.getInput());
+  using enum Function;
+  if (ApplyOp power = matchApply(value, Pow))
+    return isSo(power.getInputs()[0]) && isConstant(power.getInputs()[1], -0.5);
+  auto op = value.getDefiningOp<ApplyOp>();
+  return op && llvm::is_contained({Div, Sqrt, Rsqrt}, op.getFunction()) &&
+         llvm::all_of(op.getInputs(), isSo);
 }
 
-/// Whether a total of 0 stays 0: the scale is a number, or it normalises the sum's own weights.
-static bool keepsZero(const Scale &scale, AccumulateOp sum) {
-  auto equation = sum->getParentOfType<EquationOp>();
-  auto cone = coneOf(scale.value, equation);
-  if (llvm::any_of(cone, llvm::IsaPred<ReduceOp>))
-    return llvm::any_of(sum.getTerms(), isWeight);
-  return !readsData(scale.value) && Dependence().of(scale.value).empty();
-}
-
-void scaleResult(AccumulateOp sum, ArrayRef<Scale> scales, bool mayBeEmpty) {
+void scaleResult(AccumulateOp sum, ArrayRef<Scale> scales, bool mayBeEmpty, Facts &facts) {
   changeResult(sum, [&](Builder &b, Value total) {
     Value result = total;
     for (const Scale &scale : scales)
       result = scale.applyTo(b, result);
     if (!mayBeEmpty || !isFloat(dtypeOf(total)))
       return result;
-    if (llvm::all_of(scales, [&](const Scale &scale) { return keepsZero(scale, sum); }))
+    if (llvm::all_of(scales, [&](const Scale &scale) { return isPositive(scale.value, facts); }))
       return b.select(b.apply(Function::Equal, {total, b.like(total, 0)}), total, result);
     return b.select(hasTerms(b, sum), result, total);
   });

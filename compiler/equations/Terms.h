@@ -55,7 +55,10 @@ struct Scale {
 };
 /// Applies to a sum's result what was taken out of its terms. If it `mayBeEmpty`, it is 0 then,
 /// whatever the scales are.
-void scaleResult(expr::AccumulateOp sum, ArrayRef<Scale> scales, bool mayBeEmpty);
+void scaleResult(expr::AccumulateOp sum, ArrayRef<Scale> scales, bool mayBeEmpty, Facts &facts);
+
+/// Whether it is sure to be a finite number above 0.
+bool isPositive(Value value, Facts &facts);
 bool mayHaveNoPoints(expr::ReduceOp loop, Facts &facts);
 
 } // namespace heddle::compiler

@@ -168,6 +168,14 @@ def test_a_masked_product_of_zeros_is_not_empty(tool_for: ToolFor, device: str) 
     check(tool, device, "", inputs, np.ones((2, 70, 40)) * [[[0]], [[np.nan]]])
 
 
+@pytest.mark.parametrize("term", ["A[m, k] * 0 * A[c, k] / (K - 64)", "exp(A[c, k] - 1000) / sum[j](A[m, j] - 1)"])
+def test_zeros_over_a_divisor_of_zero(tool_for: ToolFor, device: str, term: str) -> None:
+    tool = tool_for(f"""kernel f(A: bf16[M, K], n: i32[M]) -> (O: f32[M, M]) {{
+      O[m, c] = sum[k where k < n[m]]({term}) }}""")
+    inputs = {"A": np.ones((2, 64), np.float32), "n": np.int32([0, 32])}
+    check(tool, device, "", inputs, np.array([[0, 0], [np.nan, np.nan]]))
+
+
 def test_a_sum_of_empty_means_is_not_a_number(tool_for: ToolFor, device: str) -> None:
     tool = tool_for("""kernel f(X: f32[M, J, B], n: i32[M]) -> (O: f32[M]) {
       O[m] = sum[b where b < n[m]](mean[j where j < m % 2](X[m, j, b])) }""")
