@@ -26,7 +26,7 @@ static SmallVector<Group> findGroups(LoopNest nest) {
            2 * nest.dependence.uses(products[0].getTerms()[1], index);
   };
   SmallVector<Group> groups(3);
-  for (Value index : llvm::reverse(nest.densestFirst()))
+  for (SmallVector<Value> order = nest.densestFirst(); Value index : llvm::reverse(order))
     if (int sides = sidesOf(index); sides == 1 || sides == 2)
       groups[sides - 1].push_back(index);
   for (Value index : products[0]->getBlock()->getArguments())
