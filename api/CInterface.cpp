@@ -206,14 +206,15 @@ int heddle_kernel_statistics(const HeddleKernel *kernel, char **json) {
 }
 
 int heddle_kernel_gradient(const HeddleKernel *kernel, const char *const *wrt, size_t count,
-                           HeddleKernel **forward, HeddleKernel **backward, char **json) {
+                           int reuse, HeddleKernel **forward, HeddleKernel **backward,
+                           char **json) {
   std::unique_ptr<HeddleKernel> ahead, back;
   auto derive = [&] {
     required(forward, "forward") = required(backward, "backward") = nullptr;
     std::vector<std::string> names;
     for (const char *name : std::span(count ? &required(wrt, "wrt") : nullptr, count))
       names.emplace_back(&required(name, "wrt"));
-    Gradient gradient = kernelOf(kernel).gradient(names);
+    Gradient gradient = kernelOf(kernel).gradient(names, reuse != 0);
     ahead = std::make_unique<HeddleKernel>(gradient.forward);
     back = std::make_unique<HeddleKernel>(gradient.backward);
     return api::reportOf(gradient).str();

@@ -10,6 +10,7 @@ inline Json reportOf(const Gradient &gradient) {
                        {"backward", gradient.backward.name()},
                        {"wrt", Json::arrayOf(gradient.wrt)},
                        {"saved", Json::arrayOf(gradient.saved)},
+                       {"reusable", Json::arrayOf(gradient.reusable)},
                        {"source", gradient.source}});
 }
 

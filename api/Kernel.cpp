@@ -154,8 +154,8 @@ Statistics Kernel::statistics() const {
   return {state->builder.compiles, state->builder.cacheHits, state->variantCount};
 }
 
-Gradient Kernel::gradient(const std::vector<std::string> &wrt) const {
-  gradient::Derived derived = gradient::derive(state->builder.program, wrt);
+Gradient Kernel::gradient(const std::vector<std::string> &wrt, bool reuse) const {
+  gradient::Derived derived = gradient::derive(state->builder.program, wrt, reuse);
   auto kernelOf = [&](frontend::Program &program) {
     Options options = state->builder.options;
     options.kernel = program.signature.name;
@@ -164,7 +164,11 @@ Gradient Kernel::gradient(const std::vector<std::string> &wrt) const {
       options.persist.clear();
     return Kernel(std::make_shared<State>(std::move(program), options));
   };
-  return {kernelOf(derived.forward), kernelOf(derived.backward), derived.wrt, derived.saved,
+  return {kernelOf(derived.forward),
+          kernelOf(derived.backward),
+          derived.wrt,
+          derived.saved,
+          derived.reusable,
           derived.source};
 }
 

@@ -16,9 +16,9 @@ import heddle
 
 from . import attention as forwards
 from . import models
-from .contest import Peer, Problem, normal
+from .contest import Peer, Problem, compete, normal
 from .method import Step, Tensors
-from .results import ROOT
+from .results import ROOT, Measure, Result, Settings
 
 _folder = tempfile.TemporaryDirectory(prefix="heddle-gradients-")
 atexit.register(_folder.cleanup)
@@ -128,7 +128,18 @@ def swiglu(shape: tuple[int, int, int]) -> Problem:
     return _against_compile("swiglu", inputs, lambda x, g, u: functional.silu(x @ g.T) * (x @ u.T), 8 * m * n * k)
 
 
-def cross_entropy(shape: tuple[int, int, int]) -> Problem:
+def _peak_gigabytes(function: Callable[..., Any], inputs: Tensors) -> float:
+    """Of both passes through autograd, beyond the inputs. The first run compiles."""
+    for _ in range(2):
+        leaves = [each.detach().requires_grad_() for each in inputs.values()]
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        with torch.enable_grad():
+            torch.autograd.grad(function(*leaves).sum(), leaves)
+    return float(torch.cuda.max_memory_allocated() - before) / 1e9
+
+
+def cross_entropy(shape: tuple[int, int, int]) -> Measure:
     tokens, classes, width = shape
     inputs = {"X": normal(tokens, width), "W": normal(classes, width, scale=width**-0.5)}
     label = torch.randint(classes, (tokens,), device="cuda", dtype=torch.int32)
@@ -138,8 +149,17 @@ def cross_entropy(shape: tuple[int, int, int]) -> Problem:
 
     peer = ("torch.compile", torch.compile(plain, dynamic=False))
     problem = _problem("linear_cross_entropy", inputs, plain, peer, 4 * tokens * classes * width, {"label": label})
-    # The reference does not round the logits.
-    return dataclasses.replace(problem, tolerance=0.06)
+
+    def measure(name: str, settings: Settings) -> Result:
+        kernel = heddle.Kernel.from_file(ROOT / "samples/linear_cross_entropy.hd", cache=":none:")
+        peaks = _peak_gigabytes(lambda x, w: kernel(x, w, label), inputs), _peak_gigabytes(peer[1], inputs)
+        # The race goes back through one graph many times, which a graph that overwrites what it saved refuses.
+        torch.compiler.reset()
+        # The reference does not round the logits.
+        result = compete(name, dataclasses.replace(problem, tolerance=0.06), settings)
+        return result | Result(costs={"Peak memory, GB": peaks})
+
+    return measure
 
 
 def _whole(sample: str, t: Tensors, plain: Callable[[Tensors], Any], constants: Sequence[str] = ()) -> Problem:

@@ -131,7 +131,7 @@ def rows_table(runs: Sequence[Run], results: Results) -> Iterator[str]:
         )
     if costs := [(each["name"], label, pair) for each in rows for label, pair in each.get("costs", {}).items()]:
         yield "\n| Row | Cost | Heddle | Peer |\n|---|---|---|---|"
-        yield from (_table_row(name, label, f"{ours:.1f}", f"{theirs:.1f}") for name, label, (ours, theirs) in costs)
+        yield from (_table_row(name, label, f"{ours:.2f}", f"{theirs:.2f}") for name, label, (ours, theirs) in costs)
 
 
 def chart(results: Results, groups: Sequence[str]) -> Iterator[str]:

@@ -33,7 +33,7 @@ struct Job {
 HEDDLE_API Report check(const Job &job);
 HEDDLE_API Report explain(const Job &job);
 HEDDLE_API Report configs(const Job &job);
-HEDDLE_API Report grad(const Job &job, const std::vector<std::string> &wrt);
+HEDDLE_API Report grad(const Job &job, const std::vector<std::string> &wrt, bool reuse);
 
 struct CompileSettings {
   /// "cubin", "ptx", "header", "llvm", "tile" or "expr".

@@ -240,9 +240,9 @@ Report configs(const Job &job) {
   return report;
 }
 
-Report grad(const Job &job, const std::vector<std::string> &wrt) {
-  Gradient gradient =
-      Kernel::fromFile(job.file, {.kernel = job.options.kernel, .cache = ":none:"}).gradient(wrt);
+Report grad(const Job &job, const std::vector<std::string> &wrt, bool reuse) {
+  Gradient gradient = Kernel::fromFile(job.file, {.kernel = job.options.kernel, .cache = ":none:"})
+                          .gradient(wrt, reuse);
   return {gradient.source, api::reportOf(gradient).str()};
 }
 

@@ -68,9 +68,42 @@ Stages joined(Stages first, const Stages &second) {
   return first;
 }
 
+/// A temporary that can take the place of a saved tensor: it alone reads that, and only at its own
+/// point, and it would be stored anyway, for several sums.
+std::optional<TensorId> findHeir(const Algebra &algebra, const Kernel &kernel, TensorId saved) {
+  auto readersOf = [&](TensorId id) {
+    std::vector<std::pair<Equation, const Read *>> readers;
+    for (const Stage &stage : kernel.stages)
+      for (const Equation &equation : stage.equations)
+        for (NodeId node : algebra.readsIn(equation.value))
+          if (algebra.as<Read>(node)->tensor == id)
+            readers.emplace_back(equation, algebra.as<Read>(node));
+    return readers;
+  };
+  auto reduces = [&](const auto &reader) {
+    return std::ranges::any_of(algebra.cone({reader.first.value}),
+                               [&](NodeId node) { return algebra.as<Reduce>(node) != nullptr; });
+  };
+  auto readers = readersOf(saved);
+  if (readers.size() != 1 || reduces(readers.front()))
+    return std::nullopt;
+  auto [equation, read] = readers.front();
+  auto isIndex = [&](NodeId subscript, IndexId index) {
+    const auto *value = algebra.as<IndexValue>(subscript);
+    return value && value->index == index;
+  };
+  const frontend::Tensor &heir = algebra.tensors[equation.tensor], &old = algebra.tensors[saved];
+  bool fits = heir.type == old.type && heir.shape == old.shape && !old.shape.empty() &&
+              std::ranges::equal(read->subscripts, equation.indices, isIndex);
+  return fits && !contains(kernel.outputs, equation.tensor) &&
+                 std::ranges::count_if(readersOf(equation.tensor), reduces) > 1
+             ? std::optional(equation.tensor)
+             : std::nullopt;
+}
+
 } // namespace
 
-Derived derive(const frontend::Program &program, const std::vector<std::string> &wrt) {
+Derived derive(const frontend::Program &program, const std::vector<std::string> &wrt, bool reuses) {
   Algebra algebra(program);
   Slopes slopes(algebra);
   const std::string &name = program.signature.name;
@@ -126,6 +159,16 @@ Derived derive(const frontend::Program &program, const std::vector<std::string> 
     stages = neededFor(algebra, inlineSingleReads(algebra, stages, inlinable), kernel.outputs);
     kernel.stages = nameRepeats(algebra, slopes, stages);
   }
+
+  for (TensorId id : ahead.outputs)
+    if (auto heir = contains(outputs, id) ? std::nullopt : findHeir(algebra, back, id)) {
+      derived.reusable.push_back(algebra.tensors[id].name);
+      if (!reuses)
+        continue;
+      back.outputs.push_back(*heir);
+      back.comment += concat("\n# ", algebra.tensors[*heir].name, " is scratch, and can overwrite ",
+                             algebra.tensors[id].name, ".");
+    }
 
   derived.source = textOf(algebra, slopes, kernels);
   try {

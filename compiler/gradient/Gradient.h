@@ -13,9 +13,13 @@ struct Derived {
   /// one for each of `wrt`.
   frontend::Program forward, backward;
   std::vector<std::string> wrt, saved;
+  /// The saved tensors that a temporary of the backward kernel can overwrite.
+  std::vector<std::string> reusable;
 };
 
-/// With no names in `wrt`, for each input tensor that has a gradient.
-Derived derive(const frontend::Program &program, const std::vector<std::string> &wrt);
+/// With no names in `wrt`, for each input tensor that has a gradient. If it `reuses`, the backward
+/// kernel has a further output for each of `reusable`.
+Derived derive(const frontend::Program &program, const std::vector<std::string> &wrt,
+               bool reuses = false);
 
 } // namespace heddle::gradient

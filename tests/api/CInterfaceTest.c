@@ -80,8 +80,8 @@ int main(void) {
 
   const char *wrt[] = {"a", "y"};
   HeddleKernel *forward = NULL, *backward = NULL;
-  EXPECT(failsWith(heddle_kernel_gradient(kernel, wrt, 2, &forward, &backward, NULL), "'y'"));
-  EXPECT(heddle_kernel_gradient(kernel, wrt, 1, &forward, &backward, NULL) == 0);
+  EXPECT(failsWith(heddle_kernel_gradient(kernel, wrt, 2, 0, &forward, &backward, NULL), "'y'"));
+  EXPECT(heddle_kernel_gradient(kernel, wrt, 1, 0, &forward, &backward, NULL) == 0);
   HeddleArgument back[4] = {arguments[0], arguments[1], arguments[0], arguments[2]};
   back[3].rank = 0;
   EXPECT(heddle_kernel_call(backward, back, 4, NULL, NULL, 0) == 0);

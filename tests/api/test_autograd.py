@@ -134,3 +134,29 @@ def test_the_pair_as_kernels() -> None:
     assert "kernel cube_backward(" in pair.source
     dx, da = pair.backward(np.float32([1, 2]), np.float32([1, 10]), a=2)
     assert (dx.tolist(), da) == ([6, 240], 81)
+
+
+CLASSIFIER = """kernel classifier(X: f64[R, E], W: f64[C, E], label: i32[R]) -> (loss: f64[R]) {
+  logits[r, c] = sum[e](X[r, e] * W[c, e])
+  loss[r] = logsumexp[c](logits[r, c]) - (logits[r, label[r]] ?? 0)
+}"""
+
+
+@on_each_device
+def test_the_last_backward_pass_overwrites_what_was_saved(device: str) -> None:
+    kernel, (x, w, label) = heddle.Kernel.from_source(CLASSIFIER), inputs_of_layer(device)
+    want = torch.autograd.grad(torch.nn.functional.cross_entropy(x @ w.T, label.long(), reduction="sum"), (x, w))
+    loss = kernel(x, w, label)
+    (logits,) = (each for each in loss.grad_fn.saved_tensors if each.shape == (5, 4))
+    for keeps in (True, True, False):
+        torch.testing.assert_close(logits, x @ w.T)
+        torch.testing.assert_close(torch.autograd.grad(loss.sum(), (x, w), retain_graph=keeps), want)
+    torch.testing.assert_close(logits, (x @ w.T).softmax(1) - torch.nn.functional.one_hot(label.long(), 4))
+
+
+def test_only_a_temporary_that_would_be_stored_reuses_memory() -> None:
+    kernel = heddle.Kernel.from_source(CLASSIFIER)
+    assert kernel.gradient().reusable == ("logits",)
+    assert kernel.gradient("X").reusable == ()
+    # Its product is an output, which the caller may still need.
+    assert heddle.Kernel.from_source(LAYER).gradient().reusable == ()

@@ -216,12 +216,14 @@ private:
   void addGrad() {
     CLI::App &command = addCommand(app, "grad", "Print a kernel's forward and backward passes",
                                    "grad samples/attention.hd --wrt Q,K,V > training.hd",
-                                   [this] { return commands::grad(job, wrt); });
+                                   [this] { return commands::grad(job, wrt, reuses); });
     addKernelFlags(command);
     command.add_option("--wrt", wrt, "The inputs (default: each tensor that has a gradient)")
         ->allow_extra_args(false)
         ->delimiter(',')
         ->type_name("X,W");
+    command.add_flag("--reuse", reuses,
+                     "Let the backward pass overwrite saved tensors, to save memory");
   }
 
   void addRun() {
@@ -395,7 +397,7 @@ private:
   std::vector<std::string> defines, inputs, inPlace, outputs, files, wrt;
   std::string emit, output, prefix, depfile, objective, type, maxSize, age, device;
   std::string budget = "10s", duration = "1s", shard = "0/1";
-  bool wantsVersion = false, wantsJson = false, prunes = false;
+  bool wantsVersion = false, wantsJson = false, prunes = false, reuses = false;
 };
 
 } // namespace

@@ -177,7 +177,8 @@ public:
   HEDDLE_API Statistics statistics() const;
 
   /// Derives the gradients of these inputs, or of all input tensors that have one. Needs no device.
-  HEDDLE_API Gradient gradient(const std::vector<std::string> &wrt = {}) const;
+  /// With `reuse`, the backward kernel can overwrite saved tensors; see `Gradient::reusable`.
+  HEDDLE_API Gradient gradient(const std::vector<std::string> &wrt = {}, bool reuse = false) const;
 
   class State;
   explicit Kernel(std::shared_ptr<State> state) : state(std::move(state)) {}
@@ -197,6 +198,9 @@ struct Gradient {
   std::vector<std::string> wrt;
   /// Outputs of `forward`.
   std::vector<std::string> saved;
+  /// Some of those. With `reuse`, `backward` has one more output for each, in place of workspace.
+  /// Pass that tensor itself for it.
+  std::vector<std::string> reusable;
   std::string source;
 };
 

@@ -108,9 +108,9 @@ int heddle_kernel_signature(const HeddleKernel *kernel, char **json);
 int heddle_kernel_statistics(const HeddleKernel *kernel, char **json);
 
 /* Derives the gradients of `count` inputs, or with 0 of all input tensors that have one. The report
- * is that of `heddle grad --json`. `json` may be null. */
+ * is that of `heddle grad --json`, and `reuse` is its `--reuse`. `json` may be null. */
 int heddle_kernel_gradient(const HeddleKernel *kernel, const char *const *wrt, size_t count,
-                           HeddleKernel **forward, HeddleKernel **backward, char **json);
+                           int reuse, HeddleKernel **forward, HeddleKernel **backward, char **json);
 
 /* `workspace` may be null, and then one is allocated in stream order if the call needs it. */
 int heddle_kernel_call(const HeddleKernel *kernel, const HeddleArgument *arguments, size_t count,

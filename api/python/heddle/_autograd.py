@@ -17,6 +17,10 @@ from ._library import Error
 class Caller:
     """Makes calls that record nothing."""
 
+    def may_overwrite(self) -> bool:
+        """Whether this backward pass is the last to need what was saved."""
+        return not torch.is_grad_enabled() and not torch._C._autograd._get_current_graph_task_keep_graph()
+
     def call(self, launcher: Launcher, arguments: Arguments) -> Any:
         names, values = zip(*arguments, strict=True)
         return launcher[(*names, *map(type, (None, None, *values)))](None, None, *values)
@@ -121,8 +125,13 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
         given = dict(zip(ctx.output_names, incoming, strict=True))
         # That of a sum has strides of 0, which would keep a product from the copy engine.
         seeds = {seed: given[name].contiguous() for name, seed in pair.seeds.items()}
-        results = recording.run(pair.backward, recording.backward_arguments(tensors, saved | seeds))
-        gradients = dict(zip(pair.wrt, results.values(), strict=True))
+        arguments = recording.backward_arguments(tensors, saved | seeds)
+        if pair.reusing and recording.caller.may_overwrite():
+            launcher, heirs = pair.reusing
+            results = recording.caller.call(launcher, arguments + [(heir, saved[old]) for heir, old in heirs.items()])
+        else:
+            results = tuple(recording.run(pair.backward, arguments).values())
+        gradients = dict(zip(pair.wrt, results if isinstance(results, tuple) else (results,), strict=True))
         return None, *(gradients.get(name) for name, form in recording.forms if is_tensor(form))
 
     @staticmethod

@@ -29,13 +29,15 @@ class Pair:
     seeds: Mapping[str, str]
     #: The scalars and sizes that `backward` knows, or None for all.
     numbers: frozenset[str] | None = None
+    #: A backward kernel that needs less memory, and the saved tensor that each of its further outputs overwrites.
+    reusing: "tuple[Launcher, Mapping[str, str]] | None" = None
 
 
 class Gradients:
     def __init__(
         self,
         parameters: Sequence[Parameter],
-        derive: Callable[[Sequence[str]], "Gradient"],
+        derive: Callable[[Sequence[str], bool], "Gradient"],
         by_hand: "Kernel | None",
     ) -> None:
         self._parameters, self._derive = parameters, derive
@@ -52,14 +54,19 @@ class Gradients:
                 raise Error(f"'{name}' requires a gradient, but '{kernel}' has no output 'd{name}'")
             return self._by_hand
         if wrt not in self._derived:
-            gradient = self._derive(wrt)
+            gradient = self._derive(wrt, False)
             forward, backward = gradient.forward._launcher, gradient.backward._launcher
             # A graph that another process compiled must find them.
             forward.rename(f"{key}/forward/{','.join(wrt)}")
             backward.rename(f"{key}/backward/{','.join(wrt)}")
             inputs = [each.name for each in gradient.backward.parameters if not each.is_output]
             seeds = dict(zip(self._outputs, inputs[-len(self._outputs) :], strict=True))
-            self._derived[wrt] = Pair(forward, backward, gradient.wrt, seeds)
+            reusing = None
+            if gradient.reusable:
+                kernel = self._derive(wrt, True).backward
+                heirs = [each.name for each in kernel.parameters[-len(gradient.reusable) :]]
+                reusing = kernel._launcher, dict(zip(heirs, gradient.reusable, strict=True))
+            self._derived[wrt] = Pair(forward, backward, gradient.wrt, seeds, reusing=reusing)
         return self._derived[wrt]
 
     def named(self, values: Sequence[Any], names: Sequence[str]) -> Arguments | None:

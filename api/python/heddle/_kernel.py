@@ -185,9 +185,9 @@ class Kernel(Launchable):
         """The legal configurations, best guess first."""
         return list(self._report(library.heddle_kernel_configurations, arguments, named))
 
-    def gradient(self, *wrt: str) -> Gradient:
+    def gradient(self, *wrt: str, reuse: bool = False) -> Gradient:
         """Derives the gradients of these inputs, or of all input tensors that have one. Needs no GPU."""
-        return self._derive(wrt)
+        return self._derive(wrt, reuse)
 
     def statistics(self) -> Statistics:
         """How often this kernel has compiled, and how much code it holds."""
@@ -207,17 +207,19 @@ class Gradient:
     backward: Kernel
     wrt: tuple[str, ...]
     saved: tuple[str, ...]
+    reusable: tuple[str, ...]
     source: str
 
 
-def _derive(handle: Handle, fixed: Mapping[str, int], origin: object, wrt: Sequence[str]) -> Gradient:
+def _derive(handle: Handle, fixed: Mapping[str, int], origin: object, wrt: Sequence[str], reuse: bool) -> Gradient:
     names = (ctypes.c_char_p * len(wrt))(*map(c_string, wrt))
     made = ctypes.c_void_p(), ctypes.c_void_p()
-    report = report_from(library.heddle_kernel_gradient, handle, names, len(wrt), *made)
+    report = report_from(library.heddle_kernel_gradient, handle, names, len(wrt), reuse, *made)
     forward, backward = Kernel.__new__(Kernel), Kernel.__new__(Kernel)
     for kernel, pointer, role in zip((forward, backward), made, ("forward", "backward"), strict=True):
         kernel._adopt(Handle(library.heddle_kernel_free, pointer), fixed, (origin, report[role], report["source"]))
-    return Gradient(forward, backward, tuple(report["wrt"]), tuple(report["saved"]), report["source"])
+    inputs, saved, reusable = (tuple(report[field]) for field in ("wrt", "saved", "reusable"))
+    return Gradient(forward, backward, inputs, saved, reusable, report["source"])
 
 
 class Plan(Launchable):

@@ -76,7 +76,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "kernel_free": (None, [c_void_p]),
     "kernel_signature": (c_int, [c_void_p, _OUT]),
     "kernel_statistics": (c_int, [c_void_p, _OUT]),
-    "kernel_gradient": (c_int, [c_void_p, POINTER(c_char_p), c_size_t, _OUT, _OUT, _OUT]),
+    "kernel_gradient": (c_int, [c_void_p, POINTER(c_char_p), c_size_t, c_int, _OUT, _OUT, _OUT]),
     "kernel_call": (c_int, _LAUNCH),
     "kernel_try_call": (c_int64, _LAUNCH),
     "kernel_tune": (c_int, [*_CALL, POINTER(TuneOptions), _OUT]),

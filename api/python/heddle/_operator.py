@@ -56,6 +56,9 @@ def trace(
 class _InGraph(Caller):
     """Calls the operators of a kernel's forward and backward passes."""
 
+    def may_overwrite(self) -> bool:
+        return False  # The graph that is traced now may be run twice.
+
     def call(self, launcher: Launcher, arguments: Arguments) -> Any:
         operator = getattr(torch.ops.heddle, self._name_for(launcher, arguments))
         return operator(launcher.key, *_operands_of([value for _, value in arguments]))
