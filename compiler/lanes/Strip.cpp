@@ -4,12 +4,8 @@ namespace heddle::compiler {
 
 using namespace expr;
 
-/// Selectors of `lane.permute` that join the low halves of two words, and the high ones.
-constexpr int lowHalves = 0x5410, highHalves = 0x7632;
-
 Value PackedArithmetic::join(ValueRange values) const {
-  return isPacked() ? lane::PermuteOp::create(b, b.getI32Type(), values[0], values[1], lowHalves)
-                    : values[0];
+  return isPacked() ? lane::JoinOp::create(b, b.getI32Type(), values[0], values[1]) : values[0];
 }
 
 Value PackedArithmetic::flip(Value word) const {
@@ -214,8 +210,9 @@ Value Strip::valueAt(Value value, int k) {
 
 Value Strip::addendAt(Value value, int k) {
   if (isTabulated(value))
-    return lane::PermuteOp::create(b, b.getI32Type(), profileWord(0, k), profileWord(1, k),
-                                   k % 2 ? highHalves : lowHalves);
+    return lane::JoinOp::create(b, b.getI32Type(), profileWord(0, k), profileWord(1, k),
+                                /*high=*/k % 2,
+                                /*multiplies=*/true);
   return isConstant(value, 0) ? b.size(0) : arithmetic.join(forEachProblem(value, k));
 }
 

@@ -124,6 +124,14 @@ static void lowerBinary(Launch &launch, Operation *op, const std::string &text) 
                                                 launch.scalarOf(op->getOperand(1))}));
 }
 
+static void lower(Launch &launch, lane::JoinOp op) {
+  lowerBinary(
+      launch, op,
+      op.getMultiplies() && !op.getHigh()
+          ? "{ .reg .b32 low; dp2a.lo.u32.u32 low, $1, 1, 0; mad.lo.u32 $0, $2, 65536, low; }"
+          : concat("prmt.b32 $0, $1, $2, ", op.getHigh() ? 0x7632 : 0x5410, ";"));
+}
+
 bool tryLowerLane(Launch &launch, Operation *op, function_ref<void(Block &)> lowerBlock) {
   if (!isa<lane::LaneDialect>(op->getDialect()))
     return false;
@@ -148,11 +156,8 @@ bool tryLowerLane(Launch &launch, Operation *op, function_ref<void(Block &)> low
                     concat(how == Combiner::Sum ? "add" : stringifyCombiner(how).str(),
                            ".u16x2 $0, $1, $2;"));
       })
-      .Case([&](lane::PermuteOp permute) {
-        lowerBinary(launch, permute, concat("prmt.b32 $0, $1, $2, ", permute.getSelector(), ";"));
-      })
       .Case<lane::LoadOp, lane::StoreOp, lane::LoadSharedOp, lane::StoreSharedOp, lane::BarrierOp,
-            lane::ShuffleOp>([&](auto typed) { lower(launch, typed); });
+            lane::ShuffleOp, lane::JoinOp>([&](auto typed) { lower(launch, typed); });
   return true;
 }
 

@@ -111,9 +111,3 @@ LogicalResult PackedOp::verify() {
     return emitOpError("has no packed product");
   return success();
 }
-
-LogicalResult PermuteOp::verify() {
-  if (getSelector() > 0xffff)
-    return emitOpError("needs a selector of four hexadecimal digits");
-  return success();
-}

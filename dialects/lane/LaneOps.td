@@ -124,11 +124,16 @@ def Lane_PackedOp : Lane_Op<"packed", [Pure]> {
   let assemblyFormat = "$combiner $a `,` $b attr-dict";
 }
 
-def Lane_PermuteOp : Lane_Op<"permute", [Pure]> {
-  let summary = "Picks four of the bytes of two words, as PTX's `prmt` does";
-  let arguments = (ins I32:$a, I32:$b, I32Attr:$selector);
+def Lane_JoinOp : Lane_Op<"join", [Pure]> {
+  let summary = "Makes a word of the low halves of two words, or of their high halves";
+  let description = [{
+    If it `multiplies`, low halves take two instructions for one, which run beside minima and
+    maxima. For high halves that was measured not to pay.
+  }];
+  let arguments = (ins I32:$a, I32:$b, UnitAttr:$high, UnitAttr:$multiplies);
   let results = (outs I32:$result);
-  let assemblyFormat = "$a `,` $b `by` $selector attr-dict";
+  let assemblyFormat = "$a `,` $b attr-dict";
+  let hasVerifier = 0;
 }
 
 #endif

@@ -161,13 +161,3 @@ expr.kernel "f" {
     %2 = lane.packed prod %0, %0
   }
 }
-
-// -----
-
-expr.kernel "f" {
-  tile.launch "f" clusters "1" attributes {warps = 4 : i32} {
-    %0 = expr.constant 0 : i32
-    // expected-error @+1 {{needs a selector of four hexadecimal digits}}
-    %2 = lane.permute %0, %0 by 65536
-  }
-}
