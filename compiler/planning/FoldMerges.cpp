@@ -1,6 +1,6 @@
 // The launch that merges the few parts of a small sum takes longer to start and end than to work.
 // So the first launch that reads the sum, such as a norm, merges the parts itself, and stores the
-// result if others read it too.
+// result if others read it too. A merge that is left goes behind the products that do not need it.
 
 #include "compiler/analysis/Alignment.h"
 #include "compiler/equations/Inlining.h"
@@ -69,12 +69,27 @@ static void tryFold(EquationOp merge, Context &context) {
     tensor.getDefiningOp()->erase();
 }
 
+/// Moves a merge past the products behind it, so that those run beside the one before.
+static void postpone(EquationOp merge) {
+  for (Operation *op = merge->getNextNode(); isa_and_present<EquationOp, TensorOp>(op);
+       op = op->getNextNode()) {
+    auto next = dyn_cast<EquationOp>(op);
+    if (next && (isUpdate(next) || writesFor(merge, next) || writesFor(next, merge)))
+      return;
+    if (next && !productsIn(next).empty())
+      merge->moveAfter(next), op = merge;
+  }
+}
+
 void foldMerges(KernelOp kernel, Context &context) {
   // From the last, since a fold replaces a later equation.
   auto equations = llvm::to_vector(kernel.getOps<EquationOp>());
   for (EquationOp equation : llvm::reverse(equations))
     if (isSmallMerge(equation, context.facts))
       tryFold(equation, context);
+  for (EquationOp equation : llvm::to_vector(kernel.getOps<EquationOp>()))
+    if (isSmallMerge(equation, context.facts))
+      postpone(equation);
 }
 
 } // namespace heddle::compiler

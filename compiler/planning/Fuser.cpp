@@ -261,6 +261,22 @@ static bool isSharedOperand(EquationOp equation, const Facts &facts) {
          }) > 1;
 }
 
+/// Whether a reduction would repeat a table of sines many times. Each sine has a branch, which
+/// keeps the loads around it from being under way together.
+static bool repeatsSines(EquationOp equation, const Facts &facts) {
+  constexpr double manyTimes = 8;
+  auto isSine = [](ApplyOp op) {
+    return op.getFunction() == Function::Sin || op.getFunction() == Function::Cos;
+  };
+  auto repeats = [&](auto &reader) {
+    return hasLoop(reader.first) && productsIn(reader.first).empty() &&
+           estimatePoints(reader.first.getIndices(), facts) >=
+               manyTimes * estimatePoints(equation.getIndices(), facts);
+  };
+  return equation.getIndices().size() > 1 && llvm::any_of(equation.getOps<ApplyOp>(), isSine) &&
+         llvm::any_of(findReaders(soleWriteOf(equation).getTensor()), repeats);
+}
+
 void Fuser::decide(EquationOp equation) {
   TensorOp tensor = declarationOf(soleWriteOf(equation).getTensor());
   StringAttr name = tensor.getNameAttr();
@@ -279,6 +295,8 @@ void Fuser::decide(EquationOp equation) {
   readers = findReaders(tensor);
   if (!own.hasReduction && !decisions.recomputed.contains(name) && isSharedOperand(equation, facts))
     return tensor.setNote("several products read it");
+  if (!own.hasReduction && repeatsSines(equation, facts))
+    return tensor.setNote("a reduction would compute its sines many times");
 
   bool isCheap = !own.hasReduction || decisions.recomputed.contains(name);
   while (!isCheap && readers.size() > 1 &&
