@@ -15,9 +15,11 @@ struct IndexTiling {
   bool isInner = false;
   /// The axis's layout, if the form decides it.
   SmallVector<tile::Digit> digits;
+  /// While the axis is that of a slice, the size of the whole tile.
+  int unsliced = 0;
 
   /// How far the cluster moves in one step.
-  int span() const { return (axis ? axis.size : 1) * blocks; }
+  int span() const { return (unsliced ? unsliced : axis ? axis.size : 1) * blocks; }
 };
 
 /// A read that goes through shared memory.
@@ -80,7 +82,8 @@ struct Tiling {
   SmallVector<Value> rows;
   /// The staged read that is also the second factor of the `expr.across`, if there is one.
   Operation *acrossOwner = nullptr;
-  /// What follows a product is done a slice of these columns at a time, to save registers.
+  /// What follows a product is done a slice of these columns at a time, to save registers. What is
+  /// left over goes in narrower powers of two.
   Value sliced;
   int sliceWidth = 0;
   /// The writes that go through shared memory and TMA, and each warp's buffers for them.

@@ -260,6 +260,16 @@ void Lowering::lowerOp(Operation *op) {
       .Case([&](tile::BroadcastOp wide) {
         define(launch.broadcast(wide.getInput(), wide.getType()));
       })
+      .Case([&](tile::AllOp all) {
+        Value holds;
+        for (Value each : launch.valuesOf(all.getInput()))
+          holds = b.both(holds, each);
+        define({b.inAllLanes(holds)});
+      })
+      .Case([&](tile::UndefinedOp any) {
+        Type element = b.constant(int64_t(0), expr::dtypeOf(any.getType())).getType();
+        define(Values(launch.fragmentOf(any.getType()).size(), LLVM::UndefOp::create(b, element)));
+      })
       .Case([&](tile::SliceOp slice) { lowerSlice(slice); })
       .Case([&](tile::ViewOp view) { define(launch.valuesOf(view.getInput())); })
       .Case([&](tile::DotOp dot) { lowerDot(dot); })

@@ -293,7 +293,9 @@ void Generator::emitWrite(WriteOp write) {
       b.broadcast(values.lookup(write.getValue()), tile::tileOf(axes, write.getValue().getType()));
   if (tiling.turned.contains(write))
     return emitTurned(write, value);
-  if (!tiling.buffered.contains(write))
+  tile::Axis slice = tiling.indices.lookup(tiling.sliced).axis;
+  if (!tiling.buffered.contains(write) ||
+      !(schedule.swap || slice.size * storageBits(dtypeOf(write.getValue())) >= 256))
     return emitOnce(write, value);
   tile::StoreOp store = emitStore(write, value);
 
@@ -305,7 +307,7 @@ void Generator::emitWrite(WriteOp write) {
     shape.insert(shape.begin(), {axis.name, std::min(axis.size, rows)});
     rows /= shape.front().size;
   }
-  shape.insert(schedule.swap ? shape.begin() : shape.end(), tiling.indices[tiling.sliced].axis);
+  shape.insert(schedule.swap ? shape.begin() : shape.end(), slice);
   store.setBuffers(tiling.buffers);
   store.setShape(tile::SharedType::get(shape, write.getValue().getType()));
 }

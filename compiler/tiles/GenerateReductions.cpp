@@ -292,7 +292,7 @@ void Generator::emitReduction(ReduceOp loop) {
         pass.isEdge = b.apply(Function::Or, {b.less(at, range.firstClear),
                                              b.apply(Function::LessEqual, {range.endClear, at})});
     }
-    emitBody(loop);
+    pass.total ? emitHopefulStep(b.less(begin, number)) : emitBody(loop);
   });
   finishReduction(pass);
 }
@@ -478,7 +478,7 @@ void Generator::emitAccumulator(AccumulateOp accumulator) {
   if (!pass.carried.empty())
     pass.carried[accumulator] = now;
   values.map(accumulator.getNow(), now);
-  if (accumulator == pass.lagging)
+  if (accumulator == pass.lagging && !pass.total)
     emitLagging(now);
 }
 

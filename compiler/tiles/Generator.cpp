@@ -48,9 +48,12 @@ bool Generator::mayOverhang(Value index) {
 /// multiple of the divisor.
 Value Generator::indexWithinPage(Value value, Function function) {
   std::optional<PageSplit> split = matchPageSplit(value, function);
-  tile::Axis axis = split ? tiling.indices.lookup(split->index).axis : tile::Axis();
-  return axis && split->index != padded && facts.happensToDivide(axis.size, split->size) &&
-                 facts.holds(less(0, split->size))
+  IndexTiling tiled = split ? tiling.indices.lookup(split->index) : IndexTiling();
+  if (!tiled.axis || split->index == padded)
+    return nullptr;
+  // A slice that does not divide its tile may start anywhere.
+  int size = tiled.unsliced % tiled.axis.size ? tiled.unsliced : tiled.axis.size;
+  return facts.happensToDivide(size, split->size) && facts.holds(less(0, split->size))
              ? split->index
              : nullptr;
 }
@@ -131,13 +134,14 @@ void Generator::emitSlices(ArrayRef<WriteOp> writes) {
   Value index = tiling.sliced;
   tile::Axis whole = tiling.indices[index].axis;
   tile::Axis part{b.getStringAttr(whole.name.getValue() + ".part"), tiling.sliceWidth};
-  // The span stays that of the whole tile, which is what decides whether it overhangs.
-  tiling.indices[index].blocks *= whole.size / part.size;
-  tiling.indices[index].axis = part;
+  tiling.indices[index].unsliced = whole.size;
   Origin origin = origins[index];
   IRMapping unsliced = values;
   Operation *previousSlice = nullptr;
   for (int offset = 0; offset < whole.size; offset += part.size) {
+    if (int rest = llvm::bit_floor<unsigned>(whole.size - offset); rest < part.size)
+      part = {b.getStringAttr(whole.name.getValue() + ".part" + llvm::Twine(rest)), rest};
+    tiling.indices[index].axis = part;
     Operation *before = &*std::prev(b.getInsertionPoint());
     bind(index, {b.add(origin.block, b.size(offset)), origin.cluster});
     for (auto loop : equation.getOps<ReduceOp>())

@@ -34,6 +34,9 @@ private:
     /// follow is carried under that rule.
     expr::AccumulateOp lagging;
     Value rule;
+    /// The sum of the weights themselves, if a step need not look for its maximum while that is
+    /// small.
+    expr::AccumulateOp total;
   };
   /// A staged read's tile and, if it is sparse, what `tile.dot` needs beside it.
   struct SharedOperand {
@@ -99,6 +102,7 @@ private:
   void findLagging(Pass &pass);
   Value emitRule(const Pass &pass, Value before, Value now);
   void emitLagging(Value maximum);
+  void emitHopefulStep(Value hasShift);
   void catchUp(Pass &pass);
 
   // GenerateDeposits.cpp

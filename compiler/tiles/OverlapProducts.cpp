@@ -247,9 +247,13 @@ SmallVector<Value> Rotation::emitStep(Value step, ValueRange carried, bool isFir
   bool defersOperand = loop->isAncestor(operand) && operand->hasOneUse();
   SmallVector<Operation *> releases;
   DotOp delayed;
+  SmallVector<Value> ended(carried);
   for (Operation &op : loop.getBody()->without_terminator()) {
     if (tail.contains(&op) || (&op == operand && defersOperand))
       continue;
+    if (delayed && isa<scf::IfOp>(op) &&
+        llvm::is_contained(op.getResultTypes(), last.getA().getType()))
+      finishTail(std::exchange(delayed, nullptr), ended);
     if (&op == firsts.front() && alternates)
       TakeTurnOp::create(b);
     if (isa<ReleaseOp>(op) && op.isBeforeInBlock(firsts.back()) &&
@@ -274,7 +278,7 @@ SmallVector<Value> Rotation::emitStep(Value step, ValueRange carried, bool isFir
   }
   auto next = llvm::map_to_vector(loop.getYieldedValues(),
                                   [&](Value v) { return mapping.lookupOrDefault(v); });
-  next[position] = carried[position];
+  next[position] = ended[position];
   if (delayed)
     finishTail(delayed, next);
   if (defersOperand)

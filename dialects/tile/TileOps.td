@@ -62,6 +62,12 @@ def Tile_BroadcastOp : Tile_Op<"broadcast", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Tile_UndefinedOp : Tile_Op<"undefined", [Pure]> {
+  let summary = "What a branch gives for a result that will not be read; it takes no instruction";
+  let results = (outs Tile_Value:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
 def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
   let summary = "Part of one axis, as a new axis; no data moves between threads";
   let arguments = (ins Tile_RegistersType:$input, StrAttr:$axis, StrAttr:$part, I32Attr:$offset);
@@ -270,6 +276,14 @@ def Tile_ScanOp : Tile_Op<"scan", [Pure, AttrSizedOperandSegments,
     `:` type($term) `,` type($start)
   }];
   let hasVerifier = 1;
+}
+
+def Tile_AllOp : Tile_Op<"all", [Pure]> {
+  let summary = "Whether a condition holds for all that this warp has of a tile";
+  let description = "A branch on it may hold nothing that needs other warps.";
+  let arguments = (ins Tile_Value:$input);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
 }
 
 def Tile_AllFiniteOp : Tile_Op<"all_finite", [Pure]> {

@@ -57,6 +57,8 @@ def test_every_kind_of_schedule(
         ("matmul", "tile=64x64x64 cluster=4x2 chain=0"),
         ("matmul", "mma=sync copy=async stages=1 swap=1"),
         ("matmul", "mma=wgmma copy=async"),
+        ("matmul", "tile=128x88x64 swap=1 cluster=4x1"),
+        ("matmul_fp8_blocks", "tile=64x80x128"),
         ("swiglu", "tile=128x40x32 cluster=1x4"),
         ("matmul_fp8", "tile=64x72x96 stages=1"),
         ("attention_causal", "stages=1 pingpong=1"),

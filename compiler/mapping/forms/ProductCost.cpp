@@ -10,12 +10,56 @@ namespace heddle::compiler {
 using expr::AccumulateOp;
 using Mma = Schedule::Mma;
 
+namespace {
+
+/// Factors that were fitted to timings on an H100 and an H200.
+struct Fit {
+  /// How much of the traffic of shared memory can bound a step, and how much always adds to it.
+  double sharedBinds = 1, sharedAdds = 0.06;
+  /// The L2's rate over the target's, and what one SM takes in from it in a clock.
+  double l2Speed = 1, smBytesPerClock = 70;
+  /// How much of the loading always adds, and of that which comes from memory, and not the L2.
+  double loadingAdds = 0.06, streamingAdds = 0;
+  /// For each row of the last tile that is filled with zeros, and for a tile that all SMs fetch.
+  double edgeClocks = 0, crowdingClocks = 0;
+  /// The clocks until a copy lands, the steps' worth of loading that it queues behind, and how much
+  /// of that wait always adds.
+  double latency = 1200, queueing = 0.5, waitAdds = 0;
+  /// Of the products' time, for a tile of more than 128 rows, and for a step of under 128 bytes.
+  double tallAdds = 0, narrowAdds = 0;
+  /// How much longer an epilogue takes that stores from registers.
+  double unbuffered = 1;
+  /// How much of an epilogue shows where consumers take turns: of each, and of the last.
+  double eachEnding = 0.3, lastEnding = 1.2;
+  /// Idle SMs leave their power to the others.
+  double idleGain = 0.15;
+};
+
+/// For `wgmma` fed by TMA, with no other work in a step.
+constexpr Fit bareFit{.sharedBinds = 0.65,
+                      .sharedAdds = 0.13,
+                      .l2Speed = 1.8,
+                      .smBytesPerClock = 80,
+                      .loadingAdds = 0.03,
+                      .streamingAdds = 0.23,
+                      .edgeClocks = 1.6,
+                      .crowdingClocks = 20,
+                      .latency = 950,
+                      .queueing = 0.85,
+                      .waitAdds = 0.15,
+                      .tallAdds = 0.033,
+                      .narrowAdds = 0.05,
+                      .unbuffered = 1.6,
+                      .eachEnding = 0.12,
+                      .lastEnding = 0.9,
+                      .idleGain = 0.2};
+
+} // namespace
+
 double predictProductSeconds(const ProductShape &shape, const Schedule &schedule,
                              const Target &target, double bytes) {
-  // What an SM reads from shared memory and takes in from L2 in a clock, the clocks until a copy
-  // lands, and the pieces that `cp.async` starts in one. Other factors were fitted on an H100.
-  constexpr double sharedBytesPerClock = 128, smBytesPerClock = 70;
-  constexpr double loadLatency = 1200, piecesPerClock = 4;
+  // What an SM reads from shared memory in a clock, and the pieces that `cp.async` starts in one.
+  constexpr double sharedBytesPerClock = 128, piecesPerClock = 4, loadLatency = Fit().latency;
   // The L2 reads a sector that is written in part, and can do that about 60 times a nanosecond.
   constexpr double clocksPerPartialSector = 4;
   const Orientation &orientation = shape.orientation;
@@ -95,19 +139,32 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   if (AccumulateOp(shape.steps.front().product.op).getLeaks() && !orientation.mainloop &&
       shape.registers(schedule) > 128)
     tensor *= 2;
+  // A plain softmax keeps its scores beside its weights.
+  bool isPlainSoftmax =
+      orientation.isBackToBack() && !shape.isCrowded() && shape.stepOperations <= 8;
+  if (isPlainSoftmax && schedule.warps > 8 && held > 128)
+    scalar *= 1.25;
   double together = std::min<double>(shape.residents(schedule, target), waves);
   // One warp to a scheduler cannot hide the latency of its own loads.
   if (schedule.mma != Mma::Wgmma && shape.steps.front().type != DType::f64)
     tensor *= target.find(schedule.mma)->slowdown * (schedule.warps * together > 4 ? 1.1 : 1.5) *
               (schedule.overlap ? 0.9 : 1);
+  // `f64` leaves a lone warp time for most of them.
+  if (shape.steps.front().type == DType::f64)
+    tensor *= (schedule.warps < 8 ? 1.15 : 1) * (schedule.overlap ? 0.98 : 1) *
+              (schedule.stages < 3 ? 1.01 : 1);
   // A longer step than this does not stay in the instruction cache.
   if (schedule.mma == Mma::Fma && unrolled > 2048)
     tensor *= 2;
+  // A thread's own tile loads the least where it is square.
+  if (schedule.mma == Mma::Fma && 8 * schedule.rows() != schedule.warps * schedule.columns())
+    tensor *= 1.04;
   // Beside that many sums, the operands of a long step spill.
   if (schedule.mma == Mma::Fma && shape.registers(schedule) > 64 && schedule.depth() > 8)
     tensor *= 1.1;
 
   double fetched = 0, landed = 0, boxRows = 0, pieces = 0;
+  double streamed = 0, edgeRows = 0, crowded = 0;
   for (const ProductShape::Staged &staged : shape.staged) {
     double share = staged.isPerStep ? shape.bytesOf(staged, schedule) : 0, filled = 1;
     for (Value index : staged.indices)
@@ -118,7 +175,16 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
         share *= perStep(index);
     for (const ProductShape::Step &step : shape.steps)
       share *= llvm::is_contained(step.tiling.direct, staged.read) ? step.serialSteps : 1;
-    fetched += share * filled / shape.sharers(staged, schedule);
+    double own = share * filled / shape.sharers(staged, schedule);
+    fetched += own;
+    streamed += own * std::min(staged.tensorBytes / std::max(bytes, 1.0), 1.0);
+    if (Value side = staged.usesRows ? orientation.rows : orientation.columns;
+        side && staged.isPerStep) {
+      double lines = share / width(side) / 128,
+             length = staged.usesRows ? rowLength : shape.length(side);
+      edgeRows += shape.rowGroup.size() > 1 ? 0 : lines * (count(side) * width(side) - length);
+      crowded += length <= width(side) ? lines / shape.sharers(staged, schedule) : 0;
+    }
     landed += share;
     pieces += schedule.repack ? 0 : share / staged.originalPieceBytes;
     // The copy engine goes row by row, and is slowest on the rows that it fills with zeros.
@@ -128,8 +194,13 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   }
   // An addition costs the L2 a read and a write.
   fetched += shape.across ? 2.0 * sizeof(float) * schedule.depth() * schedule.columns() : 0;
+  bool isBare = schedule.mma == Mma::Wgmma && schedule.copy == Schedule::Copy::Tma &&
+                !orientation.mainloop && scalar == 0 && !shape.widens() &&
+                !shape.steps.front().isSparse;
+  Fit fit = isBare ? bareFit : Fit();
   double loading =
-      std::max({fetched * busy / target.l2BytesPerClock, landed / smBytesPerClock, boxRows}) *
+      std::max({fetched * busy / (fit.l2Speed * target.l2BytesPerClock),
+                landed / fit.smBytesPerClock, boxRows + fit.edgeClocks * edgeRows}) *
       (schedule.copy == Schedule::Copy::Async && target.hasTma && !shape.needsThreads() ? 1.5 : 1);
   loading = std::max(loading, pieces / piecesPerClock);
   for (const ProductShape::Staged &staged : shape.staged)
@@ -145,9 +216,10 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
       groups < 2
           ? 2
           : 0.6 - (shape.isCrowded() && schedule.overlap ? -0.05 : 0.15) * schedule.pingPong -
-                0.1 * (groups > 2);
+                (isPlainSoftmax ? 0.2 : 0.1) * (groups > 2);
   bool waitsEachStep = orientation.mainloop || scalar > 0 || shape.steps.front().isSparse;
-  double computing = std::max(tensor, shared) + scalar * exposed * (schedule.overlap ? 0.6 : 1) +
+  double computing = std::max(tensor, fit.sharedBinds * shared) +
+                     scalar * exposed * (schedule.overlap ? 0.6 : 1) +
                      (waitsEachStep ? 200.0 : 30.0) / groups;
   // An operand is computed in a chain of waits, which only other warpgroups can fill.
   if (!orientation.mainloop && shape.steps.front().isAInRegisters)
@@ -163,8 +235,17 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
       std::max(schedule.stages - (orientation.mainloop || scalar > 0 ? 0.5 : 1.5), 0.4) * together;
   if (schedule.stages * together < 2)
     computing += loading;
-  double step = std::max({computing, loading, scalar, (loadLatency + 0.5 * loading) / slotsAhead}) +
-                0.06 * shared + 0.06 * loading;
+  double moving = bytes / target.memoryBytesPerSecond;
+  double memoryBound =
+      std::min(moving * target.clockHertz / std::max(waves * steps * computing, 1.0), 1.0);
+  double waiting = (fit.latency + fit.queueing * loading) / slotsAhead;
+  double step =
+      std::max({computing, loading, scalar, waiting}) + fit.sharedAdds * shared +
+      fit.loadingAdds * loading +
+      fit.streamingAdds * memoryBound * streamed * busy / target.l2BytesPerClock +
+      fit.crowdingClocks * crowded + fit.waitAdds * waiting +
+      tensor * (fit.tallAdds * (schedule.rows() > 128) +
+                fit.narrowAdds * (schedule.depth() * storageBits(shape.steps.back().type) < 1024));
 
   ProductShape::SharedUse use = shape.sharedUse(schedule, target);
   double ending = 600;
@@ -180,6 +261,7 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
                       : isTurned                   ? 28
                       : shape.isSwapped            ? 10
                                                    : 20);
+    storing *= write.isBoxed && !use.buffers ? fit.unbuffered : 1;
     // One instruction writes a run of this many bytes, and only parts of the sectors at its ends.
     double along = write.isAlongRows ? schedule.rows() : shape.sliceWidth(schedule);
     double run = !isTurned ? write.bits
@@ -202,7 +284,9 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
     starting = 100 * schedule.persistent;
   double perTile = steps * step + shape.loneTerms * clocksPerLoneTerm + starting;
   double clocks = shape.consumers(schedule) > 1
-                      ? waves * (std::max(perTile, ending) + 0.3 * ending) + 1.2 * ending
+                      ? waves * (std::max(perTile, ending) +
+                                 (shape.finalOperations < 8 ? fit : Fit()).eachEnding * ending) +
+                            fit.lastEnding * ending
                       : waves * (perTile + ending);
   clocks += loadLatency + (schedule.blocks() > 1 ? 500 : 0);
 
@@ -213,10 +297,8 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
       std::max(bandRows, busy / bandColumns) * schedule.rows() + bandColumns * schedule.columns();
   double rereading =
       orientation.mainloop ? 0 : perWave / (busy * (schedule.rows() + schedule.columns()));
-  double moving = bytes / target.memoryBytesPerSecond;
-  // Idle SMs leave their power to the others.
   double seconds = clocks / clockFor(shape.steps.front().type, target) * (1 + 0.1 * rereading) *
-                   (0.85 + 0.15 * tiles / (waves * busy));
+                   (1 - fit.idleGain * (1 - tiles / (waves * (isBare ? target.smCount : busy))));
   double repacking = schedule.repack && shape.repackedBytes > 0
                          ? launchSeconds + 2 * shape.repackedBytes / target.memoryBytesPerSecond
                          : 0;

@@ -333,14 +333,16 @@ void ProductForm::proposePipelines(const ProductShape &shape, Schedule s,
     rowTiles *= shape.length(index);
   bool hasManyWaves = rowTiles * columnTiles > target.smCount && columnTiles > 1;
   for (int stages : counts)
-    for (std::array cluster : {std::array{1, 1}, {2, 1}, {1, 2}, {2, 2}})
+    for (std::array cluster : {std::array{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}})
       for (int group : {8, 4, 16})
         for (bool persistent : {true, false}) {
           s.stages = stages;
           s.cluster = cluster;
           s.group = hasManyWaves ? group : 1;
           s.persistent = persistent;
-          if ((cluster[0] == 1 || rowTiles > 1) && (cluster[1] == 1 || columnTiles > 1) &&
+          if ((cluster[0] == 1 || rowTiles > cluster[0] - 1) &&
+              (cluster[1] == 1 || columnTiles > cluster[1] - 1) &&
+              (std::max(cluster[0], cluster[1]) < 4 || !orientation.mainloop) &&
               (group == 8 || (hasManyWaves && s.blocks() > 1)) &&
               (s.blocks() < 4 || !hasManyWaves) &&
               (persistent || sharesSm || (shape.isBounded && orientation.mainloop)))
@@ -364,8 +366,17 @@ void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
 
   SmallVector<int> widths, depths;
   for (int width : {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 256})
-    if (s.mma == Mma::Wgmma || orientation.isBackToBack() || llvm::isPowerOf2_32(width))
+    if (s.mma == Mma::Wgmma || orientation.isBackToBack() || llvm::isPowerOf2_32(width) ||
+        (last.type == DType::f64 && width % 32 == 0))
       widths.push_back(width);
+  // The widths between those can fill the last wave, or fit a number of tokens. They are tried with
+  // the usual step alone.
+  SmallVector<int> between;
+  if (s.mma == Mma::Wgmma && !orientation.mainloop)
+    for (int width = 48; width < widestTile; width += shape.isSwapped ? 8 : 16)
+      if (!llvm::is_contained(widths, width))
+        between.push_back(width);
+  widths.append(between);
   // Too narrow a tile is no use, nor is any but the first few that cover all columns.
   llvm::erase_if(widths, [&](int width) {
     double narrowest = orientation.isBackToBack()
@@ -411,7 +422,8 @@ void ProductForm::proposeTiles(const ProductShape &shape, Schedule s,
           s.warps = warps;
           s.pingPong = mode & 1;
           s.overlap = mode & 2;
-          if (rows == 64 || rows < 2 * rowLength)
+          if ((rows == 64 || rows < 2 * rowLength) &&
+              (depth == depths.front() || !llvm::is_contained(between, columns)))
             tiles.push_back(s);
         }
 }

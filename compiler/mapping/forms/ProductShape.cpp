@@ -248,11 +248,13 @@ std::optional<ProductShape> ProductShape::find(LoopNest &nest, const Orientation
       }
       for (auto &[read, indices] : operand->staged)
         if (llvm::none_of(shape.staged, [&](const Staged &seen) { return seen.read == read; }))
-          shape.staged.push_back(
-              {read, indices, storageBits(dtypeOf(read)), read.getTensor().getType().getSparse(),
-               operand->isWidened ? product.b().getType() : Type(), operand->isGathered,
-               indices.size() == 2 && nest.findPageStep(read, indices[0]) &&
-                   nest.findRows(read, tiled)});
+          shape.staged.push_back({read, indices, storageBits(dtypeOf(read)),
+                                  estimateBytes(read.getTensor().getType(), nest.facts),
+                                  read.getTensor().getType().getSparse(),
+                                  operand->isWidened ? product.b().getType() : Type(),
+                                  operand->isGathered,
+                                  indices.size() == 2 && nest.findPageStep(read, indices[0]) &&
+                                      nest.findRows(read, tiled)});
     }
     for (const Staged &staged : shape.staged)
       for (Value index : staged.indices)
@@ -378,9 +380,12 @@ int ProductShape::bytesOf(const Staged &staged, const Schedule &schedule) const 
 int ProductShape::sharers(const Staged &staged, const Schedule &schedule) const {
   int blocks =
       (staged.usesRows ? 1 : schedule.cluster[0]) * (staged.usesColumns ? 1 : schedule.cluster[1]);
-  // Each copies a share of the rows, which must be whole periods of the swizzle.
+  // Each copies a share of the rows, which must start on 128 bytes. The swizzle goes by address.
   bool isGrouped = staged.usesRows && rowGroup.size() > 1;
-  return isGrouped || widthOf(staged.indices.front(), schedule) % (8 * blocks * staged.repeat)
+  int unit = !staged.isSparse && widthOf(staged.indices.back(), schedule) * staged.bits % 1024 == 0
+                 ? 1
+                 : 8;
+  return isGrouped || widthOf(staged.indices.front(), schedule) % (unit * blocks * staged.repeat)
              ? 1
              : blocks;
 }
@@ -403,7 +408,13 @@ int ProductShape::sliceWidth(const Schedule &schedule) const {
   for (const Write &write : writes)
     bits = std::max(bits, write.bits * (isSwapped ? 1 : static_cast<int>(length(interleaved))));
   bool isWgmma = schedule.mma == Schedule::Mma::Wgmma;
-  int width = std::gcd(schedule.columns(), std::max(1024 / bits, isWgmma ? 8 : 32));
+  int widest = std::max(1024 / bits, isWgmma ? 8 : 32),
+      width = std::gcd(schedule.columns(), widest);
+  // Each slice waits for its buffer, so a few uneven ones are faster. But turned ones would each
+  // need room of their own, and wide ones leave a long epilogue no registers.
+  if (isWgmma && !across && finalOperations < 8 &&
+      llvm::all_of(writes, [](const Write &write) { return write.isBoxed; }))
+    width = llvm::bit_floor<unsigned>(std::min(schedule.columns(), widest));
   while (isWgmma && width > 16 && spillsLoads(schedule, width))
     width /= 2;
   return width;

@@ -11,6 +11,7 @@ struct ProductShape {
     expr::ReadOp read;
     SmallVector<Value> indices;
     int bits = 0;
+    double tensorBytes = 0;
     bool isSparse = false;
     /// What it is widened to, into a shared tile of its own.
     Type widened;
