@@ -123,7 +123,7 @@ static std::vector<Candidate> shortlist(ArrayRef<Ranked> all, const Form &form, 
     double slowdown = ranked.seconds / all.front().seconds;
     bool isRare = seen[schedule.print(kindKeys)]++ < (slowdown < hopeless ? leastOfKind : 1);
     if (isRare || (candidates.size() < mostCandidates && (isConstrained || slowdown < hopeless)))
-      candidates.push_back({schedule.print(form.keys(), number), ranked.seconds});
+      candidates.push_back({schedule.print(form.keys, number), ranked.seconds});
   }
   return candidates;
 }

@@ -158,7 +158,7 @@ void Variant::link(size_t launch, const Entry &entry, int number, Facts &facts, 
   const Form &form = formOf(launch);
   LaunchReport &report = code.reports.emplace_back(form.report);
   report.entry = made.entry;
-  report.configuration = entry.choice.schedule.print(form.keys(), number);
+  report.configuration = entry.choice.schedule.print(form.keys, number);
   report.predictedSeconds = entry.choice.seconds;
   report.instructions = std::ranges::count(entry.text, ';');
   LaunchOp op = launches[launch].op;
@@ -302,7 +302,7 @@ std::string Variant::print(Level level, const Configuration &configuration) {
       continue;
     }
     out << nameOf(entry) << ": " << mapped.form->report.form << ", "
-        << entry.choice.schedule.print(mapped.form->keys()) << '\n';
+        << entry.choice.schedule.print(mapped.form->keys) << '\n';
     compiler::print(mapped.form->map(entry.choice.schedule), out);
   }
   return text;

@@ -14,8 +14,6 @@ class Form {
 public:
   virtual ~Form() = default;
 
-  /// The fields that mean something in this form.
-  virtual std::span<const std::string_view> keys() const = 0;
   /// Schedules worth trying; not all need be legal.
   virtual std::vector<Schedule> propose() const = 0;
   /// Why a schedule cannot be built, if it cannot.
@@ -27,6 +25,8 @@ public:
   virtual double serialSeconds() const { return 0; }
   virtual Mapping map(const Schedule &schedule) const = 0;
 
+  /// The fields that mean something in this form.
+  SmallVector<std::string_view> keys;
   /// A form gives its name, its operations and their ceiling, and perhaps notes.
   LaunchReport report;
 };

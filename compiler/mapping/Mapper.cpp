@@ -115,7 +115,7 @@ std::vector<Ranked> MappedLaunch::rank(const Fields &fields) const {
       found.push_back({schedule, form->predictSeconds(schedule)});
   }
   if (found.empty())
-    fail("the configuration '", nearest.begin()->second.print(form->keys()),
+    fail("the configuration '", nearest.begin()->second.print(form->keys),
          "' cannot be built: ", *reject(nearest.begin()->second));
   sortBySeconds(found);
   return found;
@@ -124,7 +124,7 @@ std::vector<Ranked> MappedLaunch::rank(const Fields &fields) const {
 void MappedLaunch::annotate(LaunchOp copy, StringRef entry, const Schedule &schedule) const {
   Builder b(copy);
   mlir::NamedAttrList fields;
-  for (std::string_view key : form->keys())
+  for (std::string_view key : form->keys)
     fields.append(key, b.getStringAttr(schedule.get(key)));
   copy.setEntry(entry);
   copy.setForm(form->report.form);
@@ -160,7 +160,7 @@ std::vector<Fields> dealFields(const Configuration &configuration,
     for (auto [index, launch] : llvm::enumerate(launches)) {
       bool isMeant =
           field.launch ? field.launch == static_cast<int>(index) + 1 : !hasMain || isMain(launch);
-      if (isMeant && llvm::is_contained(launch->form->keys(), field.key)) {
+      if (isMeant && llvm::is_contained(launch->form->keys, field.key)) {
         fields[index].push_back(field);
         isUsed = true;
       }

@@ -25,7 +25,7 @@ std::string scratchFile(std::string_view name) {
 
 Seeds samplePrograms() {
   Seeds seeds;
-  for (const auto &file : std::filesystem::directory_iterator("samples"))
+  for (const auto &file : std::filesystem::recursive_directory_iterator("samples"))
     if (file.path().extension() == ".hd")
       seeds.push_back(runtime::readFile(file.path()));
   return seeds;

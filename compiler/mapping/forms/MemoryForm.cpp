@@ -22,10 +22,6 @@ class MemoryForm final : public Form {
 public:
   explicit MemoryForm(LoopNest &nest);
 
-  std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile", "warps", "cluster", "chain", "evict"};
-    return all;
-  }
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
@@ -364,6 +360,7 @@ MemoryForm::MemoryForm(LoopNest &nest)
   streamsWeights = launch && launch.getPreceded() && columnOperations > 0 && !revisits() &&
                    declarationOf(largest.getTensor()).getRole() == Role::Input;
 
+  keys = {"tile", "warps", "cluster", "chain", "evict"};
   report.form = reason               ? "plain"
                 : reduces()          ? "rows"
                 : transposed.empty() ? "elementwise"

@@ -23,10 +23,6 @@ public:
   using Indices = std::array<Value, 3>;
   PairForm(LoopNest &nest, ReduceOp loop, Indices indices);
 
-  std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile", "warps", "chain", "evict"};
-    return all;
-  }
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
@@ -92,6 +88,7 @@ PairForm::PairForm(LoopNest &nest, ReduceOp loop, Indices indices)
   loop.walk([&](ApplyOp op) {
     report.operations += estimatePoints(dependence.of(op).getArrayRef(), facts);
   });
+  keys = {"tile", "warps", "chain", "evict"};
   report.form = "pairs";
   report.peakOperations = 2.0 * 128 * target.smCount * target.scalarClockHertz;
 }

@@ -17,7 +17,6 @@ class ProductForm final : public Form {
 public:
   ProductForm(LoopNest &nest, SmallVector<ProductShape, 2> shapes);
 
-  std::span<const std::string_view> keys() const override { return fields; }
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override {
@@ -51,20 +50,20 @@ private:
   const Target &target;
   Facts &facts;
   double visited = 1;
-  SmallVector<std::string_view> fields{"tile", "warps", "stages",   "cluster",    "group", "mma",
-                                       "copy", "swap",  "pingpong", "persistent", "chain", "evict"};
 };
 
 } // namespace
 
 ProductForm::ProductForm(LoopNest &nest, SmallVector<ProductShape, 2> shapes)
     : equation(nest.equation), shapes(std::move(shapes)), target(nest.target), facts(nest.facts) {
+  keys = {"tile", "warps", "stages",   "cluster",    "group", "mma",
+          "copy", "swap",  "pingpong", "persistent", "chain", "evict"};
   report.form = "product";
   const ProductShape &shape = this->shapes.front();
   if (shape.orientation.isBackToBack() || llvm::is_contained(unitsFor(shape), Mma::Sync))
-    fields.push_back("overlap");
+    keys.push_back("overlap");
   if (shape.repackedBytes > 0)
-    fields.push_back("repack");
+    keys.push_back("repack");
   AccumulateOp last = shape.steps.back().product.op;
   double density = estimateDensity(conjunctsOf(last.getWhere()), facts);
   // The cost model takes every bound that varies by row to be a causal one.

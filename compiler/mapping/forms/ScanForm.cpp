@@ -20,10 +20,6 @@ class ScanForm final : public Form {
 public:
   ScanForm(EquationOp equation, Context &context);
 
-  std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile", "warps", "chain", "evict"};
-    return all;
-  }
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
@@ -108,6 +104,7 @@ ScanForm::ScanForm(EquationOp equation, Context &context)
     if (auto scan = dyn_cast<ScanOp>(op))
       stepParts += 1 + 3 * bool(scan.getDecay()) + 2 * bool(scan.getRestart());
   });
+  keys = {"tile", "warps", "chain", "evict"};
   report.form = "scan";
   report.peakOperations = 2.0 * 128 * target.smCount * target.scalarClockHertz;
 }

@@ -13,10 +13,6 @@ class ScatterForm final : public Form {
 public:
   ScatterForm(ScatterOp op, Context &context);
 
-  std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile", "warps", "cluster", "bins", "chain"};
-    return all;
-  }
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
@@ -96,6 +92,7 @@ Partition::Partition(const Scatter &scatter, const Schedule &schedule, const Con
 
 ScatterForm::ScatterForm(ScatterOp op, Context &context)
     : context(context), scatter(op, context.facts) {
+  keys = {"tile", "warps", "cluster", "bins", "chain"};
   report.form = "scatter";
   report.operations = estimatePoints(scatter.equation.getIndices(), context.facts);
   report.peakOperations = 32.0 * context.target.smCount * context.target.clockHertz;

@@ -18,10 +18,6 @@ class SortForm final : public Form {
 public:
   SortForm(SortOp op, Context &context);
 
-  std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"warps", "chain"};
-    return all;
-  }
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
@@ -67,6 +63,7 @@ SortForm::SortForm(SortOp op, Context &context)
   for (int width = 8; !sort.counted && width <= SortMapping::longestCounted; width *= 2)
     if (context.facts.holds(atMost(extentOf(indices.back()), width)))
       sort.counted = width;
+  keys = {"warps", "chain"};
   report.form = "sort";
   report.operations =
       estimatePoints(indices, context.facts) *

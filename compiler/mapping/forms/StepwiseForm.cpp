@@ -16,10 +16,6 @@ class StepwiseForm final : public Form, StepwiseMapping {
 public:
   StepwiseForm(RecurrenceOp recurrence, Context &context);
 
-  std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile", "persistent", "chain"};
-    return all;
-  }
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
@@ -50,6 +46,7 @@ StepwiseForm::StepwiseForm(RecurrenceOp recurrence, Context &context)
       times *= estimatePoints(loop.getIndices(), context.facts);
     operationsPerPoint += times;
   });
+  keys = {"tile", "persistent", "chain"};
   report.form = "stepwise";
   report.operations = operationsPerPoint * estimate(cycle.parallel) * estimate(cycle.sweeps);
   report.peakOperations = 128.0 * context.target.smCount * context.target.clockHertz;

@@ -17,10 +17,6 @@ class TotalsForm final : public Form {
 public:
   TotalsForm(LoopNest &nest, ReduceOp loop);
 
-  std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile", "warps", "chain", "evict"};
-    return all;
-  }
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
@@ -63,6 +59,7 @@ TotalsForm::TotalsForm(LoopNest &nest, ReduceOp loop)
     vectorWidth = std::max(vectorWidth, 128 / std::max(storageBits(dtypeOf(read)), 16));
     nest.dependence.uses(read, rows) ? pointWords += along.empty() ? 1 : 1.25 : ++columnWords;
   });
+  keys = {"tile", "warps", "chain", "evict"};
   report.form = "totals";
   report.operations = nest.pointsOf({rows, columns}) * operationCount;
   report.peakOperations = 2.0 * 128 * target.smCount * target.scalarClockHertz;

@@ -16,10 +16,6 @@ class WavefrontForm final : public Form {
 public:
   WavefrontForm(RecurrenceOp recurrence, Context &context);
 
-  std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile", "warps", "group", "pack"};
-    return all;
-  }
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
@@ -69,6 +65,7 @@ WavefrontForm::WavefrontForm(RecurrenceOp recurrence, Context &context)
   for (const Wavefront::State &state : w.states)
     wordsPerColumn += state.up * (storageBits(state.type) > 32 ? 2 : 1);
 
+  keys = {"tile", "warps", "group", "pack"};
   report.form = "wavefront";
   report.operations = context.facts.estimate(productOf(w.cycle.extents));
   report.peakOperations = 64 * context.target.smCount * context.target.clockHertz /

@@ -21,10 +21,6 @@ class WindowForm final : public Form {
 public:
   WindowForm(LoopNest &nest, SmallVector<Slide> slides, DenseMap<Value, int> unrolled);
 
-  std::span<const std::string_view> keys() const override {
-    static constexpr std::string_view all[] = {"tile", "warps", "chain", "evict"};
-    return all;
-  }
   std::vector<Schedule> propose() const override;
   std::optional<std::string> reject(const Schedule &schedule) const override;
   double predictSeconds(const Schedule &schedule) const override;
@@ -92,6 +88,7 @@ WindowForm::WindowForm(LoopNest &nest, SmallVector<Slide> slides, DenseMap<Value
     operations += estimatePoints(loop.getIndices(), facts) / pieces *
                   std::max<int64_t>(llvm::count_if(*loop.getBody(), isWork), 1);
   }
+  keys = {"tile", "warps", "chain", "evict"};
   report.form = "window";
   report.operations = 2 * operations * pieces * estimatePoints(equation.getIndices(), facts);
   report.peakOperations = 2.0 * 128 * target.smCount * target.scalarClockHertz;
