@@ -97,8 +97,9 @@ void KeyWriter::run(Operation *work) {
     } else {
       for (int d : llvm::seq(tensor.getType().getRank()))
         anonymous[plan::strideOf(tensor.getName(), d).str()] = plan::strideOf(concat(number), d);
-      auto misalignment =
-          static_cast<int64_t>(facts.estimate(mod(addressOf(tensor), plan::workspaceAlignment)));
+      // The example need not have an address, and then the estimate is infinite.
+      double rest = facts.estimate(mod(addressOf(tensor), plan::workspaceAlignment));
+      auto misalignment = static_cast<int64_t>(std::min<double>(rest, plan::workspaceAlignment));
       write(misalignment & -misalignment);
     }
     write(tensor.getRole());

@@ -44,7 +44,6 @@ SIZES = {
     "viterbi": "B=1024",
     "": "M=4096 N=4096 K=4096 R=32768 C=4096",
 }
-SPILLING = {"llama_layer_fp8"}
 
 
 def benchmark_sizes(sample: str, tool: Tool) -> Sizes:
@@ -54,7 +53,7 @@ def benchmark_sizes(sample: str, tool: Tool) -> Sizes:
 
 @pytest.mark.parametrize(
     "sample",
-    [pytest.param(each, marks=pytest.mark.xfail(each in SPILLING, reason="its default spills")) for each in SAMPLES],
+    SAMPLES,
 )
 def test_assembles_without_a_spill_or_a_warning(tool_for: Callable[[Path], Tool], samples: Path, sample: str) -> None:
     tool = tool_for(samples / f"{sample}.hd")

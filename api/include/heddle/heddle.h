@@ -52,7 +52,7 @@ struct Options {
   bool fastAccum = false;
   /// Forbids floating-point atomics.
   bool deterministic = false;
-  /// Makes it an error to fall back on one thread an output.
+  /// Makes it an error if a cause that `explain` names makes a launch much slower.
   bool requireFast = false;
   /// Schedules, sizes grids and tunes for no more SMs than this. 0 for all that the context has.
   int maxSms = 0;
@@ -84,7 +84,7 @@ struct TuneProgress {
 struct TuneOptions {
   std::chrono::duration<double> budget = std::chrono::seconds(10);
   Objective objective = Objective::time;
-  /// Measures every legal configuration, whatever the budget.
+  /// Measures every configuration that `configurations` lists, whatever the budget.
   bool exhaustive = false;
   /// Searches again, whatever the cache knows of this case.
   bool fresh = false;

@@ -136,9 +136,14 @@ PairForm::Work PairForm::countWork(const Schedule &schedule) const {
     if (!isa<ApplyOp, CastOp, ReadOp, AccumulateOp>(op))
       return;
     auto sum = dyn_cast<AccumulateOp>(op);
-    Value value = sum ? sum.getTerms().front() : op->getResult(0);
+    // A product whose excluded terms could leak chooses at each of its points.
+    Value value = !sum             ? op->getResult(0)
+                  : sum.getLeaks() ? sum.getWhere()
+                                   : sum.getTerms().front();
     double longestRun = op->getParentOp() == loop ? schedule.depth() : mostComponents;
-    double elements = elementsOf(value), words = std::max(storageBits(dtypeOf(value)) / 32.0, 0.25),
+    double elements = elementsOf(value),
+           words =
+               std::max(storageBits(dtypeOf(sum ? sum.getTerms().front() : value)) / 32.0, 0.25),
            repeats = 1;
     for (Operation *inner = op->getParentOp(); inner != loop; inner = inner->getParentOp())
       for (Value index : cast<ReduceOp>(inner).getIndices())

@@ -140,8 +140,9 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
       shape.registers(schedule) > 128)
     tensor *= 2;
   // A plain softmax keeps its scores beside its weights.
-  bool isPlainSoftmax =
-      orientation.isBackToBack() && !shape.isCrowded() && shape.stepOperations <= 8;
+  bool isPlainSoftmax = orientation.isBackToBack() && !shape.isCrowded() &&
+                        shape.stepOperations <= 8 && !shape.loadsEachStep &&
+                        !shape.loadsWideColumns;
   if (isPlainSoftmax && schedule.warps > 8 && held > 128)
     scalar *= 1.25;
   double together = std::min<double>(shape.residents(schedule, target), waves);
