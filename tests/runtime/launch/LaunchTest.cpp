@@ -223,6 +223,7 @@ TEST_F(Launch, TheHeaderRefusesBeforeItLaunches) {
   EXPECT_NE(example_launch(&loaded, &arguments, workspace, 1200, nullptr, &why), CUDA_SUCCESS);
   EXPECT_STREQ(why, "N was compiled in as 15");
   EXPECT_EQ(recording().launches, Lines());
+  example_unload(&loaded);
 }
 
 TEST_F(Launch, AManifestComesBackAsItWas) {
