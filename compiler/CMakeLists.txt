@@ -14,6 +14,7 @@ heddle_library(HeddlePasses
   analysis/Dependence.cpp
   analysis/Facts.cpp
   analysis/Linear.cpp
+  analysis/Shifts.cpp
   equations/CheapenArithmetic.cpp
   equations/CollapseIndices.cpp
   equations/EquationBuilder.cpp

@@ -268,3 +268,9 @@ def test_tiny_products_come_from_a_diagonal(
     sizes = parse_sizes("N=3 H=30 W=32")
     assert count_notes(launches_of(tool, sizes), "takes the blocks") == 1
     tool.verify(device, sizes, *SMALL_CARD)
+
+
+def test_a_product_of_two_triangles_does_not_spill(tool_for: Callable[[str], Tool]) -> None:
+    tool = tool_for("""kernel f(A: bf16[N, N], B: bf16[N, N]) -> (C: bf16[N, N]) {
+      C[m, n] = sum[k where n <= k <= m](A[m, k] * B[k, n]) }""")
+    assert {launch["spill_store_bytes"] for launch in tool.explain({"N": 4096})["launches"]} == {0}
