@@ -63,9 +63,9 @@ class Gradients:
             seeds = dict(zip(self._outputs, inputs[-len(self._outputs) :], strict=True))
             reusing = None
             if gradient.reusable:
-                kernel = self._derive(wrt, True).backward
-                heirs = [each.name for each in kernel.parameters[-len(gradient.reusable) :]]
-                reusing = kernel._launcher, dict(zip(heirs, gradient.reusable, strict=True))
+                frugal = self._derive(wrt, True).backward
+                heirs = [each.name for each in frugal.parameters[-len(gradient.reusable) :]]
+                reusing = frugal._launcher, dict(zip(heirs, gradient.reusable, strict=True))
             self._derived[wrt] = Pair(forward, backward, gradient.wrt, seeds, reusing=reusing)
         return self._derived[wrt]
 
