@@ -274,3 +274,8 @@ def test_a_product_of_two_triangles_does_not_spill(tool_for: Callable[[str], Too
     tool = tool_for("""kernel f(A: bf16[N, N], B: bf16[N, N]) -> (C: bf16[N, N]) {
       C[m, n] = sum[k where n <= k <= m](A[m, k] * B[k, n]) }""")
     assert {launch["spill_store_bytes"] for launch in tool.explain({"N": 4096})["launches"]} == {0}
+
+
+def test_a_large_convolution_does_not_take_tiles_that_the_l2_cannot_feed(tool_for: Callable[[Path], Tool]) -> None:
+    (launch,) = tool_for(SAMPLES / "conv.hd").explain(parse_sizes("N=64 H=7 W=7 C=1024 K=1024"))["launches"]
+    assert "tile=128x256x64" in launch["configuration"]

@@ -199,6 +199,9 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
                 !orientation.mainloop && scalar == 0 && !shape.widens() &&
                 !shape.steps.front().isSparse;
   Fit fit = isBare ? bareFit : Fit();
+  // The L2 passes its rate only for tiles that many SMs fetch at once, and few do so for a window.
+  if (shape.rowGroup.size() > 1 && shape.serialSteps > 1)
+    fit.l2Speed = 1;
   double loading =
       std::max({fetched * busy / (fit.l2Speed * target.l2BytesPerClock),
                 landed / fit.smBytesPerClock, boxRows + fit.edgeClocks * edgeRows}) *
