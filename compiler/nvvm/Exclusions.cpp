@@ -2,6 +2,7 @@
 
 #include "compiler/nvvm/Lowerings.h"
 #include "compiler/nvvm/SharedTile.h"
+#include "compiler/tiles/Scratch.h"
 
 namespace heddle::compiler {
 
@@ -38,7 +39,7 @@ void clearExcluded(Launch &launch, tile::DotOp op) {
     return;
   launch.b.when(op.getIsEdge() ? launch.scalarOf(op.getIsEdge()) : Value(), [&] {
     // Another warp may still be using the tile for an earlier product.
-    if (op.getB().getDefiningOp<tile::ViewOp>())
+    if (op.getB().getDefiningOp<tile::ViewOp>() || clearsAgain(op))
       launch.synchroniseGroup();
     if (op.getKeptA())
       clearOperand(launch, op.getA(), op.getKeptA(), op.getDepthAxis());

@@ -200,6 +200,18 @@ void Generator::emitBody(ReduceOp loop, ValueRange unrolled) {
               [&](Value step) { emitPiece(step, 1); });
 }
 
+/// Whether a tile at a fixed place along some dimension may be of a tensor that is empty along it.
+static bool mayReadEmpty(ReduceOp loop, const Tiling &tiling, Facts &facts) {
+  auto extents = llvm::map_to_vector(loop.getIndices(), extentOf);
+  for (ReadOp read : collect<ReadOp>(loop))
+    for (auto [d, subscript] : llvm::enumerate(read.getSubscripts()))
+      if (plan::Expr size = read.getTensor().getType().getSize(d);
+          tiling.staged.contains(read) && sizeOf(subscript) && llvm::is_contained(extents, size) &&
+          !facts.holds(less(0, size)))
+        return true;
+  return false;
+}
+
 /// A loop that carries the accumulators of the reduction in hand.
 void Generator::emitSteps(Value begin, Value end, function_ref<void(Value)> emitStep) {
   Pass &pass = *current;
@@ -216,8 +228,8 @@ void Generator::emitSteps(Value begin, Value end, function_ref<void(Value)> emit
   scf::YieldOp::create(b, carried());
   b.setInsertionPointAfter(steps);
   // What a one-step reduction inside it reads may be the same at every step. But a loop that
-  // typically has no step must not wait for operands.
-  if (!isSeldomRun(pass.loop))
+  // typically has no step must not wait for operands, nor may an empty one fetch an empty tensor.
+  if (!isSeldomRun(pass.loop) && !mayReadEmpty(pass.loop, tiling, facts))
     mlir::moveLoopInvariantCode(steps);
   carry(steps.getResults());
 }

@@ -226,3 +226,15 @@ def test_products_that_read_an_axis_in_two_ways(tool_for: ToolFor, device: str, 
     a, b = (whole(72, n)[:, :72].astype(np.int32 if of == "i32" else np.float32) for n in (72, 73))
     other = (a.T if "A[k" in second else a) @ (b.T if "B[j" in second else b)
     check(tool, device, "", {"A": a, "B": b}, 2 * a @ b.T - (a @ b) * other)
+
+
+def test_a_tile_that_serves_many_steps_is_cleared_between_them(tool_for: ToolFor, device: str) -> None:
+    tool = tool_for("""kernel f(X: e4m3[M, N], W: e4m3[K, H, N]) -> (Y: f32[M, K]) {
+      Y[m, k] = sum[h, n where n % 3 == 1](X[m, n] * W[k, h, n]) }""")
+    tool.verify(device, {"M": 200, "N": 48, "K": 16, "H": 5}, "--config", "tile=128x16x64 warps=8")
+
+
+def test_an_empty_sum_fetches_nothing_of_an_empty_tensor(tool_for: ToolFor, device: str) -> None:
+    tool = tool_for("""kernel f(X: f16[M, J], W: f16[N, J, H]) -> (Y: bf16[N, M]) {
+      Y[n, m] = sum[h, j]((X[m + h, j] ?? 0) * (W[n, 0, h] ?? 0)) }""")
+    tool.verify(device, {"M": 136, "N": 264, "H": 4, "J": 0})
