@@ -45,6 +45,11 @@ void shareEquations(KernelOp kernel, Context &) {
       if (first != earlier.end()) {
         for (auto [kept, own] : llvm::zip(collect<WriteOp>(*first), writes)) {
           TensorOp tensor = declarationOf(own.getTensor());
+          // Its views stand behind its declaration, wherever that is.
+          if (TensorOp heir = declarationOf(kept.getTensor());
+              tensor->isBeforeInBlock(heir) &&
+              llvm::any_of(tensor->getUsers(), llvm::IsaPred<ViewOp>))
+            heir->moveBefore(tensor);
           tensor.replaceAllUsesWith(kept.getTensor());
           tensor.erase();
         }

@@ -279,3 +279,10 @@ def test_a_product_of_two_triangles_does_not_spill(tool_for: Callable[[str], Too
 def test_a_large_convolution_does_not_take_tiles_that_the_l2_cannot_feed(tool_for: Callable[[Path], Tool]) -> None:
     (launch,) = tool_for(SAMPLES / "conv.hd").explain(parse_sizes("N=64 H=7 W=7 C=1024 K=1024"))["launches"]
     assert "tile=128x256x64" in launch["configuration"]
+
+
+def test_a_copy_that_is_shared_may_have_views(tool_for: ToolFor) -> None:
+    tool = tool_for("""kernel f(X: bf16[K, M, B], F: bf16[M, B, B, B]) -> (Y: f32[M, K]) {
+      Y[m, k] = logsumexp[n](sum[r < B, s < B, c < B where (k - r) % 2 == 0 and (m - s) % 1 == 0](
+        (X[(k - r) // 2, (m - s) // 1, c] ?? 0) * F[n, c, r, s])) }""")
+    tool.verify("emulator", {"B": 3, "K": 16, "M": 264}, "--max-sms", "3")
