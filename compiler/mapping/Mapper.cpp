@@ -91,9 +91,16 @@ MappedLaunch::MappedLaunch(LaunchOp op, Context &context) : op(op), context(cont
 }
 
 std::vector<Ranked> MappedLaunch::rank(const Fields &fields) const {
-  auto agreement = [&](const Schedule &schedule) -> size_t {
-    return llvm::count_if(fields,
-                          [&](auto &field) { return schedule.get(field.key) == field.value; });
+  // A tile that starts alike has the warps that suit its rows, and so is refused for its own fault.
+  auto agreement = [&](const Schedule &schedule) {
+    double sum = 0;
+    for (const Configuration::Field &field : fields) {
+      std::string value = schedule.get(field.key);
+      bool startsAlike =
+          StringRef(value).split('x').first == StringRef(field.value).split('x').first;
+      sum += value == field.value ? 1 : 0.5 * startsAlike;
+    }
+    return sum;
   };
   std::vector<Ranked> found;
   for (const Ranked &each : ranked)
@@ -104,7 +111,7 @@ std::vector<Ranked> MappedLaunch::rank(const Fields &fields) const {
     return found;
 
   // What the user asks for may be legal without being among our proposals.
-  std::multimap<size_t, Schedule, std::greater<>> nearest;
+  std::multimap<double, Schedule, std::greater<>> nearest;
   for (const Schedule &schedule : form->propose())
     nearest.emplace(agreement(schedule), schedule);
   for (Schedule &schedule : llvm::make_second_range(nearest)) {

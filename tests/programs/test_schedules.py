@@ -104,6 +104,7 @@ def test_operands_that_are_poorly_aligned(
         ("matmul", "2.stages=2", "no launch"),
         ("matmul", "tiles=64", "unknown field"),
         ("matmul_fp8", "tile=64x64x256 warps=4", "every 128 terms"),
+        ("attention", "tile=64x64x256", "registers"),
         ("attention", "overlap=1 stages=1", "two stages"),
         ("softmax", "tile=64x8192 warps=1", "lower tile"),
         ("transpose", "cluster=1x2", "cluster"),
