@@ -2,7 +2,6 @@
 
 #include "compiler/nvvm/Lowerings.h"
 #include "compiler/nvvm/SharedTile.h"
-#include "compiler/tiles/Scratch.h"
 
 namespace heddle::compiler {
 
@@ -39,7 +38,7 @@ void clearExcluded(Launch &launch, tile::DotOp op) {
     return;
   launch.b.when(op.getIsEdge() ? launch.scalarOf(op.getIsEdge()) : Value(), [&] {
     // Another warp may still be using the tile for an earlier product.
-    if (op.getB().getDefiningOp<tile::ViewOp>() || clearsAgain(op))
+    if (op.getB().getDefiningOp<tile::ViewOp>() || op.clearsAgain())
       launch.synchroniseGroup();
     if (op.getKeptA())
       clearOperand(launch, op.getA(), op.getKeptA(), op.getDepthAxis());

@@ -8,7 +8,6 @@
 
 #include "compiler/tiles/Grid.h"
 #include "compiler/tiles/Passes.h"
-#include "compiler/tiles/Scratch.h"
 
 namespace heddle::compiler {
 
@@ -149,7 +148,7 @@ static void keepInFlight(scf::ForOp loop) {
   };
   // Registers that hold an operand could not be refilled, and a short ring has no slot to spare.
   if (!onlyAccumulates(loop) || !loop.getOps<PutOp>().empty() || llvm::any_of(releases, isShort) ||
-      llvm::any_of(dots, clearsAgain) ||
+      llvm::any_of(dots, std::mem_fn(&DotOp::clearsAgain)) ||
       !llvm::all_of(dots, [](DotOp dot) { return isa<SharedType>(dot.getA().getType()); }))
     return;
 

@@ -16,12 +16,6 @@ inline int storeBufferBytes(tile::LaunchOp launch) {
   return bytes;
 }
 
-/// Whether a product clears a tile that it has already read in an earlier step.
-inline bool clearsAgain(tile::DotOp dot) {
-  auto isOlder = [&](Value tile) { return tile.getParentBlock() != dot->getBlock(); };
-  return (dot.getKeptA() && isOlder(dot.getA())) || (dot.getKeptB() && isOlder(dot.getB()));
-}
-
 /// The bytes that a value takes on its way through shared memory.
 inline int scratchBytesOf(Type type) { return std::max(storageBits(expr::dtypeOf(type)), 8) / 8; }
 

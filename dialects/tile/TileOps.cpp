@@ -281,6 +281,11 @@ static Axis axisOfB(DotOp dot, bool isKept) {
 Axis DotOp::getColumnAxis() { return axisOfB(*this, true); }
 Axis DotOp::getDepthAxis() { return axisOfB(*this, false); }
 
+bool DotOp::clearsAgain() {
+  auto isOlder = [&](Value tile) { return tile.getParentBlock() != (*this)->getBlock(); };
+  return (getKeptA() && isOlder(getA())) || (getKeptB() && isOlder(getB()));
+}
+
 LogicalResult DotOp::verify() {
   if (getB().getType().getRank() != 2 || !getColumnAxis() || !getDepthAxis())
     return emitOpError("needs b to have one axis that the result keeps and one that it lacks");

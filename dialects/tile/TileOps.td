@@ -241,6 +241,8 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
     Axis getColumnAxis();
     Axis getDepthAxis();
     bool clears() { return getKeptA() || getKeptB(); }
+    /// Whether it clears a tile that it has already read in an earlier step.
+    bool clearsAgain();
     /// The columns of a part of a scaled product.
     static int partColumns(int columns) { return columns > 208 && columns % 16 == 0 ? columns / 2 : columns; }
   }];
