@@ -51,6 +51,11 @@ struct ProductTiling {
   bool isPromoted = false;
 };
 
+/// Whether TMA can store a slice of an epilogue, whose rows in memory must have 32 bytes.
+inline bool fillsBox(bool isSwapped, int64_t columns, int bits) {
+  return isSwapped || columns * bits >= 256;
+}
+
 struct Tiling {
   expr::EquationOp equation;
   /// An index that is not here takes one value at a time.
@@ -61,9 +66,10 @@ struct Tiling {
   SmallVector<Value> swept;
   /// The index of the equation's scans, which each block walks around all else.
   Value scanned;
-  /// The work of a tile grows along this index, so the last tiles start first. A persistent block
-  /// takes them in pairs, one from each end.
+  /// The work of a tile grows along this index, or else `shrinks`, and the longest start first. A
+  /// persistent block takes them in pairs, one from each end.
   Value balanced;
+  bool shrinks = false;
   /// Indices that limit a reduction. Their values run side by side, since their results may
   /// interleave in memory, and each block gets them in turn, since their work differs.
   SmallVector<Value> phases;

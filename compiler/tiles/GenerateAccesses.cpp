@@ -295,7 +295,7 @@ void Generator::emitWrite(WriteOp write) {
     return emitTurned(write, value);
   tile::Axis slice = tiling.indices.lookup(tiling.sliced).axis;
   if (!tiling.buffered.contains(write) ||
-      !(schedule.swap || slice.size * storageBits(dtypeOf(write.getValue())) >= 256))
+      !fillsBox(schedule.swap, slice.size, storageBits(dtypeOf(write.getValue()))))
     return emitOnce(write, value);
   tile::StoreOp store = emitStore(write, value);
 

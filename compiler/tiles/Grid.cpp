@@ -47,6 +47,21 @@ static std::pair<Value, Value> placeInBands(Builder &b, Value number, const plan
   return {b.quotient(within, height), b.add(top, b.remainder(within, height))};
 }
 
+/// Pairs a long tile with a short one. Of an odd number the longest goes alone, since it is then
+/// as long as each pair.
+static Value takeBalanced(Builder &b, Value number, const Tiling &tiling,
+                          const Schedule &schedule) {
+  plan::Expr tiles = tilesAlong(tiling.balanced, tiling);
+  Value last = b.size(tiles - 1);
+  if (schedule.persistent) {
+    Value partner = b.sub(b.size(tiles - 1 + mod(tiles, 2)), number);
+    Value count = b.select(b.less(last, partner), b.size(1), b.size(2));
+    Value half = startLoop(b, b.size(0), count).getInductionVar();
+    number = b.select(b.less(half, b.size(1)), number, partner);
+  }
+  return tiling.shrinks ? number : b.sub(last, number);
+}
+
 DenseMap<Value, Origin> buildGrid(Builder &b, const Tiling &tiling, const Schedule &schedule) {
   Value number = b.identity(Identity::Cluster);
   if (schedule.persistent)
@@ -83,15 +98,8 @@ DenseMap<Value, Origin> buildGrid(Builder &b, const Tiling &tiling, const Schedu
 
   DenseMap<Value, Origin> origins;
   for (auto [index, step] : llvm::zip(tiling.grid, steps)) {
-    if (index == tiling.balanced) {
-      Value mirrored = b.sub(b.size(tilesAlong(index, tiling) - 1), step);
-      if (schedule.persistent) {
-        Value count = b.select(b.less(step, mirrored), b.size(2), b.size(1));
-        Value half = startLoop(b, b.size(0), count).getInductionVar();
-        mirrored = b.select(b.less(half, b.size(1)), mirrored, step);
-      }
-      step = mirrored;
-    }
+    if (index == tiling.balanced)
+      step = takeBalanced(b, step, tiling, schedule);
     origins[index] = originAt(b, phases.lookup_or(index, step), tiling.indices.lookup(index));
   }
   return origins;

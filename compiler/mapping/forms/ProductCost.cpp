@@ -54,51 +54,109 @@ constexpr Fit bareFit{.sharedBinds = 0.65,
                       .lastEnding = 0.9,
                       .idleGain = 0.2};
 
-} // namespace
+/// What an SM reads from shared memory in a clock, and the pieces that `cp.async` starts in one.
+constexpr double sharedBytesPerClock = 128, piecesPerClock = 4, loadLatency = Fit().latency;
 
-double predictProductSeconds(const ProductShape &shape, const Schedule &schedule,
-                             const Target &target, double bytes) {
-  // What an SM reads from shared memory in a clock, and the pieces that `cp.async` starts in one.
-  constexpr double sharedBytesPerClock = 128, piecesPerClock = 4, loadLatency = Fit().latency;
-  // The L2 reads a sector that is written in part, and can do that about 60 times a nanosecond.
-  constexpr double clocksPerPartialSector = 4;
-  const Orientation &orientation = shape.orientation;
-  auto width = [&](Value index) -> double { return shape.widthOf(index, schedule); };
-  auto count = [&](Value index) {
+/// The clocks for which a step occupies the tensor cores, shared memory and the scalar units.
+struct Arithmetic {
+  double tensor = 0, shared = 0, scalar = 0;
+};
+
+/// What a block loads in a step.
+struct Traffic {
+  /// Bytes: that it asks for, that it gets with its neighbours' shares, and that miss the L2.
+  double fetched = 0, landed = 0, streamed = 0;
+  /// Rows: that the copy engine moves, that lie beyond the last tile's edge, and that all SMs want.
+  double boxRows = 0, edgeRows = 0, crowded = 0;
+  /// Of `cp.async`, on operands that are not repacked.
+  double pieces = 0;
+};
+
+class ProductCost {
+public:
+  ProductCost(const ProductShape &shape, const Schedule &schedule, const Target &target,
+              double bytes);
+  double seconds() const;
+
+private:
+  double width(Value index) const { return shape.widthOf(index, schedule); }
+  double count(Value index) const {
     return index ? std::ceil(shape.length(index) / width(index)) : 1;
-  };
-
-  double rowLength = 1;
-  for (Value index : shape.rowGroup)
-    rowLength *= shape.length(index);
-  double rowClusters = shape.divideRows(schedule).clusters;
-  double columnClusters = std::ceil(count(orientation.columns) / schedule.cluster[1]);
-  double tiles = std::max(shape.batches * rowClusters * columnClusters, 1.0) * schedule.blocks();
-  // Larger clusters do not fill the groups that SMs come in.
-  double sms = std::floor(target.smCount * (schedule.blocks() > 2 ? 0.91 : 1) / schedule.blocks()) *
-               schedule.blocks();
-  double busy = std::clamp(sms, 1.0, tiles), waves = std::ceil(tiles / busy);
-  if (shape.isUneven && rowClusters > 1)
-    waves =
-        schedule.persistent ? 2 * std::ceil(tiles / 2 / busy) : std::max(tiles / busy + 0.5, 2.0);
-
-  Value outer = orientation.mainloop ? orientation.mainloop : shape.steps.back().product.depth;
-  double steps = std::max(count(outer) * shape.serialSteps, 1.0);
-  // A tile goes up to the diagonal, and on to the end of the step that this lies in.
-  if (int rows = schedule.rows() * schedule.cluster[0]; shape.isUneven) {
-    Value where = AccumulateOp(shape.steps.back().product.op).getWhere();
-    bool isKnown = rowClusters > 1 && !(where && readsData(where));
-    int step = shape.widthOf(outer, schedule), past = isKnown ? step - std::gcd(rows, step) : 0;
-    steps = steps / 2 + (rows + past) / width(outer) / 2;
   }
-
-  if (isSeldomRun(shape.steps.back().product.loop()))
-    steps = 0;
-  // Loops that run one after another are spread over the steps of the last.
-  auto perStep = [&](Value index) {
+  /// Loops that run one after another are spread over the steps of the last.
+  double perStep(Value index) const {
     return index == outer ? 1
                           : count(index) / (orientation.mainloop ? 1 : std::max(count(outer), 1.0));
-  };
+  }
+  bool isPlainSoftmax() const {
+    return orientation.isBackToBack() && !shape.isCrowded() && shape.stepOperations <= 8 &&
+           !shape.loadsEachStep && !shape.loadsWideColumns;
+  }
+  bool isBoundedByData() const {
+    Value where = AccumulateOp(shape.steps.back().product.op).getWhere();
+    return where && readsData(where);
+  }
+  double countSteps() const;
+  Arithmetic arithmetic() const;
+  double scalarSlowdown() const;
+  double tensorSlowdown() const;
+  Traffic traffic() const;
+  double computingClocks(const Arithmetic &work, const Fit &fit) const;
+  double stepClocks(Arithmetic work, const Fit &fit) const;
+  double endingClocks(const Fit &fit) const;
+  double rereading() const;
+
+  const ProductShape &shape;
+  const Orientation &orientation;
+  const Schedule &schedule;
+  const Target &target;
+  double bytes;
+  /// The index of the loop whose steps are counted.
+  Value outer;
+  double rowLength = 1, rowClusters, tiles;
+  /// The SMs that clusters can use, those that have a tile, and the blocks that share each.
+  double sms, busy, together;
+  double waves, steps;
+};
+
+} // namespace
+
+ProductCost::ProductCost(const ProductShape &shape, const Schedule &schedule, const Target &target,
+                         double bytes)
+    : shape(shape), orientation(shape.orientation), schedule(schedule), target(target),
+      bytes(bytes),
+      outer(orientation.mainloop ? orientation.mainloop : shape.steps.back().product.depth),
+      rowClusters(shape.divideRows(schedule).clusters) {
+  for (Value index : shape.rowGroup)
+    rowLength *= shape.length(index);
+  double columnClusters = std::ceil(count(orientation.columns) / schedule.cluster[1]);
+  tiles = std::max(shape.batches * rowClusters * columnClusters, 1.0) * schedule.blocks();
+  // Larger clusters do not fill the groups that SMs come in.
+  sms = std::floor(target.smCount * (schedule.blocks() > 2 ? 0.91 : 1) / schedule.blocks()) *
+        schedule.blocks();
+  busy = std::clamp(sms, 1.0, tiles);
+  waves = std::ceil(tiles / busy);
+  if (double paired = rowClusters / std::ceil(rowClusters / 2); shape.isUneven && rowClusters > 1)
+    waves = schedule.persistent ? paired * std::ceil(tiles / paired / busy)
+                                : std::max(tiles / busy + 0.5, 2.0);
+  together = std::min<double>(shape.residents(schedule, target), waves);
+  steps = countSteps();
+}
+
+double ProductCost::countSteps() const {
+  if (isSeldomRun(shape.steps.back().product.loop()))
+    return 0;
+  double all = std::max(count(outer) * shape.serialSteps, 1.0);
+  if (!shape.isUneven)
+    return all;
+  // A tile goes up to the diagonal, and on to the end of the step that this lies in.
+  bool isKnown = rowClusters > 1 && !isBoundedByData();
+  int rows = schedule.rows() * schedule.cluster[0], step = shape.widthOf(outer, schedule);
+  int past = isKnown ? step - std::gcd(rows, step) : 0;
+  return all / 2 + (rows + past) / width(outer) / 2;
+}
+
+Arithmetic ProductCost::arithmetic() const {
   double tensor = 0, shared = 0, scalar = 0, unrolled = 0;
   for (const ProductShape::Step &step : shape.steps) {
     const Product &product = step.product;
@@ -125,47 +183,54 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   scalar += schedule.rows() *
             (width(outer) * shape.stepOperations + (orientation.mainloop ? 100 : 0)) / 128;
   scalar += 2 * shape.columnLoads * schedule.warps * schedule.columns();
-  // So close to the limit, a mainloop's softmax and masks spill.
-  int comfortable = schedule.warps <= 8         ? (shape.isCrowded() ? 208 : 184)
-                    : shape.stepOperations <= 8 ? 144
-                                                : 120;
+  // A longer step than this does not stay in the instruction cache.
+  if (schedule.mma == Mma::Fma && unrolled > 2048)
+    tensor *= 2;
+  return {tensor * tensorSlowdown(), shared, scalar * scalarSlowdown()};
+}
+
+/// Close to the limit of registers, a mainloop's softmax and masks spill.
+double ProductCost::scalarSlowdown() const {
+  double slowdown = 1;
+  bool isLean = shape.stepOperations <= 8 && !(shape.isUneven && isBoundedByData());
+  int comfortable = schedule.warps <= 8 ? (shape.isCrowded() ? 208 : 184) : isLean ? 144 : 120;
   int held = shape.registers(schedule) + schedule.depth() / 4 *
                                              ((schedule.overlap && shape.loadsEachStep) +
                                               (1 + schedule.overlap) * shape.loadsWideColumns);
   if (bool loads = shape.loadsEachStep || shape.loadsWideColumns;
       orientation.mainloop && held > comfortable)
-    scalar *= 1.5 + (loads || !shape.isCrowded() ? (held - comfortable) / 40.0 : 0);
-  // So does the second, careful sum behind a masked operand.
+    slowdown *= 1.5 + (loads || !shape.isCrowded() ? (held - comfortable) / 40.0 : 0);
+  // A plain softmax keeps its scores beside its weights.
+  if (isPlainSoftmax() && schedule.warps > 8 && held > 128)
+    slowdown *= 1.25;
+  return slowdown;
+}
+
+double ProductCost::tensorSlowdown() const {
+  double slowdown = 1;
+  // The second, careful sum behind a masked operand spills.
   if (AccumulateOp(shape.steps.front().product.op).getLeaks() && !orientation.mainloop &&
       shape.registers(schedule) > 128)
-    tensor *= 2;
-  // A plain softmax keeps its scores beside its weights.
-  bool isPlainSoftmax = orientation.isBackToBack() && !shape.isCrowded() &&
-                        shape.stepOperations <= 8 && !shape.loadsEachStep &&
-                        !shape.loadsWideColumns;
-  if (isPlainSoftmax && schedule.warps > 8 && held > 128)
-    scalar *= 1.25;
-  double together = std::min<double>(shape.residents(schedule, target), waves);
+    slowdown *= 2;
   // One warp to a scheduler cannot hide the latency of its own loads.
   if (schedule.mma != Mma::Wgmma && shape.steps.front().type != DType::f64)
-    tensor *= target.find(schedule.mma)->slowdown * (schedule.warps * together > 4 ? 1.1 : 1.5) *
-              (schedule.overlap ? 0.9 : 1);
-  // `f64` leaves a lone warp time for most of them.
+    slowdown *= target.find(schedule.mma)->slowdown * (schedule.warps * together > 4 ? 1.1 : 1.5) *
+                (schedule.overlap ? 0.9 : 1);
+  // An `f64` instruction takes so long that it hides most of that latency.
   if (shape.steps.front().type == DType::f64)
-    tensor *= (schedule.warps < 8 ? 1.15 : 1) * (schedule.overlap ? 0.98 : 1) *
-              (schedule.stages < 3 ? 1.01 : 1);
-  // A longer step than this does not stay in the instruction cache.
-  if (schedule.mma == Mma::Fma && unrolled > 2048)
-    tensor *= 2;
+    slowdown *= (schedule.warps < 8 ? 1.15 : 1) * (schedule.overlap ? 0.98 : 1) *
+                (schedule.stages < 3 ? 1.01 : 1);
   // A thread's own tile loads the least where it is square.
   if (schedule.mma == Mma::Fma && 8 * schedule.rows() != schedule.warps * schedule.columns())
-    tensor *= 1.04;
+    slowdown *= 1.04;
   // Beside that many sums, the operands of a long step spill.
   if (schedule.mma == Mma::Fma && shape.registers(schedule) > 64 && schedule.depth() > 8)
-    tensor *= 1.1;
+    slowdown *= 1.1;
+  return slowdown;
+}
 
-  double fetched = 0, landed = 0, boxRows = 0, pieces = 0;
-  double streamed = 0, edgeRows = 0, crowded = 0;
+Traffic ProductCost::traffic() const {
+  Traffic total;
   for (const ProductShape::Staged &staged : shape.staged) {
     double share = staged.isPerStep ? shape.bytesOf(staged, schedule) : 0, filled = 1;
     for (Value index : staged.indices)
@@ -177,80 +242,91 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
     for (const ProductShape::Step &step : shape.steps)
       share *= llvm::is_contained(step.tiling.direct, staged.read) ? step.serialSteps : 1;
     double own = share * filled / shape.sharers(staged, schedule);
-    fetched += own;
-    streamed += own * std::min(staged.tensorBytes / std::max(bytes, 1.0), 1.0);
+    total.fetched += own;
+    total.streamed += own * std::min(staged.tensorBytes / std::max(bytes, 1.0), 1.0);
     if (Value side = staged.usesRows ? orientation.rows : orientation.columns;
         side && staged.isPerStep) {
       double lines = share / width(side) / 128,
              length = staged.usesRows ? rowLength : shape.length(side);
-      edgeRows += shape.rowGroup.size() > 1 ? 0 : lines * (count(side) * width(side) - length);
-      crowded += length <= width(side) ? lines / shape.sharers(staged, schedule) : 0;
+      total.edgeRows +=
+          shape.rowGroup.size() > 1 ? 0 : lines * (count(side) * width(side) - length);
+      total.crowded += length <= width(side) ? lines / shape.sharers(staged, schedule) : 0;
     }
-    landed += share;
-    pieces += schedule.repack ? 0 : share / staged.originalPieceBytes;
+    total.landed += share;
+    total.pieces += schedule.repack ? 0 : share / staged.originalPieceBytes;
     // The copy engine goes row by row, and is slowest on the rows that it fills with zeros.
     auto rowBytes = static_cast<int>(width(staged.indices.back()) * staged.bits / 8);
-    boxRows += share / std::gcd(rowBytes, 128) * (rowBytes > 32 && rowBytes % 64 ? 1.5 : 1) *
-               (filled + 4 * (1 - filled));
+    total.boxRows += share / std::gcd(rowBytes, 128) * (rowBytes > 32 && rowBytes % 64 ? 1.5 : 1) *
+                     (filled + 4 * (1 - filled));
   }
   // An addition costs the L2 a read and a write.
-  fetched += shape.across ? 2.0 * sizeof(float) * schedule.depth() * schedule.columns() : 0;
-  bool isBare = schedule.mma == Mma::Wgmma && schedule.copy == Schedule::Copy::Tma &&
-                !orientation.mainloop && scalar == 0 && !shape.widens() &&
-                !shape.steps.front().isSparse;
-  Fit fit = isBare ? bareFit : Fit();
-  // The L2 passes its rate only for tiles that many SMs fetch at once, and few do so for a window.
-  if (shape.rowGroup.size() > 1 && shape.serialSteps > 1)
-    fit.l2Speed = 1;
-  double loading =
-      std::max({fetched * busy / (fit.l2Speed * target.l2BytesPerClock),
-                landed / fit.smBytesPerClock, boxRows + fit.edgeClocks * edgeRows}) *
-      (schedule.copy == Schedule::Copy::Async && target.hasTma && !shape.needsThreads() ? 1.5 : 1);
-  loading = std::max(loading, pieces / piecesPerClock);
-  for (const ProductShape::Staged &staged : shape.staged)
-    if (double elements = shape.bytesOf(staged, schedule); staged.widened && staged.isPerStep) {
-      scalar += 2.5 * elements / 128 + 100;
-      shared += 3 * elements / sharedBytesPerClock;
-    }
-  shared += landed / sharedBytesPerClock;
+  total.fetched += shape.across ? 2.0 * sizeof(float) * schedule.depth() * schedule.columns() : 0;
+  return total;
+}
 
+double ProductCost::computingClocks(const Arithmetic &work, const Fit &fit) const {
   // A lone warpgroup cannot do its scalar work while another keeps the tensor cores busy.
   double groups = schedule.warps * together / tile::warpsPerGroup;
   double exposed =
       groups < 2
           ? 2
           : 0.6 - (shape.isCrowded() && schedule.overlap ? -0.05 : 0.15) * schedule.pingPong -
-                (isPlainSoftmax ? 0.2 : 0.1) * (groups > 2);
-  bool waitsEachStep = orientation.mainloop || scalar > 0 || shape.steps.front().isSparse;
-  double computing = std::max(tensor, fit.sharedBinds * shared) +
-                     scalar * exposed * (schedule.overlap ? 0.6 : 1) +
+                (isPlainSoftmax() ? 0.2 : 0.1) * (groups > 2);
+  bool waitsEachStep = orientation.mainloop || work.scalar > 0 || shape.steps.front().isSparse;
+  double computing = std::max(work.tensor, fit.sharedBinds * work.shared) +
+                     work.scalar * exposed * (schedule.overlap ? 0.6 : 1) +
                      (waitsEachStep ? 200.0 : 30.0) / groups;
   // An operand is computed in a chain of waits, which only other warpgroups can fill.
   if (!orientation.mainloop && shape.steps.front().isAInRegisters)
-    computing = std::max(computing, scalar * (0.5 + 2 / groups));
+    computing = std::max(computing, work.scalar * (0.5 + 2 / groups));
   // One that is gathered also waits for each of its loads.
   if (shape.loadsEachStep &&
       llvm::none_of(shape.staged, [](auto &staged) { return staged.usesRows; }))
     computing +=
         (loadLatency / 2 + schedule.rows() * width(shape.steps.front().product.depth) / 4) /
         std::min(groups, 2.0);
+  return computing;
+}
+
+double ProductCost::stepClocks(Arithmetic work, const Fit &fit) const {
+  auto [fetched, landed, streamed, boxRows, edgeRows, crowded, pieces] = traffic();
+  // The L2 passes its rate only for tiles that many SMs fetch at once, and few do so for a window.
+  double l2Speed = shape.rowGroup.size() > 1 && shape.serialSteps > 1 ? 1 : fit.l2Speed;
+  double loading =
+      std::max({fetched * busy / (l2Speed * target.l2BytesPerClock), landed / fit.smBytesPerClock,
+                boxRows + fit.edgeClocks * edgeRows}) *
+      (schedule.copy == Schedule::Copy::Async && target.hasTma && !shape.needsThreads() ? 1.5 : 1);
+  loading = std::max(loading, pieces / piecesPerClock);
+  for (const ProductShape::Staged &staged : shape.staged)
+    if (double elements = shape.bytesOf(staged, schedule); staged.widened && staged.isPerStep) {
+      work.scalar += 2.5 * elements / 128 + 100;
+      work.shared += 3 * elements / sharedBytesPerClock;
+    }
+  work.shared += landed / sharedBytesPerClock;
+
+  double computing = computingClocks(work, fit);
   // A plain product holds one slot for the step that runs and one for the step before.
   double slotsAhead =
-      std::max(schedule.stages - (orientation.mainloop || scalar > 0 ? 0.5 : 1.5), 0.4) * together;
+      std::max(schedule.stages - (orientation.mainloop || work.scalar > 0 ? 0.5 : 1.5), 0.4) *
+      together;
   if (schedule.stages * together < 2)
     computing += loading;
   double moving = bytes / target.memoryBytesPerSecond;
   double memoryBound =
       std::min(moving * target.clockHertz / std::max(waves * steps * computing, 1.0), 1.0);
   double waiting = (fit.latency + fit.queueing * loading) / slotsAhead;
-  double step =
-      std::max({computing, loading, scalar, waiting}) + fit.sharedAdds * shared +
-      fit.loadingAdds * loading +
-      fit.streamingAdds * memoryBound * streamed * busy / target.l2BytesPerClock +
-      fit.crowdingClocks * crowded + fit.waitAdds * waiting +
-      tensor * (fit.tallAdds * (schedule.rows() > 128) +
-                fit.narrowAdds * (schedule.depth() * storageBits(shape.steps.back().type) < 1024));
+  return std::max({computing, loading, work.scalar, waiting}) + fit.sharedAdds * work.shared +
+         fit.loadingAdds * loading +
+         fit.streamingAdds * memoryBound * streamed * busy / target.l2BytesPerClock +
+         fit.crowdingClocks * crowded + fit.waitAdds * waiting +
+         work.tensor *
+             (fit.tallAdds * (schedule.rows() > 128) +
+              fit.narrowAdds * (schedule.depth() * storageBits(shape.steps.back().type) < 1024));
+}
 
+double ProductCost::endingClocks(const Fit &fit) const {
+  // The L2 reads a sector that is written in part, and can do that about 60 times a nanosecond.
+  constexpr double clocksPerPartialSector = 4;
   ProductShape::SharedUse use = shape.sharedUse(schedule, target);
   double ending = 600;
   double outputs = orientation.columns ? schedule.rows() * width(orientation.columns) *
@@ -280,7 +356,27 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
   ending += outputs * shape.finalOperations / 128 * (isLong ? 2 : 1);
   bool spills =
       schedule.mma == Mma::Wgmma && shape.spillsLoads(schedule, shape.sliceWidth(schedule));
-  ending *= spills ? 2 : 1;
+  return ending * (spills ? 2 : 1);
+}
+
+/// A wave reads one band of each operand; the squarer it is, the less that is.
+double ProductCost::rereading() const {
+  if (orientation.mainloop)
+    return 0;
+  double bandRows = std::min<double>(schedule.group, rowClusters) * schedule.cluster[0];
+  double bandColumns = std::min(busy / bandRows, count(orientation.columns));
+  double perWave =
+      std::max(bandRows, busy / bandColumns) * schedule.rows() + bandColumns * schedule.columns();
+  return perWave / (busy * (schedule.rows() + schedule.columns()));
+}
+
+double ProductCost::seconds() const {
+  Arithmetic work = arithmetic();
+  bool isBare = schedule.mma == Mma::Wgmma && schedule.copy == Schedule::Copy::Tma &&
+                !orientation.mainloop && work.scalar == 0 && !shape.widens() &&
+                !shape.steps.front().isSparse;
+  Fit fit = isBare ? bareFit : Fit();
+  double step = stepClocks(work, fit), ending = endingClocks(fit);
   constexpr double clocksPerLoneTerm = 200;
   double starting = schedule.persistent && target.movesRegisters ? 0 : 2 * loadLatency;
   // So few tiles have no others to start behind, and a loop over them is only more code.
@@ -294,19 +390,18 @@ double predictProductSeconds(const ProductShape &shape, const Schedule &schedule
                       : waves * (perTile + ending);
   clocks += loadLatency + (schedule.blocks() > 1 ? 500 : 0);
 
-  // A wave reads one band of each operand; the squarer it is, the less that is.
-  double bandRows = std::min<double>(schedule.group, rowClusters) * schedule.cluster[0];
-  double bandColumns = std::min(busy / bandRows, count(orientation.columns));
-  double perWave =
-      std::max(bandRows, busy / bandColumns) * schedule.rows() + bandColumns * schedule.columns();
-  double rereading =
-      orientation.mainloop ? 0 : perWave / (busy * (schedule.rows() + schedule.columns()));
-  double seconds = clocks / clockFor(shape.steps.front().type, target) * (1 + 0.1 * rereading) *
+  double seconds = clocks / clockFor(shape.steps.front().type, target) * (1 + 0.1 * rereading()) *
                    (1 - fit.idleGain * (1 - tiles / (waves * (isBare ? target.smCount : busy))));
+  double moving = bytes / target.memoryBytesPerSecond;
   double repacking = schedule.repack && shape.repackedBytes > 0
                          ? launchSeconds + 2 * shape.repackedBytes / target.memoryBytesPerSecond
                          : 0;
   return repacking + launchSeconds + std::max(seconds, moving) + 0.2 * std::min(seconds, moving);
+}
+
+double predictProductSeconds(const ProductShape &shape, const Schedule &schedule,
+                             const Target &target, double bytes) {
+  return ProductCost(shape, schedule, target, bytes).seconds();
 }
 
 } // namespace heddle::compiler

@@ -512,8 +512,10 @@ Mapping ProductForm::map(const Schedule &schedule) const {
   tiling.phases.assign(shape.phases.begin(), shape.phases.end());
   if (Value index = shape.interleaved)
     tiling.indices[index] = {names.make(index, static_cast<int>(shape.length(index)))};
-  if (shape.isUneven && clustered == orientation.rows)
+  if (shape.isUneven && clustered == orientation.rows) {
     tiling.balanced = clustered;
+    tiling.shrinks = shape.shrinks && !shape.across;
+  }
 
   if (shape.across) {
     tiling.acrossOwner = shape.acrossOwner;
@@ -552,7 +554,7 @@ Mapping ProductForm::map(const Schedule &schedule) const {
     tiling.products[step.product.op].isPromoted &= !shape.isWhole(step.product.depth);
   }
   for (const ProductShape::Write &write : shape.writes)
-    if (write.isBoxed && use.buffers && (shape.isSwapped || tiling.sliceWidth * write.bits >= 256))
+    if (write.isBoxed && use.buffers && fillsBox(shape.isSwapped, tiling.sliceWidth, write.bits))
       tiling.buffered.insert(write.op);
     else if (write.isTurned && use.turns)
       tiling.turned.insert(write.op);

@@ -147,9 +147,15 @@ static void countWork(ProductShape &shape, LoopNest &nest) {
   for (AccumulateOp sum : collect<AccumulateOp>(equation))
     for (Value condition : conjunctsOf(sum.getWhere())) {
       shape.isBounded = true;
-      shape.isUneven |=
-          dependence.uses(condition, orientation.rows) &&
-          (matchApply(condition, Function::Less) || matchApply(condition, Function::LessEqual));
+      if (!dependence.uses(condition, orientation.rows) ||
+          !(matchApply(condition, Function::Less) || matchApply(condition, Function::LessEqual)))
+        continue;
+      auto slopeOf = [&](int side) {
+        Value term = condition.getDefiningOp()->getOperand(side);
+        return dependence.slope(term, orientation.rows).value_or(0).constant().value_or(0);
+      };
+      shape.isUneven = true;
+      shape.shrinks &= slopeOf(0) > slopeOf(1);
     }
 }
 
@@ -433,7 +439,7 @@ ProductShape::SharedUse ProductShape::sharedUse(const Schedule &schedule,
   ArrayRef<Write> sliced = columnGroups(schedule) > 1 ? ArrayRef<Write>() : writes;
   for (const Write &write : sliced)
     if (write.isBoxed && schedule.mma == Schedule::Mma::Wgmma &&
-        (isSwapped || sliceWidth(schedule) * write.bits >= 256))
+        fillsBox(isSwapped, sliceWidth(schedule), write.bits))
       buffer =
           std::max<int>(buffer, llvm::alignTo(16 * sliceWidth(schedule) * write.bits / 8, 1024));
   if (across) {

@@ -127,6 +127,8 @@ struct ProductShape {
   DenseMap<Value, int> wholeWidths;
   /// A `where` cuts a reduction short, and by how much depends on the row.
   bool isBounded = false, isUneven = false;
+  /// Later rows have fewer terms, by every such condition.
+  bool shrinks = true;
   /// Scalar operations on each element of a step's tile, and of the output's.
   int stepOperations = 0, finalOperations = 0;
   /// For each element of a slice of the epilogue: what it loads, and the next slice's load.
