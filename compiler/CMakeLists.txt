@@ -121,6 +121,7 @@ heddle_precompile(HeddlePasses Precompiled.h)
 target_compile_options(HeddlePasses PRIVATE -Wno-deprecated-declarations)
 
 heddle_library(HeddleNvvm
+  nvvm/Bands.cpp
   nvvm/Conversions.cpp
   nvvm/Copies.cpp
   nvvm/Exclusions.cpp

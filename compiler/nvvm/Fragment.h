@@ -27,6 +27,7 @@ public:
   }
 
   int size() const { return count; }
+  tile::Axis fastestAxis() const { return axes.front(); }
   /// The bits of a thread's number that tell it from the threads that hold other elements.
   int ownerBits() const { return threadMask; }
 

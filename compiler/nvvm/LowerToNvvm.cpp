@@ -124,6 +124,8 @@ void Lowering::lowerApply(expr::ApplyOp op) {
     return lowerRescale(op);
   if (op.getFunction() == expr::Function::Random)
     return lowerRandom(launch, op);
+  if (tryLowerBand(launch, op))
+    return;
   auto inputs = llvm::map_to_vector(
       op.getInputs(), [&](Value input) { return launch.broadcast(input, op.getType()); });
   DType type = expr::dtypeOf(op.getInputs().back());

@@ -32,6 +32,10 @@ void lower(Launch &launch, tile::ScanOp op);
 /// False if the conversion's input cannot be computed in 16 bits with the same result.
 bool tryLowerInPairs(Launch &launch, expr::CastOp conversion);
 
+// Bands.cpp
+/// False unless it selects by bounds on the long rows of a tile.
+bool tryLowerBand(Launch &launch, expr::ApplyOp op);
+
 // Random.cpp
 void lowerRandom(Launch &launch, expr::ApplyOp op);
 
