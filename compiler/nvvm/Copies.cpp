@@ -24,6 +24,8 @@ public:
   const Values &corner() const { return coordinates; }
   /// Moves the box along one of the tile's axes.
   void shift(StringAttr axis, Value distance);
+  /// A map cannot be empty, so the box of an empty tensor must lie outside it.
+  void avoidIfEmpty(Launch &launch);
   /// The operands of a panel's copy, the map and then the coordinates, and their text.
   Values operandsOf(int panel);
   std::string text(int first) const {
@@ -89,6 +91,16 @@ void Box::shift(StringAttr axis, Value distance) {
   coordinate = b.add(coordinate, b.mul(distance, access.subscripts[d].step));
 }
 
+void Box::avoidIfEmpty(Launch &launch) {
+  constexpr int64_t highest = std::numeric_limits<int32_t>::max(), outside = -(1 << 20);
+  plan::Expr shortest = 1;
+  for (int d : dimensions)
+    shortest = min(shortest, access.type().getSize(d));
+  if (shortest != 1)
+    coordinates.back() = b.make<LLVM::SMinOp>(
+        coordinates.back(), launch.integer(shortest * (highest - outside) + outside, 32));
+}
+
 Values Box::operandsOf(int panel) {
   Values operands{map, b.add(coordinates.front(), panel * panelElements)};
   llvm::append_range(operands, llvm::drop_begin(coordinates));
@@ -103,6 +115,7 @@ void copyByTma(Launch &launch, tile::CopyOp op, Value barrier) {
   tile::SharedType type = op.getTarget().getType();
   int shares = llvm::popcount(op.getPeers()), panelBytes = type.getRows() * type.getPanelBytes();
   Box box(launch, access, type, shares);
+  box.avoidIfEmpty(launch);
   Value target = launch.scalarOf(op.getTarget()), receivers;
   if (shares > 1) {
     // Peers differ only in these bits of their ranks, which number the shares.

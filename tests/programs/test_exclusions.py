@@ -238,3 +238,11 @@ def test_an_empty_sum_fetches_nothing_of_an_empty_tensor(tool_for: ToolFor, devi
     tool = tool_for("""kernel f(X: f16[M, J], W: f16[N, J, H]) -> (Y: bf16[N, M]) {
       Y[n, m] = sum[h, j]((X[m + h, j] ?? 0) * (W[n, 0, h] ?? 0)) }""")
     tool.verify(device, {"M": 136, "N": 264, "H": 4, "J": 0})
+
+
+@pytest.mark.parametrize("expert", ["key[m]", "0", "T - 1"])
+def test_an_empty_tensor_gives_its_default(tool_for: ToolFor, device: str, expert: str) -> None:
+    tool = tool_for(f"""kernel f(key: i32[M], X: bf16[M, K], W: bf16[E, K, N], bias: f32[T]) -> (O: f32[M, N]) {{
+      O[m, n] = sum[k](X[m, k] * (W[{expert}, k, n] ?? 0)) + bias[0] }}""")
+    inputs = {"key": np.zeros(136, np.int32), "X": whole(136, 48), "W": whole(0, 48, 131), "bias": np.float32([7])}
+    check(tool, device, "", inputs, np.full((136, 131), 7))
