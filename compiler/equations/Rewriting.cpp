@@ -73,6 +73,10 @@ Value outline(Value value, ArrayRef<Value> indices, const llvm::Twine &name) {
   mapping.map(indices, equation.getIndices());
   WriteOp::create(b, rebuild(b, value, home, mapping), tensor, equation.getIndices());
   b.setInsertionPointAfterValue(value);
+  // A value that was folded may lie outside the loop of an index.
+  for (Value index : indices)
+    if (!index.getParentRegion()->isAncestor(b.getBlock()->getParent()))
+      b.setInsertionPointToStart(index.getParentBlock());
   return ReadOp::create(b, value.getType(), tensor, indices);
 }
 

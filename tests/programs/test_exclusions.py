@@ -246,3 +246,10 @@ def test_an_empty_tensor_gives_its_default(tool_for: ToolFor, device: str, exper
       O[m, n] = sum[k](X[m, k] * (W[{expert}, k, n] ?? 0)) + bias[0] }}""")
     inputs = {"key": np.zeros(136, np.int32), "X": whole(136, 48), "W": whole(0, 48, 131), "bias": np.float32([7])}
     check(tool, device, "", inputs, np.full((136, 131), 7))
+
+
+def test_an_operand_that_sizes_exclude_whole(tool_for: ToolFor, device: str) -> None:
+    tool = tool_for("""kernel f(X: f64[M, H, K], by: i64[M], W: bf16[N, H, K]) -> (Y: f64[M, N]) {
+      rounded[m, h, k] = f64(bf16(X[m, h, k]))
+      Y[m, n] = sum[h, k]((rounded[m + by[m], h, k] ?? 0) * W[n, h, k]) }""")
+    tool.verify(device, {"M": 264, "N": 128, "H": 0, "K": 0})
