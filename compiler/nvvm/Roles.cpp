@@ -65,8 +65,13 @@ void Roles::run(function_ref<void(Block &)> lowerBlock, Turns *turns) {
     return lowerBlock(op.getConsumer().front());
   int consumerWarps = launch.consumerThreads() / lanesPerWarp;
   int couriers = turns ? consumerWarps / warpsPerGroup : 0;
-  launch.description.threadsPerBlock =
-      std::max(launch.description.threadsPerBlock, (consumerWarps + 1 + couriers) * lanesPerWarp);
+  // One thread may not start copies as fast as short steps use them up. A block that shares its SM
+  // has neighbours instead, and no registers to spare.
+  bool hasRoom =
+      warps.producerRegisters || 2 * launch.description.sharedBytes > b.target.sharedBytesPerBlock;
+  fillers = usesTma() && !turns && hasRoom ? 2 : 1;
+  launch.description.threadsPerBlock = std::max(
+      launch.description.threadsPerBlock, (consumerWarps + fillers + couriers) * lanesPerWarp);
   auto inOneThread = [&](Value isChosenWarp, function_ref<void()> body) {
     b.when(isChosenWarp, [&] {
       b.when(NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()), body);
@@ -91,7 +96,8 @@ void Roles::run(function_ref<void(Block &)> lowerBlock, Turns *turns) {
   auto produce = [&] {
     setRegisters(/*isProducer=*/true);
     if (usesTma()) {
-      inOneThread(b.equal(launch.warp(), consumerWarps), [&] {
+      filler = b.sub(launch.warp(), consumerWarps);
+      inOneThread(b.below(filler, fillers), [&] {
         lowerBlock(op.getProducer().front());
         drain();
       });
@@ -136,12 +142,17 @@ void Roles::waitUntilEmpty(Ring &ring, Launch::Wait how) {
                  b.bitXor(b.get(ring.filled.parity), 1), how);
 }
 
+/// A slot keeps its filler, which so sees each flip of its parity.
+Value Roles::ownsSlot(Ring &ring) {
+  return fillers > 1 ? b.equal(b.rem(b.get(ring.filled.slot), fillers), filler) : nullptr;
+}
+
 /// Waits for the last release of each slot. A relaxed cluster barrier can overtake another block's
 /// release, which faults if it finds this block gone.
 void Roles::drain() {
   for (auto &[channel, ring] : rings)
     for (unsigned left = ring.op.getMulticast() ? ring.op.getDepth() : 0; left > 0; --left) {
-      waitUntilEmpty(ring, Launch::Wait::Eager);
+      b.when(ownsSlot(ring), [&] { waitUntilEmpty(ring, Launch::Wait::Eager); });
       advance(ring, ring.filled);
     }
 }
@@ -168,7 +179,17 @@ void Roles::copy(CopyOp copy) {
          [&] { copyByTma(launch, copy, fullBarrier(ring, ring.filled)); });
 }
 
-void Roles::commit(Ring &ring) {
+void Roles::fill(CommitOp commit) {
+  Ring &ring = rings[commit.getChannel()];
+  Operation *first = commit;
+  while (!isa<AcquireOp>(first))
+    first = first->getPrevNode();
+  b.when(ownsSlot(ring), [&] {
+    acquire(cast<AcquireOp>(first));
+    for (Operation *each = first; each != commit; each = each->getNextNode())
+      if (isa<CopyOp>(each))
+        copy(cast<CopyOp>(each));
+  });
   if (!usesTma())
     b.ptxIf(nullptr, "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];",
             fullBarrier(ring, ring.filled));
@@ -241,10 +262,8 @@ bool Roles::tryLower(Operation *other) {
     return false;
   bool isHandled = true;
   TypeSwitch<Operation *>(other)
-      .Case([&](ChannelOp) {})
-      .Case([&](AcquireOp slot) { acquire(slot); })
-      .Case([&](CopyOp each) { copy(each); })
-      .Case([&](CommitOp signal) { commit(rings[signal.getChannel()]); })
+      .Case<ChannelOp, AcquireOp, CopyOp>([](Operation *) {})
+      .Case([&](CommitOp commit) { fill(commit); })
       .Case([&](WaitOp wait) {
         Ring &ring = rings[wait.getChannel()];
         launch.waitFor(fullBarrier(ring, ring.used), b.get(ring.used.parity));

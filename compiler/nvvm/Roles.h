@@ -42,6 +42,8 @@ private:
   void advance(Ring &ring, Cursor cursor);
   void acquire(tile::AcquireOp acquire);
   void release(Ring &ring);
+  /// Null if there is one filler.
+  Value ownsSlot(Ring &ring);
   void drain();
   void skip(Ring &ring, Value slots);
   void passTurn(bool takes);
@@ -52,7 +54,8 @@ private:
   bool usesTma() { return op.getEngine() == tile::Engine::Tma; }
   bool goesByTma(tile::CopyOp copy) { return usesTma() || (isMixed && !needsThreads(copy)); }
   void copy(tile::CopyOp copy);
-  void commit(Ring &ring);
+  /// Lowers the `tile.acquire` and the copies in front of `commit` too.
+  void fill(tile::CommitOp commit);
   Value isFirstCopier() { return b.equal(b.rem(launch.thread, copyingThreads()), 0); }
 
   Launch &launch;
@@ -61,6 +64,9 @@ private:
   WarpRoles warps;
   /// Threads copy only what they must, and one of them starts TMA for the rest.
   bool isMixed = false;
+  /// The warps that drive TMA, which share out the slots; and which of them this is.
+  int fillers = 1;
+  Value filler;
 
   MapVector<Value, Ring> rings;
   Value storeTurn;
