@@ -134,7 +134,12 @@ int LoopNest::findRepeat(ReadOp read, Value depth, Value along) {
              : 1;
 }
 
-bool canBeCleared(ReadOp read, AccumulateOp product) {
+bool canBeCleared(ReadOp read, AccumulateOp product, Value condition, Dependence &dependence) {
+  // One tile may serve all steps of an index that the read lacks, and its zeros would stay.
+  if (llvm::any_of(product->getBlock()->getArguments(), [&](Value index) {
+        return dependence.uses(condition, index) && !dependence.uses(read, index);
+      }))
+    return false;
   Operation *value = read;
   while (value->hasOneUse() && isa<CastOp>(*value->user_begin()))
     value = *value->user_begin();
@@ -177,7 +182,7 @@ ReadOp LoopNest::findPlainRead(const Product &product, Value term) {
   if (term == product.b() && isWidenedOnItsWay(value, equation))
     value = value.getDefiningOp()->getOperand(0);
   auto read = value.getDefiningOp<ReadOp>();
-  if (!read || (mask.getWhere() && !(canBeCleared(read, product.op) &&
+  if (!read || (mask.getWhere() && !(canBeCleared(read, product.op, mask.getWhere(), dependence) &&
                                      variesOnlyAlongSum(mask.getWhere(), product, dependence))))
     return nullptr;
   plan::Expr extent = extentOf(product.depth);

@@ -22,8 +22,10 @@ struct Operand {
   bool isGathered = false, isWidened = false;
 };
 
-/// Whether zeros may be written over the shared tile of an operand's read, at each step.
-bool canBeCleared(expr::ReadOp read, expr::AccumulateOp product);
+/// Whether zeros may be written over the shared tile of an operand's read, at each step, where a
+/// condition fails.
+bool canBeCleared(expr::ReadOp read, expr::AccumulateOp product, Value condition,
+                  Dependence &dependence);
 
 /// The tensor that a read's is only an aligned copy of, if `cp.async` could read that too.
 Value findOriginal(expr::ReadOp read);

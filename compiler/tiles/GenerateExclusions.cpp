@@ -37,10 +37,11 @@ Generator::Kept Generator::emitKept(AccumulateOp product, int side) {
   auto mask = product.getTerms()[side].getDefiningOp<MaskOp>();
   ValueSet conditions = conjunctsOf(mask.getWhere());
   SmallVector<Value> lasts;
-  if (product.getLeaks() && mask->hasOneUse() && canBeCleared(read, product))
+  if (product.getLeaks() && mask->hasOneUse())
     for (Value condition : conjunctsOf(product.getWhere()))
       if (Value last = pass.lastReached.lookup(condition);
-          last && !conditions.contains(condition) && isChosenByCaller(condition, pass.loop))
+          last && !conditions.contains(condition) && isChosenByCaller(condition, pass.loop) &&
+          canBeCleared(read, product, condition, dependence))
         lasts.push_back(last);
   if (conditions.empty() && lasts.empty())
     return {};

@@ -253,3 +253,12 @@ def test_an_operand_that_sizes_exclude_whole(tool_for: ToolFor, device: str) -> 
       rounded[m, h, k] = f64(bf16(X[m, h, k]))
       Y[m, n] = sum[h, k]((rounded[m + by[m], h, k] ?? 0) * W[n, h, k]) }""")
     tool.verify(device, {"M": 264, "N": 128, "H": 0, "K": 0})
+
+
+@pytest.mark.parametrize("flags", PATHS)
+@pytest.mark.parametrize("of", ["f32", "bf16"])
+def test_a_tile_that_one_step_excludes_serves_the_next(tool_for: ToolFor, device: str, flags: str, of: str) -> None:
+    tool = tool_for(f"""kernel f(X: {of}[M, K], W: {of}[H, N, K]) -> (O: f32[M, N]) {{
+      O[m, n] = sum[h, k]((if h % 2 == 1 then X[m, k] else 0) * W[h, n, k]) }}""")
+    x, w = whole(70, 16), whole(4, 24, 16)
+    check(tool, device, flags, {"X": x, "W": w}, x @ w[1::2].sum(0).T)
