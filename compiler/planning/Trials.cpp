@@ -52,6 +52,8 @@ private:
   DenseMap<Operation *, Launches> covering;
   /// The trials that failed, by what they were and what they were made on.
   llvm::StringSet<> failed;
+  /// The sum of the squares of the large trials' counts of equations.
+  size_t effort = 0;
 };
 
 } // namespace
@@ -218,6 +220,11 @@ bool Trials::tryApart(EquationOp equation) {
 bool Trials::tryWith(Names Decisions::*kind, ArrayRef<StringAttr> names, const Launches &launches) {
   StringAttr name = names.back();
   SmallVector<EquationOp> equations = equationsOf(launches.getArrayRef());
+  // Fusing takes the square of their count, and each of them may ask for a trial of its own.
+  constexpr size_t fewEquations = 32, mostEffort = 400'000;
+  bool isLarge = equations.size() > fewEquations;
+  if (isLarge && effort > mostEffort)
+    return false;
   std::multiset<std::string> before;
   std::string trial =
       std::to_string(llvm::find(equations, originals.lookup(name)) - equations.begin());
@@ -227,6 +234,7 @@ bool Trials::tryWith(Names Decisions::*kind, ArrayRef<StringAttr> names, const L
     trial += *before.insert(Footprint(launch, context.facts).key);
   if (!failed.insert(trial).second)
     return false;
+  effort += isLarge ? equations.size() * equations.size() : 0;
 
   Builder b(plan.getLoc(), plan.getContext());
   mlir::OwningOpRef<KernelOp> region = KernelOp::create(b, plan.getName());
