@@ -79,6 +79,7 @@ heddle_library(HeddlePasses
   planning/Moves.cpp
   planning/ShareScores.cpp
   planning/JoinIndices.cpp
+  planning/JoinReducedIndices.cpp
   planning/JoinSmallLaunches.cpp
   planning/LayOutTemporaries.cpp
   planning/MergeLaunches.cpp

@@ -61,6 +61,8 @@ ArrayRef<Pass> pipeline() {
     // These two, once the rows are known.
     {"bound-masks",        boundMasks,        Expr, "Find the steps that a mask in memory leaves to a block of rows"},
     {"bound-rows",         boundRows,         Expr, "Find the range of the bounds that data gives a block of rows"},
+    // Before the passes that need a long index to cut.
+    {"join-reduced-indices", joinReducedIndices, Expr, "Make one index of those that leave a reduction too few threads"},
     // These two leave single reductions, which can be split.
     {"expand-squares",     expandSquares,     Expr, "Find a long row's variance in the same pass as its mean"},
     {"join-axes",          joinAxes,          Expr, "Do the work along rows inside a sum down their columns"},

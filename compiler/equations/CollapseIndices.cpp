@@ -7,6 +7,17 @@ namespace heddle::compiler {
 
 using namespace expr;
 
+static Value collapsedView(Value tensor, int outer, int inner) {
+  TensorType type = tensorTypeOf(tensor);
+  SmallVector<plan::Expr> shape, strides;
+  for (int d : llvm::seq(type.getRank()))
+    if (d != outer) {
+      shape.push_back(d == inner ? type.getSize(outer) * type.getSize(d) : type.getSize(d));
+      strides.push_back(type.getStride(d));
+    }
+  return viewAs(tensor, TensorType::get(shape, strides, type.getElementType(), type.getSparse()));
+}
+
 namespace {
 
 /// The subscripts of a read or a write.
@@ -25,6 +36,24 @@ struct Subscripted {
   int positionOf(Value index) const {
     mlir::OperandRange values = subscripts;
     return llvm::count(values, index) == 1 ? llvm::find(values, index) - values.begin() : -1;
+  }
+
+  /// What must hold for two indices to walk it as one would; nothing if they cannot.
+  std::optional<plan::Expr> needToCollapse(Value outer, Value inner) const {
+    int d = positionOf(outer), e = positionOf(inner);
+    TensorType type = tensorTypeOf(tensor->get());
+    if (d < 0 || e < 0 || type.getSize(d) != extentOf(outer) ||
+        type.getSize(e) != extentOf(inner) ||
+        (type.isEncoded() && std::max(d, e) + 1 == type.getRank()))
+      return std::nullopt;
+    return equal(type.getStride(d), type.getStride(e) * type.getSize(e));
+  }
+
+  void collapse(Value outer, Value inner, Value joined) {
+    int d = positionOf(outer), e = positionOf(inner);
+    tensor->set(collapsedView(tensor->get(), d, e));
+    subscripts[e].set(joined);
+    subscripts.erase(d);
   }
 };
 
@@ -46,14 +75,10 @@ static SmallVector<Subscripted> findAccesses(Value outer, Value inner, Facts &fa
   SmallVector<plan::Expr> needs{fits};
   for (Operation *user : users) {
     std::optional<Subscripted> access = Subscripted::of(user);
-    int d = access ? access->positionOf(outer) : -1, e = access ? access->positionOf(inner) : -1;
-    if (d < 0 || e < 0)
+    std::optional<plan::Expr> need = access ? access->needToCollapse(outer, inner) : std::nullopt;
+    if (!need)
       return {};
-    TensorType type = tensorTypeOf(access->tensor->get());
-    if (type.getSize(d) != extentOf(outer) || type.getSize(e) != extentOf(inner) ||
-        (type.isEncoded() && std::max(d, e) + 1 == type.getRank()))
-      return {};
-    needs.push_back(equal(type.getStride(d), type.getStride(e) * type.getSize(e)));
+    needs.push_back(*need);
     accesses.push_back(*access);
   }
   // Ask for the one that fails first, so that a collapse which is not made leaves no guard.
@@ -61,17 +86,6 @@ static SmallVector<Subscripted> findAccesses(Value outer, Value inner, Facts &fa
   if (!llvm::all_of(needs, [&](const plan::Expr &need) { return facts.holds(need); }))
     return {};
   return accesses;
-}
-
-static Value collapsedView(Value tensor, int outer, int inner) {
-  TensorType type = tensorTypeOf(tensor);
-  SmallVector<plan::Expr> shape, strides;
-  for (int d : llvm::seq(type.getRank()))
-    if (d != outer) {
-      shape.push_back(d == inner ? type.getSize(outer) * type.getSize(d) : type.getSize(d));
-      strides.push_back(type.getStride(d));
-    }
-  return viewAs(tensor, TensorType::get(shape, strides, type.getElementType(), type.getSparse()));
 }
 
 template <typename Loop>
@@ -84,12 +98,8 @@ static bool collapseOnePair(Loop loop, Facts &facts) {
         continue;
       // The first index anchors the accumulators, so it is the one to stay.
       auto [stays, goes] = std::minmax({outer.getArgNumber(), inner.getArgNumber()});
-      for (Subscripted &access : accesses) {
-        int d = access.positionOf(outer), e = access.positionOf(inner);
-        access.tensor->set(collapsedView(access.tensor->get(), d, e));
-        access.subscripts[e].set(loop.getIndices()[stays]);
-        access.subscripts.erase(d);
-      }
+      for (Subscripted &access : accesses)
+        access.collapse(outer, inner, loop.getIndices()[stays]);
       setExtent(loop.getIndices()[stays], extentOf(outer) * extentOf(inner));
       loop.getIndices()[stays].setLoc(
           mlir::NameLoc::get(Builder(loop).getStringAttr(nameOfIndex(outer) + nameOfIndex(inner))));
@@ -97,6 +107,18 @@ static bool collapseOnePair(Loop loop, Facts &facts) {
       return true;
     }
   return false;
+}
+
+Value joinPair(ReduceOp loop, Value outer, Value inner, Facts &facts) {
+  Value joined =
+      addIndex(loop, nameOfIndex(outer) + nameOfIndex(inner), extentOf(outer) * extentOf(inner));
+  for (ReadOp read : collect<ReadOp>(loop)) {
+    Subscripted access{&read.getTensorMutable(), read.getSubscriptsMutable()};
+    if (auto need = access.needToCollapse(outer, inner); need && facts.holds(*need))
+      access.collapse(outer, inner, joined);
+  }
+  replaceByDigits({outer, inner}, joined);
+  return joined;
 }
 
 void collapseIndicesOf(EquationOp equation, Facts &facts) {

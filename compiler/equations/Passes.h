@@ -15,6 +15,8 @@ void mergeReductionsOf(expr::EquationOp equation, Facts &facts);
 void collapseIndices(expr::KernelOp kernel, Context &context);
 /// For an equation that is made after that pass.
 void collapseIndicesOf(expr::EquationOp equation, Facts &facts);
+/// Makes one index of any two. Reads that walk both together stay dense, and other uses divide.
+Value joinPair(expr::ReduceOp loop, Value outer, Value inner, Facts &facts);
 void cheapenArithmetic(expr::KernelOp kernel, Context &context);
 
 } // namespace heddle::compiler

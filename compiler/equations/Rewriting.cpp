@@ -137,6 +137,16 @@ SmallVector<Value> digitsOf(Builder &b, Value number, ArrayRef<plan::Expr> radic
   return digits;
 }
 
+void replaceByDigits(ArrayRef<Value> indices, Value joined) {
+  Builder b = Builder::atStart(joined.getParentBlock());
+  for (auto [old, digit] :
+       llvm::zip(indices, digitsOf(b, joined, llvm::map_to_vector(indices, extentOf)))) {
+    Value index = old;
+    index.replaceUsesWithIf(digit, [](mlir::OpOperand &use) { return !isAnchor(use); });
+    eraseIndex(index);
+  }
+}
+
 Value negate(Builder &b, Value condition, int depth) {
   constexpr int deepest = 4;
   using enum Function;

@@ -30,6 +30,8 @@ Value viewAs(Value tensor, expr::TensorType type);
 
 /// The digits of a number, the last the fastest. The first is not reduced.
 SmallVector<Value> digitsOf(Builder &b, Value number, ArrayRef<plan::Expr> radices);
+/// Erases the indices, whose uses get the digits of another index of their loop.
+void replaceByDigits(ArrayRef<Value> indices, Value joined);
 
 /// As a conjunction of comparisons, where it can be one.
 Value negate(Builder &b, Value condition, int depth = 0);

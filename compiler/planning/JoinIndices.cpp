@@ -50,15 +50,9 @@ static void join(const Group &group, Facts &facts) {
   auto extents = llvm::map_to_vector(group, extentOf);
   facts.require(atMost(productOf(extents), std::numeric_limits<int32_t>::max()),
                 "a product's indices are too long to join");
-  Block *body = Value(group.front()).getParentBlock();
-  Value joined = addIndex(body->getParentOp(), llvm::join(llvm::map_range(group, nameOfIndex), ""),
-                          productOf(extents));
-  Builder b = Builder::atStart(body);
-  for (auto [old, digit] : llvm::zip(group, digitsOf(b, joined, extents))) {
-    Value index = old;
-    index.replaceUsesWithIf(digit, [](mlir::OpOperand &use) { return !isAnchor(use); });
-    eraseIndex(index);
-  }
+  replaceByDigits(group, addIndex(Value(group.front()).getParentBlock()->getParentOp(),
+                                  llvm::join(llvm::map_range(group, nameOfIndex), ""),
+                                  productOf(extents)));
 }
 
 static void joinIf(Operation *work, int joins, Context &context) {

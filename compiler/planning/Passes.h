@@ -28,6 +28,7 @@ void packOperands(expr::KernelOp kernel, Context &context);
 void flattenWindows(expr::KernelOp kernel, Context &context);
 void widenBlocks(expr::KernelOp kernel, Context &context);
 void joinIndices(expr::KernelOp kernel, Context &context);
+void joinReducedIndices(expr::KernelOp kernel, Context &context);
 void repackOperands(expr::KernelOp kernel, Context &context);
 void unrollPhases(expr::KernelOp kernel, Context &context);
 void shareScores(expr::KernelOp kernel, Context &context);
