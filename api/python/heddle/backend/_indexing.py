@@ -1,4 +1,4 @@
-"""Operators whose subscripts are tensors. Each has the call fail if one is out of range."""
+"""Operators whose subscripts are tensors. Each has the call fail if a user's is out of range."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +15,10 @@ from ._views import replaced, reshaped
 def _checked(p: Program, places: Value, size: Size, may_be_negative: bool = False) -> Value:
     if places.type in ("bool", "u8"):
         raise Unsupported
-    p.require_range(places := p.stored(places, "places"), -size if may_be_negative else 0, size)
+    places = p.stored(places, "places")
+    # PyTorch's own rules for resizing and padding read with this one, at places that they have clamped.
+    if str(p.operator) != "aten._unsafe_index.Tensor":
+        p.require_range(places, -size if may_be_negative else 0, size)
     if not may_be_negative:
         return places
     formula = f"if x < 0 then x + {text_of(size)} else x"

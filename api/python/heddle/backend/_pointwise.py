@@ -232,6 +232,14 @@ def _iota(p: Program, out: Meta, _: Any, start: Any, step: Any, **options: Any) 
     return Value(plain(out.shape), out.type, lambda at: f"{out.type}({at[0] * step + start})", is_rounded=True)
 
 
+@lowers("eye")
+def _eye(p: Program, out: Meta, *_: Any, **options: Any) -> Value:
+    """PyTorch's own rule counts in `uint16`, which not even eager can."""
+    if options.get("pin_memory"):
+        raise Unsupported
+    return Value(plain(out.shape), out.type, lambda at: f"{out.type}({at[0]} == {at[1]})", 1, True)
+
+
 def kept(seed: Value, point: Point, shape: Sequence[Any], rate: float) -> str:
     """Whether dropout keeps a point."""
     return f"(random({bare(seed.at([Index()] * len(seed.shape)))}, {Index.joined(point, shape)}) >= {rate})"

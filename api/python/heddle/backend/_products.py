@@ -35,6 +35,43 @@ def _multiply(p: Program, out: Meta, a: Value, b: Value) -> Value:
     return Value((*finest([a, b])[:-2], a.dimensions[-2], b.dimensions[-1]), out.type, at, HEAVY)
 
 
+@lowers("_grouped_mm")
+def _multiply_groups(
+    p: Program, out: Meta, a: Value, b: Value, offs: Value | None = None, bias: Any = None, out_dtype: Any = None
+) -> Value:
+    """`offs` has the ends of the groups along a matrix's own dimension, or along the sum if both are matrices."""
+    if bias:
+        raise Unsupported
+    if not offs:
+        return _multiply(p, out, a, b)
+    a, b, end = p.stored(a, "left"), p.stored(b, "right"), p.padded(offs, "ends")
+    depth = [(a.shape[-1],)]
+
+    def of_terms(point: Point) -> str:
+        g, m, n = point
+
+        def term(k: Point) -> tuple[str, str]:
+            return f"{end([g - 1], '0')} <= {k[0]} < {end([g], '0')}", f"{a.rounded([m, *k])} * {b.rounded([*k, n])}"
+
+        return p.reduce("sum", depth, term)
+
+    if len(a.shape) == len(b.shape):
+        return Value(plain(out.shape), out.type, of_terms, HEAVY)
+
+    def group_of(place: Point) -> str:
+        return p.reduce("sum", offs.dimensions, lambda g: ("", f"{end(g, '0')} <= {place[0]}"))
+
+    side = len(a.shape) - 2
+    groups = p.define(Value(plain([out.shape[side]]), "i32", group_of), "group")
+
+    def of_rows(point: Point) -> str:
+        m, n, g = *point, Index.of(groups.at([point[side]]))
+        left, right = ([g, m], []) if side else ([m], [g])
+        return p.reduce("sum", depth, lambda k: ("", f"{a.rounded([*left, *k])} * {b.rounded([*right, *k, n])}"))
+
+    return Value(plain(out.shape), out.type, of_rows, HEAVY)
+
+
 @lowers("addmm.default baddbmm.default")
 def _multiply_and_add(p: Program, out: Meta, bias: Value, a: Value, b: Value, beta: Any = 1, alpha: Any = 1) -> Value:
     total = p.define(_multiply(p, out, a, b), "product", is_rounded=False)

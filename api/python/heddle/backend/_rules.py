@@ -1,5 +1,6 @@
 """Operators in terms of others, where PyTorch has no rule that a graph can use."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -77,3 +78,45 @@ def _kth_value(x: Any, k: int, dim: int = -1, keepdim: bool = False) -> Any:
     return tuple(
         each.narrow(dim, k - 1, 1).clone() if keepdim else each.select(dim, k - 1).clone() for each in x.sort(dim)
     )
+
+
+@_rule(aten.histc.default)
+def _histogram(x: Any, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
+    """As an expert layer counts its tokens. Without a range, or in 16 bits, the bins are eager's to find."""
+    is_real = x.is_floating_point()
+    if not (-math.inf < min < max < math.inf and (x.element_size() > 2 if is_real else isinstance(max - min, int))):
+        return NotImplemented
+    values = x.flatten() if is_real else x.flatten().long()
+    places = ((values - min) * bins).div(max - min, rounding_mode="trunc").long().clamp(0, bins - 1)
+    is_inside = (min <= values) & (values <= max)
+    return x.new_zeros(bins, dtype=torch.int32).scatter_add(0, places, is_inside.int()).to(x.dtype)
+
+
+@_rule(aten._weight_norm_interface_backward.default)
+def _weight_norm_backward(dw: Any, v: Any, g: Any, norms: Any, dim: int) -> Any:
+    shape = [size if d == dim else 1 for d, size in enumerate(v.shape)]
+    dw, norms = dw.to(torch.promote_types(dw.dtype, torch.float32)), norms.reshape(shape)
+    dg = (dw * v).sum_to_size(shape) / norms
+    return ((dw - v * (dg / norms)) * g.reshape(shape) / norms).to(v.dtype), dg.reshape(g.shape).to(g.dtype)
+
+
+@_rule(*(getattr(aten, f"replication_pad{count}d_backward").default for count in (1, 2, 3)))
+def _replication_backward(dy: Any, x: Any, pads: Any) -> Any:
+    total = dy.to(torch.promote_types(dy.dtype, torch.float32))
+    for d, before in enumerate(pads[::2], 1):
+        places = (torch.arange(dy.shape[-d], device=x.device) - before).clamp(0, x.shape[-d] - 1)
+        total = total.new_zeros(*total.shape[:-d], *x.shape[-d:]).index_add(-d, places, total)
+    return total.to(dy.dtype)
+
+
+@_rule(aten.adaptive_max_pool2d.default)
+def _adaptive_maximum(x: Any, counts: Any) -> Any:
+    sides = list(zip(x.shape[-2:], counts, strict=True))
+    if not all(isinstance(size, int) and parts and size % parts == 0 for size, parts in sides):
+        return NotImplemented
+    return aten.max_pool2d_with_indices(x, [size // parts for size, parts in sides])
+
+
+@_rule(aten.adaptive_max_pool2d_backward.default)
+def _adaptive_maximum_backward(dy: Any, x: Any, places: Any) -> Any:
+    return torch.zeros_like(x).flatten(-2).scatter_add(-1, places.flatten(-2), dy.flatten(-2)).view(x.shape)

@@ -15,6 +15,31 @@ def _window(count: int, sizes: Any, strides: Any, pads: Any, dilations: Any = (1
     return list(sizes) * (count // len(sizes)), Window.of(count, strides or sizes, pads, dilations)
 
 
+def _sides(source: Sequence[Size], result: Sequence[Size], count: int) -> list[tuple[int, int]]:
+    sides = list(zip(source[-count:], result[-count:], strict=True))
+    if not all(isinstance(size + parts, int) for size, parts in sides):
+        raise Unsupported
+    return sides
+
+
+def _over_spans(p: Program, reducer: str, out: Meta, x: Value, count: int) -> Value:
+    """With both stretched to one length in their last dimensions, each result reduces the points that it overlaps."""
+    sides = _sides(x.shape, out.shape, count)
+    widths = [size // parts + 2 * (size % parts > 0) for size, parts in sides]
+
+    def at(point: Point) -> str:
+        def term(taps: Point) -> tuple[str, str]:
+            source, tests = [], []
+            for i, tap, (size, parts) in zip(point[-count:], taps, sides, strict=True):
+                source.append(divmod(i * size, parts)[0] + tap)
+                tests += [f"{source[-1] * parts} < {(i + 1) * size}"] * (size % parts > 0)
+            return " and ".join(tests), x.at([*point[:-count], *source])
+
+        return p.reduce(reducer, plain(widths), term)
+
+    return Value(plain(out.shape), out.type, at, HEAVY)
+
+
 def _register(count: int) -> None:
     @lowers(f"max_pool{count}d_with_indices.default")
     def maximum(
@@ -107,28 +132,22 @@ def _register(count: int) -> None:
 
     @lowers(f"_adaptive_avg_pool{count}d.default")
     def adaptive(p: Program, out: Meta, x: Value, _: Any) -> Value:
-        x, sides = p.stored(x, "image"), list(zip(x.shape[-count:], out.shape[-count:], strict=True))
-        if not all(isinstance(size + parts, int) for size, parts in sides):
-            raise Unsupported
-        widths = [size // parts + 2 * (size % parts > 0) for size, parts in sides]
-
-        def at(point: Point) -> str:
-            def term(taps: Point) -> tuple[str, str]:
-                source, tests = [], []
-                for i, tap, (size, parts) in zip(point[-count:], taps, sides, strict=True):
-                    source.append(divmod(i * size, parts)[0] + tap)
-                    tests += [f"{source[-1] * parts} < {(i + 1) * size}"] * (size % parts > 0)
-                return " and ".join(tests), x.at([*point[:-count], *source])
-
-            return p.reduce("mean", plain(widths), term)
-
-        return Value(plain(out.shape), out.type, at, HEAVY)
+        return _over_spans(p, "mean", out, p.stored(x, "image"), count)
 
     @lowers(f"_adaptive_avg_pool{count}d_backward.default")
     def adaptive_backward(p: Program, out: Meta, dy: Value, x: Value) -> Value:
-        sides = list(zip(x.shape[-count:], dy.shape[-count:], strict=True))
-        if not all(isinstance(size + parts, int) and size % parts == 0 for size, parts in sides):
-            raise Unsupported
+        sides = _sides(x.shape, dy.shape, count)
+        if any(size % parts for size, parts in sides):
+
+            def share(point: Point) -> str:
+                places = zip(point[-count:], sides, strict=True)
+                spans = (
+                    divmod((i + 1) * size - 1, parts)[0] - divmod(i * size, parts)[0] for i, (size, parts) in places
+                )
+                return f"({dy.at(point)} / ({' * '.join((each + 1).primary() for each in spans)}))"
+
+            shares = p.define(Value(dy.dimensions, dy.type, share), "shares", is_rounded=False)
+            return _over_spans(p, "sum", out, shares, count)
         widths = [size // parts for size, parts in sides]
 
         def at(point: Point) -> str:
