@@ -116,6 +116,38 @@ def test_one_graph_serves_every_size(device: str, folder: Path) -> None:
     assert sorted(heddle.Kernel.from_file(each).name for each in folder.glob("*.hd")) == ["backward", "forward"]
 
 
+def test_a_float_that_changes_is_an_argument(device: str, folder: Path) -> None:
+    def scale(x: Any, temperature: float) -> Any:
+        return (x / temperature).softmax(-1) * (1 / len(x))
+
+    ours = compiled(scale, dynamic=True, dump=folder)
+    for rows, temperature in ((3, 0.7), (5, 1.9)):
+        x = torch.randn(rows, 8, device=device)
+        assert_near(ours(x, temperature), scale(x, temperature), 1e-5)
+    assert len([*folder.glob("*.hd")]) == 1
+
+
+def test_a_batch_norm_trains_at_every_size(device: str) -> None:
+    model = nn.Sequential(nn.Linear(4, 8, bias=False), nn.BatchNorm1d(8)).to(device)
+    ours, twin = compiled(model, dynamic=True), copy.deepcopy(model)
+    for rows in (5, 9):
+        check_step(ours, model, twin, torch.randn(rows, 4, device=device), 1e-3)
+
+
+def test_a_number_on_the_host_is_passed_to_the_gpu_by_value(folder: Path) -> None:
+    """It only translates, and so needs no GPU."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    from heddle.backend import Settings, translate
+
+    with torch._subclasses.FakeTensorMode():
+        inputs = torch.empty(4, 8, device="cuda"), torch.empty((), dtype=torch.float64)
+        graph = make_fx(lambda x, eps: (x.exp() + eps.float()).rsqrt())(*inputs)
+    translate(graph, "inference", Settings(dump=folder, fallback=False))
+    (file,) = folder.glob("*.hd")
+    assert sorted(each.shape for each in heddle.Kernel.from_file(file).parameters) == [(), ("4", "8"), ("4", "8")]
+
+
 @pytest.mark.parametrize("length", [1, 3])
 def test_a_cache_is_updated_in_place(device: str, folder: Path, length: int) -> None:
     def step(cache: Any, places: Any, x: Any) -> Any:
@@ -159,6 +191,73 @@ def test_a_number_assigned_to_a_slice(device: str) -> None:
 
     x = torch.randn(6, 6, device=device)
     assert torch.equal(compiled(regions)(x), regions(x))
+
+
+def test_a_large_identity(device: str) -> None:
+    x = torch.randn(300, 257, device=device)
+    assert torch.equal(compiled(lambda x: x + torch.eye(*x.shape, device=device))(x), x + torch.eye(300, 257).to(x))
+
+
+def check_gradients(function: Any, reference: Any, inputs: list[Any], share: float) -> None:
+    got, want = compiled(function)(*inputs), reference(*inputs)
+    seed = torch.randn_like(want)
+    for own, theirs in zip(*((y, *torch.autograd.grad(y, inputs, seed)) for y in (got, want)), strict=True):
+        assert_near(own, theirs, share)
+
+
+@pytest.mark.parametrize("grouped", ["rows", "columns", "terms"])
+def test_grouped_products(device: str, grouped: str) -> None:
+    """One group is empty."""
+    ends = torch.tensor([8, 8, 32, 40], dtype=torch.int32, device=device)
+    members = functional.one_hot(torch.bucketize(torch.arange(40, device=device), ends, right=True)).bfloat16()
+    shapes, formula = {
+        "rows": ([(40, 16), (4, 16, 24)], "mk,gkn,mg->mn"),
+        "columns": ([(4, 24, 16), (16, 40)], "gmk,kn,ng->mn"),
+        "terms": ([(16, 40), (40, 24)], "mk,kn,kg->gmn"),
+    }[grouped]
+    inputs = [torch.randn(each, device=device).bfloat16().requires_grad_() for each in shapes]
+    check_gradients(
+        lambda a, b: functional.grouped_mm(a, b, offs=ends),
+        lambda a, b: torch.einsum(formula, a, b, members),
+        inputs,
+        0.01,
+    )
+
+
+def test_an_expert_layer_compiles_whole(device: str) -> None:
+    transformers = pytest.importorskip("transformers")
+    config = transformers.MixtralConfig(hidden_size=32, intermediate_size=16, num_local_experts=4)
+    config._experts_implementation = "grouped_mm"
+    experts = transformers.models.mixtral.modeling_mixtral.MixtralExperts(config).to(device, torch.bfloat16)
+    for each in experts.parameters():
+        nn.init.normal_(each, std=0.2)
+    chosen = torch.rand(21, 4, device=device).topk(2).indices
+    inputs = [torch.rand(21, width, device=device).bfloat16().requires_grad_() for width in (32, 2)]
+
+    def layer(x: Any, shares: Any, *_: Any) -> Any:
+        return experts(x, chosen, shares)
+
+    check_gradients(layer, layer, [*inputs, *experts.parameters()], 0.02)
+
+
+LAYERS: dict[str, Callable[[Any], Any]] = {
+    "uneven average": lambda x: functional.adaptive_avg_pool2d(x, (4, 11)),
+    "adaptive maximum": lambda x: functional.adaptive_max_pool2d(x, (2, 1)),
+    "replicated edges": lambda x: functional.pad(x, (2, 1, -1, 3), "replicate"),
+    "weight norm": lambda x: torch._weight_norm(x, x[:1, :1, :1] + 2, 3),
+    "bilinear": lambda x: functional.interpolate(x, scale_factor=1.5, mode="bilinear"),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_and_its_gradient_compile_whole(device: str, name: str) -> None:
+    check_gradients(LAYERS[name], LAYERS[name], [torch.randn(2, 3, 6, 7, device=device).requires_grad_()], 1e-5)
+
+
+def test_a_histogram_has_eager_s_bins(device: str) -> None:
+    x = torch.cat([torch.arange(-20, 100) / 10, torch.tensor([torch.nan, torch.inf])]).to(device)
+    for values in [x, *[x[:-2].int()] * (device == "cuda")]:
+        assert torch.equal(compiled(lambda x: x.histc(8, 0, 7))(values), values.histc(8, 0, 7))
 
 
 def test_a_mask_of_attention_becomes_a_condition(device: str, folder: Path) -> None:
@@ -268,6 +367,15 @@ def test_modes(device: str, mode: str) -> None:
     if device == "cuda":
         assert torch._inductor.cudagraph_trees.get_manager(0).roots
         assert torch._dynamo.utils.counters["inductor"]["cudagraph_skips"] == skips
+
+
+def test_a_graph_that_draws_in_eager_is_replayed(device: str) -> None:
+    draw = torch.compile(lambda x: x * torch.rand(x.shape, device=device), backend="heddle", mode="reduce-overhead")
+    x = torch.ones(1000, device=device)
+    drawn = torch.stack([draw(x).clone() for _ in range(4)])
+    assert len(drawn.unique(dim=0)) == 4 and drawn.mean().item() == pytest.approx(0.5, abs=0.03)
+    if device == "cuda":
+        assert torch._inductor.cudagraph_trees.get_manager(0).roots
 
 
 WRITTEN_OUT: dict[str, Callable[..., Any]] = {

@@ -61,7 +61,7 @@ def compile(
         translated, fallbacks = translate(module, stage, settings)
         # It empties its list of inputs, so that each is freed after its last use. A replay insists on that.
         run = boxed_nop(translated, list(examples))
-        return replayer.wrap(run, module, examples, stage, may_replay=not fallbacks) if replayer else run
+        return replayer.wrap(run, module, examples, stage, fallbacks) if replayer else run
 
     keep_attention_whole(graph)
     return aot_autograd(

@@ -79,6 +79,11 @@ def _tensors_of(node: fx.Node) -> list[Any]:
     return [each for each in _pytree.tree_leaves(node.meta.get("val")) if isinstance(each, torch.Tensor)]
 
 
+def _is_number(tensor: Any) -> bool:
+    """PyTorch lets these meet tensors of any device. A Python float that changes between calls becomes one."""
+    return bool(tensor.device.type == "cpu" and tensor.dim() == 0)
+
+
 def _evaluate(formula: str, sizes: dict[str, int]) -> Any:
     return eval(formula, {}, sizes)
 
@@ -99,6 +104,7 @@ class _Translation:
         self.made: dict[fx.Node, Any] = {}
         #: The launches that have no symbolic size, each with the fake tensors that it is called on.
         self.static: dict[Launch, list[Any]] = {}
+        self.uses_gpu = any(each.is_cuda for node in module.graph.nodes for each in _tensors_of(node))
         self._advance_updates()
         self.cuts = Cuts(module.graph, stage, lambda node: [] if _is_view(node) else _readers(node))
 
@@ -145,11 +151,14 @@ class _Translation:
             try:
                 return self._lower(node)
             except Unsupported:
-                if _tensors_of(node) and not _is_view(node) and node.target is not operator.getitem:
+                tensors = [each for source in (node, *node.all_input_nodes) for each in _tensors_of(source)]
+                is_free = _is_view(node) or node.target is operator.getitem
+                if _tensors_of(node) and not (is_free or (self.uses_gpu and all(map(_is_number, tensors)))):
                     self.fallbacks.add(str(node.target))
         for each in node.all_input_nodes:
             self._require(each)
-        if any(each in self.homes or each in self.lazy for each in node.all_input_nodes) or node.is_impure():
+        sources = filter(_tensors_of, node.all_input_nodes)
+        if any(each in self.homes or each in self.lazy for each in sources) or node.is_impure():
             self.part = None
         # What needs no part's results may as well come before the open one.
         self.steps.insert(len(self.steps) - (self.part is not None), node)
@@ -170,13 +179,15 @@ class _Translation:
             self.homes[node].outputs.append(node)
 
     def _part_for(self, node: fx.Node) -> _Part:
-        tensors = [each for source in (node, *node.all_input_nodes) for each in _tensors_of(source)]
+        read = [each for source in node.all_input_nodes for each in _tensors_of(source) if not _is_number(each)]
+        tensors = [*_tensors_of(node), *read]
         # Attention may keep its seed in a uint64, or on the CPU.
         is_odd = len({each.device for each in tensors}) != 1 or any(each.dtype == torch.uint64 for each in tensors)
         if is_odd and "scaled_dot_product" not in str(node.target):
             raise Unsupported
         device = tensors[0].device if tensors else None
-        if device is None or device.type not in ("cpu", "cuda"):
+        # Beside a GPU, the host's work is not worth the emulator's time.
+        if device is None or device.type != ("cuda" if self.uses_gpu else "cpu"):
             raise Unsupported
         is_cut = self.cuts.comes_before(node, len(self.part.program.equations) if self.part else 0)
         if self.part is None or self.part.program.device != device or is_cut:
@@ -224,6 +235,10 @@ class _Translation:
     def _apply(self, part: _Part, node: fx.Node) -> Any:
         value, program, lower = node.meta["val"], part.program, lowering_of(node.target)
         is_list = isinstance(value, (list, tuple))
+        # Other operators take a float as a setting, which must be known.
+        takes_float = any(isinstance(each.meta.get("val"), torch.SymFloat) for each in node.all_input_nodes)
+        if takes_float and torch.Tag.pointwise not in node.target.tags:
+            raise Unsupported
         out: Any = [self._meta(part, each) for each in value] if is_list else self._meta(part, value)
         arguments, options = fx.node.map_arg((node.args, node.kwargs), lambda each: self._value(part, each))
         metas = out if is_list else [out]
@@ -257,7 +272,7 @@ class _Translation:
         given = node.meta.get("val")
         if node in part.values:
             return part.values[node]
-        if not _tensors_of(node):
+        if not _tensors_of(node) and not isinstance(given, torch.SymFloat):
             if not isinstance(given, (int, torch.SymInt, type(None))) or (
                 given is not None and not self._is_known(size_of(given))
             ):
@@ -268,6 +283,9 @@ class _Translation:
             value = self._value(part, node.args[0])[node.args[1]]
         elif node in self.lazy or is_new:
             value = self._apply(part, node)
+        elif isinstance(given, torch.SymFloat) or (self.uses_gpu and _is_number(given)):
+            value = part.program.scalar(node.name, Meta.of(given).type if _tensors_of(node) else "f64", node)
+            self._require(node)
         elif 0 in (meta := self._meta(part, given)).shape or given.device != part.program.device:
             value = constant(0, meta.type, meta.shape)
         else:

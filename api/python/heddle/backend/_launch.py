@@ -60,6 +60,7 @@ class Launch:
         self.device, self.sizes, self.outputs = program.device, sizes, outputs
         self.has_check, self.budget = bool(program.checks), budget * (self.device.type == "cuda")
         self.are_seeds = [node is None for node in program.inputs.values()]
+        self.are_scalars = [not each.is_input for each in program.inputs]
         shapes = ", ".join(f"({''.join(f'{text_of(size)}, ' for size in each.sizes())})" for each in program.inputs)
         self.layouts = compile(f"[{shapes}], [{', '.join(each.layouts() for each in outputs)}]", "<heddle>", "eval")
 
@@ -87,10 +88,11 @@ class Launch:
         like = {
             id(each): stand_in(each.shape, each.stride(), each.dtype, self.device, each.storage_offset())
             for each in fakes
+            if torch.is_tensor(each) and each.device == self.device
         }
         seeds = [stand_in((), (), torch.int64, self.device) for _ in self.are_seeds]
         with self._on_device():
-            self.kernel.prepare(*self._arrange([like[id(each)] for each in fakes], seeds, stand_in)[0])
+            self.kernel.prepare(*self._arrange([like.get(id(each), 0) for each in fakes], seeds, stand_in)[0])
 
     def _on_device(self) -> Any:
         return torch.cuda.device(self.device) if self.device.type == "cuda" else contextlib.nullcontext()
@@ -103,10 +105,13 @@ class Launch:
         sizes = dict(zip(self.sizes, given, strict=False))
         shapes, layouts = eval(self.layouts, {}, sizes)
         tensors = []
-        for shape, is_seed in zip(shapes, self.are_seeds, strict=True):
+        for shape, is_seed, is_scalar in zip(shapes, self.are_seeds, self.are_scalars, strict=True):
             tensor = next(seeds if is_seed else given)
-            # Dimensions are only split, or dropped if they are 1, which any strides allow.
-            tensors.append(_signed(tensor if tensor.shape == shape else tensor.view(shape)))
+            if is_scalar:
+                tensors.append(_signed(tensor).item() if torch.is_tensor(tensor) else tensor)
+            else:
+                # Dimensions are only split, or dropped if they are 1, which any strides allow.
+                tensors.append(_signed(tensor if tensor.shape == shape else tensor.view(shape)))
         results = []
         for buffer, (shape, strides, own_shape, own_strides) in zip(self.outputs, layouts, strict=True):
             if buffer.dtype:

@@ -22,6 +22,7 @@ class Tensor:
     dimensions: tuple[Factors, ...]
     #: The dimensions as they lie, the densest last.
     order: Sequence[int]
+    #: An input that lies in memory, and so has a dimension at least.
     is_input: bool = False
 
     def sizes(self) -> list[Size]:
@@ -79,6 +80,12 @@ class Program:
             return views[dimensions].read(point, fill)
 
         return Value(plain(meta.shape), meta.type, read, is_rounded=True, read=read)
+
+    def scalar(self, stem: str, type: str, source: Any) -> Value:
+        """An input that is passed by value."""
+        tensor = Tensor(self.name(stem), type, (), ())
+        self.inputs[tensor] = source
+        return Value((), type, tensor.read, is_rounded=True)
 
     def over(self, dimensions: Sequence[Factors]) -> tuple[list[list[str]], list[Index]]:
         """New indices: how each dimension lists its own, and the point that they make."""

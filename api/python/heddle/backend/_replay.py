@@ -10,6 +10,12 @@ from torch._inductor.cudagraph_utils import get_placeholder_info
 from torch._inductor.utils import count_tangents
 from torch.utils import _pytree
 
+#: Of the operators that run in eager, these are known not to wait for the GPU, which a capture forbids.
+_DRAWS = tuple(
+    f"aten.{name}."
+    for name in ("rand", "randn", "randint", "rand_like", "randn_like", "uniform", "normal_functional", "exponential")
+)
+
 
 class Replayer:
     """For the passes of one graph."""
@@ -17,7 +23,8 @@ class Replayer:
     def __init__(self) -> None:
         self.forward_device: int | None = None
 
-    def wrap(self, run: Callable[..., Any], module: Any, examples: Sequence[Any], stage: str, may_replay: bool) -> Any:
+    def wrap(self, run: Callable[..., Any], module: Any, examples: Sequence[Any], stage: str, eager: set[str]) -> Any:
+        may_replay = all(each.startswith(_DRAWS) for each in eager)
         values = _pytree.tree_leaves([node.meta.get("val") for node in module.graph.nodes])
         devices = {each.device for each in values if isinstance(each, torch.Tensor)}
         if stage == "backward":
