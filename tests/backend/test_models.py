@@ -293,6 +293,19 @@ def test_attention_that_pytorch_writes_out_saves_no_weights(device: str, oddity:
         assert_near(own, theirs.to(own), 0.02)
 
 
+def test_attention_with_padded_queries_serves_every_length(device: str, folder: Path) -> None:
+    def attend(x: Any) -> Any:
+        return functional.scaled_dot_product_attention(x, x.cos(), x, is_causal=True)
+
+    ours = compiled(attend, dynamic=True, dump=folder)
+    for length in (40, 21):
+        x = torch.randn(2, length, 16, device=device).bfloat16().requires_grad_()
+        results = ((y, *torch.autograd.grad(y.square().sum(), x)) for y in (ours(x).float(), attend(x.float())))
+        for own, theirs in zip(*results, strict=True):
+            assert_near(own, theirs, 0.02)
+    assert len([*folder.glob("*.hd")]) == 2
+
+
 def test_bernoulli_draws_at_its_rate(device: str) -> None:
     drawn = compiled(lambda x: torch.empty_like(x).bernoulli_(0.25))(torch.ones(4000, device=device))
     assert drawn.unique().tolist() == [0, 1] and drawn.mean().item() == pytest.approx(0.25, abs=0.03)
@@ -354,6 +367,12 @@ def test_the_rest_runs_in_eager(device: str, caplog: pytest.LogCaptureFixture) -
         compiled(work)(x)
     with pytest.raises(RuntimeError, match="unknown option 'dumb'"):
         compiled(work, dumb=1)(x)
+
+
+def test_the_gradient_of_a_shape_that_data_decides(device: str) -> None:
+    x = torch.randn(6, 7, device=device, requires_grad=True)
+    torch.compile(lambda x: x.masked_select(x > 0).square().sum(), backend="heddle", fullgraph=True)(x).backward()
+    torch.testing.assert_close(x.grad, 2 * x.relu())
 
 
 @pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 aten = torch.ops.aten
 RULES: dict[Any, Callable[..., Any]] = {}
@@ -36,7 +37,7 @@ def _diagonal_scatter(x: Any, values: Any, offset: int = 0, dim1: int = 0, dim2:
 @_rule(aten.masked_scatter.default)
 def _masked_scatter(x: Any, mask: Any, values: Any) -> Any:
     x, mask = torch.broadcast_tensors(x, mask)
-    if values.numel() == 0:
+    if guard_or_true(values.numel() == 0):
         return NotImplemented
     places = (mask.flatten().cumsum(0) - 1).clamp(min=0)
     return torch.where(mask, values.flatten()[places].view(x.shape), x)

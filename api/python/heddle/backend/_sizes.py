@@ -26,6 +26,11 @@ def text_of(size: Size, is_extent: bool = False) -> str:
     """In a form that Python and the language share."""
     if isinstance(size := size_of(size), (int, sympy.Symbol)):
         return str(size)
+    # As where attention pads its queries.
+    if isinstance(size, functions.CeilToInt) and isinstance(size.args[0], functions.IntTrueDiv):
+        count, unit = size.args[0].args
+        if at_most(1, unit):
+            return text_of(functions.FloorDiv(count + unit - 1, unit), is_extent)
     parts = [text_of(each, is_extent) for each in size.args]
     if size.is_Pow and size.exp.is_Integer and size.exp > 0:
         return f"({' * '.join(parts[:1] * int(size.exp))})"

@@ -7,8 +7,12 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import guard_or_true
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from ._sizes import Unsupported
+from ._values import Meta
 
 
 class _Choice(TorchDispatchMode):  # type: ignore[misc]
@@ -17,6 +21,15 @@ class _Choice(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         self.is_written_out |= operator is torch.ops.aten._safe_softmax.default
         return operator(*arguments, **options or {})
+
+
+def _can_be_read(x: Any) -> bool:
+    """Else the fused operator would be left to eager, which has no kernel for it."""
+    try:
+        Meta.of(x)
+    except Unsupported:
+        return False
+    return not guard_or_true(x.numel() == 0)
 
 
 def _attend(
@@ -30,8 +43,8 @@ def _attend(
 ) -> Any:
     with _Choice() as choice:
         theirs = scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, **options)
-    is_empty = any(each.numel() == 0 for each in (query, key, value))
-    if not choice.is_written_out or theirs.element_size() != 2 or theirs.dim() > 4 or is_empty:
+    is_plain = theirs.element_size() == 2 and theirs.dim() <= 4 and all(map(_can_be_read, (query, key, value)))
+    if not (choice.is_written_out and is_plain):
         return theirs
     batch, heads, queries, _ = [1, 1, *theirs.shape][-4:]
 
