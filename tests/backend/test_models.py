@@ -127,6 +127,12 @@ def test_a_float_that_changes_is_an_argument(device: str, folder: Path) -> None:
     assert len([*folder.glob("*.hd")]) == 1
 
 
+def test_the_gradient_of_a_tail_of_any_length(device: str) -> None:
+    tail, x = compiled(lambda x, count: 2 * x[-count:], dynamic=True), torch.ones(9, device=device, requires_grad=True)
+    for count in (3, 5):
+        assert torch.autograd.grad(tail(x, count).sum(), x)[0].tolist() == [0] * (9 - count) + [2] * count
+
+
 def test_a_batch_norm_trains_at_every_size(device: str) -> None:
     model = nn.Sequential(nn.Linear(4, 8, bias=False), nn.BatchNorm1d(8)).to(device)
     ours, twin = compiled(model, dynamic=True), copy.deepcopy(model)

@@ -108,12 +108,17 @@ def from_start(place: Size, size: Size) -> Size:
     raise Unsupported
 
 
+def _first_of(count: Size, size: Size, start: Size, end: Size, step: Size) -> Size:
+    """Where a slice of `count` begins. One that reaches the end needs no sign of a symbolic start."""
+    reaches_end = step == 1 and (end is None or at_most(2**62, end))
+    return size - count if reaches_end else from_start(start or 0, size)
+
+
 @lowers("slice.Tensor")
 def _slice(p: Program, out: Meta, x: Value, d: int = 0, start: Size = None, end: Size = None, step: Size = 1) -> Value:
     if out.shape == x.shape:
         return x
-    reaches_end = step == 1 and (end is None or at_most(2**62, end))
-    first = x.shape[d] - out.shape[d] if reaches_end else from_start(start or 0, x.shape[d])
+    first = _first_of(out.shape[d], x.shape[d], start, end, step)
     return x.viewed(
         replaced(x.dimensions, d, factors_of(out.shape[d])), lambda at: replaced(at, d, at[d] * step + first)
     )
@@ -205,9 +210,9 @@ def _concatenate(p: Program, out: Meta, parts: Sequence[Value], dim: int = 0) ->
 
 @lowers("slice_scatter")
 def _slice_scatter(
-    p: Program, out: Meta, x: Value, part: Value, d: int = 0, start: Size = None, _: Size = None, step: Size = 1
+    p: Program, out: Meta, x: Value, part: Value, d: int = 0, start: Size = None, end: Size = None, step: Size = 1
 ) -> Value:
-    first, new = from_start(start or 0, x.shape[d]), part.converted(out.type)
+    first, new = _first_of(part.shape[d], x.shape[d], start, end, step), part.converted(out.type)
     if part.shape == x.shape or 0 in part.shape:
         return (x if 0 in part.shape else new).viewed(x.dimensions, lambda point: point)
 
@@ -222,7 +227,7 @@ def _slice_scatter(
 
 @lowers("select_scatter")
 def _select_scatter(p: Program, out: Meta, x: Value, part: Value, d: int, place: Size) -> Value:
-    return _slice_scatter(p, out, x, reshaped(part, replaced(x.shape, d, 1)), d, place)
+    return _slice_scatter(p, out, x, reshaped(part, replaced(x.shape, d, 1)), d, place, 0)
 
 
 @lowers("as_strided_scatter.default")
