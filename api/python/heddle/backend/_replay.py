@@ -25,6 +25,8 @@ class Replayer:
 
     def wrap(self, run: Callable[..., Any], module: Any, examples: Sequence[Any], stage: str, eager: set[str]) -> Any:
         may_replay = all(each.startswith(_DRAWS) for each in eager)
+        # A recording would keep a float's first value.
+        may_replay &= not any(isinstance(each, (float, torch.SymFloat)) for each in examples)
         values = _pytree.tree_leaves([node.meta.get("val") for node in module.graph.nodes])
         devices = {each.device for each in values if isinstance(each, torch.Tensor)}
         if stage == "backward":
