@@ -239,6 +239,8 @@ class _Translation:
         takes_float = any(isinstance(each.meta.get("val"), torch.SymFloat) for each in node.all_input_nodes)
         if takes_float and torch.Tag.pointwise not in node.target.tags:
             raise Unsupported
+        if node.kwargs.get("pin_memory"):
+            raise Unsupported
         out: Any = [self._meta(part, each) for each in value] if is_list else self._meta(part, value)
         arguments, options = fx.node.map_arg((node.args, node.kwargs), lambda each: self._value(part, each))
         metas = out if is_list else [out]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._program import Program
-from ._sizes import Index, Unsupported
+from ._sizes import Index
 from ._table import lowers
 from ._values import Meta, Point, Value, bare, constant, finest, is_real, literal, plain, wrapped
 
@@ -200,8 +200,6 @@ def _where(p: Program, out: Meta, condition: Value, x: Value, y: Value) -> Value
 
 @lowers("clone prims.clone lift_fresh_copy _to_copy prims.convert_element_type")
 def _convert(p: Program, out: Meta, x: Value, *_: Any, **options: Any) -> Value:
-    if options.get("pin_memory"):
-        raise Unsupported
     return x.converted(out.type).viewed(x.dimensions, lambda point: point)
 
 
@@ -212,8 +210,6 @@ def _copy(p: Program, out: Meta, _: Value, source: Value, non_blocking: bool = F
 
 @lowers("full full_like prims.full")
 def _full(p: Program, out: Meta, _: Any, value: Any, **options: Any) -> Value:
-    if options.get("pin_memory"):
-        raise Unsupported
     return constant(value, out.type, out.shape)
 
 
@@ -235,8 +231,6 @@ def _iota(p: Program, out: Meta, _: Any, start: Any, step: Any, **options: Any) 
 @lowers("eye")
 def _eye(p: Program, out: Meta, *_: Any, **options: Any) -> Value:
     """PyTorch's own rule counts in `uint16`, which not even eager can."""
-    if options.get("pin_memory"):
-        raise Unsupported
     return Value(plain(out.shape), out.type, lambda at: f"{out.type}({at[0]} == {at[1]})", 1, True)
 
 

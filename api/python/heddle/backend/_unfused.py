@@ -43,8 +43,8 @@ def _attend(
 ) -> Any:
     with _Choice() as choice:
         theirs = scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, **options)
-    is_plain = theirs.element_size() == 2 and theirs.dim() <= 4 and all(map(_can_be_read, (query, key, value)))
-    if not (choice.is_written_out and is_plain):
+    is_wanted = choice.is_written_out and theirs.element_size() == 2 and theirs.dim() <= 4
+    if not (is_wanted and all(map(_can_be_read, (query, key, value)))):
         return theirs
     batch, heads, queries, _ = [1, 1, *theirs.shape][-4:]
 
