@@ -108,18 +108,23 @@ std::optional<int> unitDimension(TensorType type) {
   return std::nullopt;
 }
 
-std::optional<int> densestDimension(TensorType type, const Facts &facts,
-                                    function_ref<bool(int)> isAllowed) {
-  auto distance = [&](int d) {
+SmallVector<int> dimensionsByDensity(TensorType type, const Facts &facts) {
+  SmallVector<int> order = llvm::to_vector(llvm::seq<int>(type.getRank()));
+  auto distances = llvm::map_to_vector(order, [&](int d) {
     double bits = std::abs(facts.estimate(type.getStrideBits(d)));
     bool goesNowhere = bits == 0 || facts.estimate(type.getSize(d)) == 1;
-    return std::pair(goesNowhere, bits);
-  };
-  std::optional<int> best;
-  for (int d = type.getRank() - 1; d >= 0; --d)
-    if (isAllowed(d) && (!best || distance(d) < distance(*best)))
-      best = d;
-  return best;
+    return std::tuple(goesNowhere, bits, -d);
+  });
+  llvm::sort(order, [&](int a, int b) { return distances[a] < distances[b]; });
+  return order;
+}
+
+std::optional<int> densestDimension(TensorType type, const Facts &facts,
+                                    function_ref<bool(int)> isAllowed) {
+  for (int d : dimensionsByDensity(type, facts))
+    if (isAllowed(d))
+      return d;
+  return std::nullopt;
 }
 
 double estimateElements(TensorType type, const Facts &facts) {

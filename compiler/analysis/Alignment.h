@@ -29,7 +29,9 @@ bool suitsTensorMap(Value tensor, int dimension, Facts &facts);
 /// The dimension whose stride is 1 at every call; of several, the last.
 std::optional<int> unitDimension(expr::TensorType type);
 
-/// The dimension whose neighbours are likely to be closest in memory, among those that `isAllowed`.
+/// All dimensions, starting with the one whose neighbours are likely to be closest in memory.
+SmallVector<int> dimensionsByDensity(expr::TensorType type, const Facts &facts);
+/// The first of those that `isAllowed`.
 std::optional<int> densestDimension(expr::TensorType type, const Facts &facts,
                                     function_ref<bool(int)> isAllowed);
 

@@ -89,12 +89,9 @@ SmallVector<Value> LoopNest::densestFirst() const {
   });
   ValueSet order;
   Dependence own;
-  DenseSet<int> taken;
-  auto isLeft = [&](int d) { return !taken.contains(d); };
-  while (std::optional<int> d = densestDimension(write.getTensor().getType(), facts, isLeft)) {
-    taken.insert(*d);
+  for (int d : dimensionsByDensity(write.getTensor().getType(), facts)) {
     // Of the indices that spell out one subscript, the longest has most of the neighbours.
-    SmallVector<Value> indices(own.of(write.getSubscripts()[*d]).getArrayRef());
+    SmallVector<Value> indices(own.of(write.getSubscripts()[d]).getArrayRef());
     llvm::stable_sort(indices, [&](Value a, Value b) { return pointsOf(a) > pointsOf(b); });
     if (!indices.empty())
       order.insert(indices.front());

@@ -30,14 +30,10 @@ static SmallVector<Value> findOrder(ReduceOp loop, const Facts &facts) {
   });
 
   ValueSet order;
-  DenseSet<int> taken;
-  auto isLeft = [&](int d) { return !taken.contains(d); };
-  while (std::optional<int> d = densestDimension(largest.getTensor().getType(), facts, isLeft)) {
-    taken.insert(*d);
+  for (int d : dimensionsByDensity(largest.getTensor().getType(), facts))
     for (Value index : llvm::reverse(loop.getIndices()))
-      if (dependence.uses(largest.getSubscripts()[*d], index))
+      if (dependence.uses(largest.getSubscripts()[d], index))
         order.insert(index);
-  }
   order.insert_range(loop.getIndices());
   return order.takeVector();
 }
