@@ -120,8 +120,9 @@ def test_a_float_that_changes_is_an_argument(device: str, folder: Path) -> None:
     def scale(x: Any, temperature: float) -> Any:
         return (x / temperature).softmax(-1) * (1 / len(x))
 
-    ours = compiled(scale, dynamic=True, dump=folder)
-    for rows, temperature in ((3, 0.7), (5, 1.9)):
+    # A replay, which starts with the third call of a size, must not keep an earlier value.
+    ours = compiled(scale, dynamic=True, mode="reduce-overhead", dump=folder)
+    for rows, temperature in ((3, 0.7), (5, 1.9), (5, 0.4), (5, 1.3)):
         x = torch.randn(rows, 8, device=device)
         assert_near(ours(x, temperature), scale(x, temperature), 1e-5)
     assert len([*folder.glob("*.hd")]) == 1
