@@ -2,8 +2,8 @@
 // instruction, and functions may be coarse if their results are about to be rounded to 16 bits.
 //
 // A division has liberties only if it comes here `coarse`, as the front end decides. It then
-// becomes a multiplication if its divisor varies less often than its dividend, and stays coarse
-// only as other functions become so.
+// becomes a multiplication if its divisor is a root or varies less often than its dividend, and
+// stays coarse only as other functions become so.
 
 #include "compiler/equations/Passes.h"
 
@@ -16,15 +16,20 @@ static void replace(Operation *op, Value value) {
   op->erase();
 }
 
-static void shareReciprocal(ApplyOp division, Dependence &dependence) {
+static void useReciprocal(ApplyOp division, Dependence &dependence) {
   Value dividend = division.getInputs()[0], divisor = division.getInputs()[1];
   // People expect 49 / 49 to be 1.
   auto conversion = dividend.getDefiningOp<CastOp>();
   if (conversion && !isFloat(dtypeOf(conversion.getInput())))
     return;
+  Builder b(division);
+  // An exact root branches, which keeps a thread's elements from overlapping. One that never varies
+  // costs nothing, and may be a softmax's scale, which must be the same number wherever it is used.
+  if (ApplyOp root = matchApply(divisor, Function::Sqrt); root && !dependence.of(divisor).empty())
+    return division.getResult().replaceAllUsesWith(
+        b.mul(dividend, b.apply(Function::Rsqrt, root.getInputs())));
   if (llvm::all_of(dependence.of(dividend), [&](Value i) { return dependence.uses(divisor, i); }))
     return;
-  Builder b(division);
   division.getResult().replaceAllUsesWith(
       b.mul(dividend, b.reapply(division, {b.like(divisor, 1), divisor})));
 }
@@ -95,7 +100,7 @@ void cheapenArithmetic(KernelOp kernel, Context &) {
     Dependence dependence;
     for (ApplyOp op : collect<ApplyOp>(equation))
       if (op.getFunction() == Function::Div && op.getCoarse())
-        shareReciprocal(op, dependence);
+        useReciprocal(op, dependence);
     simplify(equation);
     for (ApplyOp op : collect<ApplyOp>(equation))
       if (isFloat(dtypeOf(op.getType())))

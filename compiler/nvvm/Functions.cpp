@@ -80,7 +80,8 @@ static Value applyApproximate(Thread &b, expr::Function function, Value x, Value
   case Exp2:
     return approximate(b, "ex2.approx.ftz", x);
   case Rsqrt:
-    return approximate(b, "rsqrt.approx.ftz", x);
+    // A sum of squares is subnormal long before its terms are.
+    return approximate(b, "rsqrt.approx", x);
   case Tanh:
     return isCoarse ? approximate(b, "tanh.approx", x) : hyperbolicTangent(b, x);
   case Erf:

@@ -41,6 +41,12 @@ def test_quotients_that_are_shown_or_decide(check: Check) -> None:
     check(source, {"x": x, "s": s}, expected)
 
 
+def test_a_quotient_by_the_root_of_a_subnormal(tool_for: Callable[[str], Tool], device: str) -> None:
+    source = "kernel f(x: f32[N]) -> (sign: bf16[N]) { sign[i] = x[i] / sqrt(x[i] * x[i]) }"
+    x = f32([2.0**-70, -(2.0**-64), 3, -1e10])
+    np.testing.assert_array_equal(tool_for(source).run(device, {}, {"x": x}, ["sign"])["sign"], np.sign(x))
+
+
 def test_quotients_after_a_product_and_through_a_stored_temporary(check: Check) -> None:
     source = """kernel f(A: bf16[N, N], B: bf16[N, N]) -> (C: i32[N, N]) {
       q[m, n] = sum[k](A[m, k] * B[k, n]) / 41
