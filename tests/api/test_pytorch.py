@@ -269,7 +269,7 @@ def test_the_current_stream_and_graphs() -> None:
 def test_tuning_leaves_a_tensor_that_is_updated_in_place() -> None:
     kernel = heddle.Kernel.from_source(DOUBLE)
     x = torch.ones(512, 512, device="cuda")
-    result = kernel.tune(x=x, y=x, budget=2)
+    result = kernel.tune(x=x, y=x, exhaustive=True)
     assert result["seconds"] > 0 and (x == 1).all()
     assert kernel.explain(x=x, y=x)["configuration"] == result["configuration"]
 
