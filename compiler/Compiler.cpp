@@ -67,10 +67,12 @@ Compiled PlannedProgram::compile(const Configuration &configuration) const {
   return compiled;
 }
 
-Compiled PlannedProgram::compileLaunch(size_t launch, const Configuration &fields) const {
-  Compiled compiled;
+std::vector<Compiled> PlannedProgram::compileAlike(std::span<const size_t> launches,
+                                                   const Configuration &fields) const {
+  std::vector<Compiled> compiled;
   onLargeStack([&] {
-    compiled = package(state->request, state->example, state->main->compileLaunch(launch, fields));
+    for (Variant::Code &code : state->main->compileAlike(launches, fields))
+      compiled.push_back(package(state->request, state->example, std::move(code)));
   });
   return compiled;
 }
@@ -79,6 +81,10 @@ std::string PlannedProgram::print(Level level, const Configuration &configuratio
   std::string text;
   onLargeStack([&] { text = state->main->print(level, configuration); });
   return text;
+}
+
+std::vector<size_t> PlannedProgram::firstAlike(const Configuration &configuration) const {
+  return state->main->firstAlike(configuration);
 }
 
 bool PlannedProgram::accepts(size_t launch, const Configuration &fields) const {

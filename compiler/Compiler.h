@@ -55,14 +55,17 @@ public:
 
   /// Like launches with the same schedule share an entry, and the others compile in parallel.
   Compiled compile(const Configuration &configuration) const;
-  /// The code that `compile` gives for one launch, with its place in the program's workspace. The
-  /// fields are for that launch alone, and so have no numbers.
-  Compiled compileLaunch(std::size_t launch, const Configuration &fields) const;
+  /// The code that `compile` gives for each of some like launches, with its place in the program's
+  /// workspace. All have the same PTX. The fields are for those alone, and so have no numbers.
+  std::vector<Compiled> compileAlike(std::span<const std::size_t> launches,
+                                     const Configuration &fields) const;
   /// Of the first variant, as text.
   std::string print(Level level, const Configuration &configuration) const;
 
   /// For each launch, the legal schedules that agree with the configuration, best guess first.
   std::vector<std::vector<Candidate>> candidates(const Configuration &configuration) const;
+  /// For each launch, the first that is like it and gets the same fields from the configuration.
+  std::vector<std::size_t> firstAlike(const Configuration &configuration) const;
   /// Whether the launch has a legal schedule with these fields, which have no numbers.
   bool accepts(std::size_t launch, const Configuration &fields) const;
   std::vector<Fingerprint> fingerprints() const;

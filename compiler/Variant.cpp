@@ -76,14 +76,30 @@ bool Variant::tryPlan(const Request &request) {
   return isSafe;
 }
 
-std::vector<std::vector<Ranked>> Variant::rank(const Configuration &configuration) {
-  std::lock_guard lock(formsMutex);
+std::vector<Fields> Variant::fieldsOfEach(const Configuration &configuration) const {
   auto mapped = llvm::map_to_vector(
       launches, [](const Launch &launch) -> const MappedLaunch * { return &launch.model.mapped; });
+  return dealFields(configuration, mapped);
+}
+
+std::vector<std::vector<Ranked>> Variant::rank(const Configuration &configuration) {
+  std::lock_guard lock(formsMutex);
   std::vector<std::vector<Ranked>> ranked;
-  for (auto [launch, fields] : llvm::zip(mapped, dealFields(configuration, mapped)))
-    ranked.push_back(launch->rank(fields));
+  for (auto [launch, fields] : llvm::zip(launches, fieldsOfEach(configuration)))
+    ranked.push_back(launch.model.mapped.rank(fields));
   return ranked;
+}
+
+std::vector<size_t> Variant::firstAlike(const Configuration &configuration) const {
+  std::map<std::pair<const LaunchModel *, std::map<std::string, std::string>>, size_t> known;
+  std::vector<size_t> first;
+  for (auto [launch, fields] : llvm::zip(launches, fieldsOfEach(configuration))) {
+    std::map<std::string, std::string> values;
+    for (const Configuration::Field &field : fields)
+      values[field.key] = field.value;
+    first.push_back(known.try_emplace({&launch.model, values}, first.size()).first->second);
+  }
+  return first;
 }
 
 Variant::Entries Variant::chooseEntries(const Configuration &configuration) {
@@ -269,15 +285,19 @@ Ranked Variant::choose(size_t launch, const Configuration &fields) {
   return mapped.rank(dealFields(fields, &mapped).front()).front();
 }
 
-Variant::Code Variant::compileLaunch(size_t launch, const Configuration &fields) {
-  Entry entry{launch, choose(launch, fields)};
+std::vector<Variant::Code> Variant::compileAlike(std::span<const size_t> alike,
+                                                 const Configuration &fields) {
+  Entry entry{alike.front(), choose(alike.front(), fields)};
   lower(entry, Level::Llvm, /*wantsPtx=*/true);
-  Code code{context.variant, {entry.text}};
-  Facts facts = context.facts;
-  link(launch, entry, 0, facts, code);
-  code.variant.guards = facts.guards();
-  code.variant.preferences = facts.preferences();
-  return code;
+  std::vector<Code> codes;
+  for (size_t launch : alike) {
+    Code &code = codes.emplace_back(Code{context.variant, {entry.text}});
+    Facts facts = context.facts;
+    link(launch, entry, 0, facts, code);
+    code.variant.guards = facts.guards();
+    code.variant.preferences = facts.preferences();
+  }
+  return codes;
 }
 
 std::string Variant::print(Level level, const Configuration &configuration) {

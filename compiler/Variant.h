@@ -22,13 +22,14 @@ public:
           MLIRContext &mlir);
 
   Code compile(const Configuration &configuration);
-  Code compileLaunch(size_t launch, const Configuration &fields);
+  std::vector<Code> compileAlike(std::span<const size_t> alike, const Configuration &fields);
   std::string print(Level level, const Configuration &configuration);
 
   /// For each launch, the legal schedules that agree with the configuration, best first.
   std::vector<std::vector<Ranked>> rank(const Configuration &configuration);
   /// The best such schedule for one launch. Throws `Error` if there is none.
   Ranked choose(size_t launch, const Configuration &fields);
+  std::vector<size_t> firstAlike(const Configuration &configuration) const;
   const Form &formOf(size_t launch) const { return *launches[launch].model.mapped.form; }
   /// Its number in configurations: 0 if it is the only launch.
   int numberOf(size_t launch) const { return launches.size() == 1 ? 0 : launch + 1; }
@@ -60,6 +61,7 @@ private:
   };
 
   bool tryPlan(const Request &request);
+  std::vector<Fields> fieldsOfEach(const Configuration &configuration) const;
   Entries chooseEntries(const Configuration &configuration);
   std::string nameOf(const Entry &entry) const;
   void lower(Entry &entry, Level level, bool wantsPtx) const;

@@ -32,18 +32,33 @@ struct Compilation {
                                            call.request.withFallback},
         planned(request) {}
 
-  /// One launch, or the whole program.
-  Binary build(std::optional<std::size_t> launch, const compiler::Configuration &fields) {
-    compiler::Compiled compiled =
-        launch ? planned.compileLaunch(*launch, fields) : planned.compile(fields);
-    std::unique_lock lock(mutex);
-    for (std::size_t i = 0; i < compiled.launches.size(); ++i)
-      launches.try_emplace(launch.value_or(i), compiled.launches[i]);
-    lock.unlock();
-    return {std::move(compiled.plan),
-            assembler ? assembler->assemble(compiled.ptx, cubinArch, assemblerTimeout).cubin
-                      : device.assemble(compiled.ptx),
-            compiled.configuration};
+  Binary buildWhole(const std::string &configuration) {
+    compiler::Compiled compiled = planned.compile(compiler::Configuration(configuration));
+    for (std::size_t launch = 0; launch < compiled.launches.size(); ++launch)
+      note(launch, compiled.launches[launch]);
+    return {std::move(compiled.plan), assemble(compiled.ptx), compiled.configuration};
+  }
+
+  std::vector<Binary> buildAlike(std::span<const std::size_t> alike,
+                                 const compiler::Configuration &fields) {
+    std::vector<compiler::Compiled> compiled = planned.compileAlike(alike, fields);
+    std::string image = assemble(compiled.front().ptx);
+    std::vector<Binary> binaries;
+    for (std::size_t i = 0; i < alike.size(); ++i) {
+      note(alike[i], compiled[i].launches.front());
+      binaries.push_back({std::move(compiled[i].plan), image, compiled[i].configuration});
+    }
+    return binaries;
+  }
+
+  std::string assemble(const std::string &ptx) const {
+    return assembler ? assembler->assemble(ptx, cubinArch, assemblerTimeout).cubin
+                     : device.assemble(ptx);
+  }
+
+  void note(std::size_t launch, const compiler::LaunchReport &report) {
+    std::lock_guard lock(mutex);
+    launches.try_emplace(launch, report);
   }
 
   frontend::Program program;
@@ -57,13 +72,11 @@ struct Compilation {
 };
 
 Compile compilerFor(const std::shared_ptr<Compilation> &compilation,
-                    const std::vector<compiler::Fingerprint> &launches) {
-  auto build = std::bind_front(&Compilation::build, compilation);
+                    const std::vector<compiler::Fingerprint> &launches,
+                    const std::vector<std::size_t> &firstAlike) {
   if (launches.size() == 1 || std::ranges::any_of(launches, &compiler::Fingerprint::isEntangled))
-    return [build](const std::string &text) {
-      return build(std::nullopt, compiler::Configuration(text));
-    };
-  return joinLaunches(launches.size(), build);
+    return std::bind_front(&Compilation::buildWhole, compilation);
+  return joinLaunches(firstAlike, std::bind_front(&Compilation::buildAlike, compilation));
 }
 
 void noteWork(TuneResult &result, const std::vector<compiler::LaunchReport> &launches) {
@@ -109,9 +122,10 @@ TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
   compiler::Configuration pinned(call.request.configuration);
   Space space = planned.candidates(pinned);
   std::vector<compiler::Fingerprint> fingerprints = planned.fingerprints();
+  std::vector<std::size_t> firstAlike = planned.firstAlike(pinned);
   CaseKey key = caseOf(call.request, call.card);
   std::unique_ptr<CompileQueue> queue =
-      makeThreadedQueue(compilerFor(compilation, fingerprints), options.jobs);
+      makeThreadedQueue(compilerFor(compilation, fingerprints, firstAlike), options.jobs);
 
   // The reference works while the first kernels compile.
   double referenceSeconds =
@@ -121,6 +135,7 @@ TuneResult tune(const Call &call, Cache &cache, const TuneOptions &options) {
       search({.key = key,
               .compilerBuild = std::string(compiler::buildId()),
               .space = space,
+              .firstAlike = firstAlike,
               .queue = *queue,
               .startMeasurer = [&]() -> Measurer & {
                 return *(measurer = startMeasurer(call, referenceSeconds, planned.storedValues()));

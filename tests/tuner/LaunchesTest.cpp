@@ -24,6 +24,11 @@ constexpr std::string_view product =
 constexpr std::string_view layer = "kernel layer(x: bf16[M, K], W: bf16[N, K]) -> (y: bf16[M, N]) {"
                                    "  h[m, k] = bf16(x[m, k] * rsqrt(mean[c](x[m, c] ** 2) + 1))"
                                    "  y[m, n] = sum[k](h[m, k] * W[n, k]) }";
+constexpr std::string_view chain = "kernel chain(x: f32[N, N], W: f32[N, N]) -> (y: f32[N, N]) {"
+                                   "  a[m, n] = sin(sum[k](x[k, m] * W[n, k]))"
+                                   "  b[m, n] = sin(sum[k](a[k, m] * W[n, k]))"
+                                   "  c[m, n] = sin(sum[k](b[k, m] * W[n, k]))"
+                                   "  y[m, n] = sum[k](c[k, m] * W[n, k]) }";
 const plan::Bindings productSizes{{"I", 2048}, {"J", 4096}, {"L", 1024}};
 
 struct Subject {
@@ -115,21 +120,25 @@ TEST(Launches, AResultServesOnlyTheLaunchesThatItWasMeasuredFor) {
 TEST(Launches, PiecesAreCompiledOnceAndTogetherGiveTheRightResult) {
   runtime::Device device(runtime::emulatorDriver());
   runtime::Device::Scope scope(device);
-  runtime::DeviceBuffer x(device, runtime::HostTensor::random(DType::bf16, {70, 64}, 1).bytes());
-  runtime::DeviceBuffer w(device, runtime::HostTensor::random(DType::bf16, {72, 64}, 2).bytes());
-  plan::Bindings call{{"M", 70}, {"N", 72}, {"K", 64}};
+  runtime::DeviceBuffer x(device, runtime::HostTensor::random(DType::f32, {72, 72}, 1).bytes());
+  runtime::DeviceBuffer w(device, runtime::HostTensor::random(DType::f32, {72, 72}, 2).bytes());
+  plan::Bindings call{{"N", 72}};
   call[plan::addressOf("x").str()] = static_cast<std::int64_t>(x.address());
   call[plan::addressOf("W").str()] = static_cast<std::int64_t>(w.address());
-  Subject subject(layer, {}, call);
-  subject.request.options.requireFast = true;
+  Subject subject(chain, {}, call);
   call = compiler::compile(subject.request).example;
 
-  std::atomic<int> compiles = 0;
   compiler::PlannedProgram planned(subject.request);
-  Compile build = joinLaunches(2, [&](std::size_t launch, const Configuration &fields) {
+  using Numbers = std::vector<std::size_t>;
+  ASSERT_EQ(planned.firstAlike({}), (Numbers{0, 1, 1, 3}));
+  EXPECT_EQ(planned.firstAlike(Configuration("2.stages=2")), (Numbers{0, 1, 2, 3}));
+  std::atomic<int> compiles = 0;
+  Compile build = joinLaunches(planned.firstAlike({}), [&](auto alike, auto &fields) {
     ++compiles;
-    compiler::Compiled compiled = planned.compileLaunch(launch, fields);
-    return Binary{compiled.plan, compiled.ptx, compiled.configuration};
+    std::vector<Binary> binaries;
+    for (const compiler::Compiled &each : planned.compileAlike(alike, fields))
+      binaries.push_back({each.plan, each.ptx, each.configuration});
+    return binaries;
   });
   WorkerMeasurer measurer(subject.program, call, {}, device.driver(),
                           {.device = {true}, .referenceSeconds = 60, .patienceSeconds = 60});
@@ -141,11 +150,11 @@ TEST(Launches, PiecesAreCompiledOnceAndTogetherGiveTheRightResult) {
       return rejection.message;
     }
   };
-  EXPECT_EQ(verdictOn(build("1.chain=1 2.stages=2")), "ok");
-  EXPECT_EQ(verdictOn(build("1.chain=1 2.stages=3")), "ok");
-  EXPECT_EQ(verdictOn(build("1.chain=0 2.stages=2")), "ok");
-  Binary joined = build("1.chain=0 2.stages=3");
-  EXPECT_EQ(compiles, 4);
+  EXPECT_EQ(verdictOn(build("1.chain=1 2.chain=1 3.chain=1")), "ok");
+  EXPECT_EQ(verdictOn(build("1.chain=1 2.chain=0 3.chain=0")), "ok");
+  EXPECT_EQ(verdictOn(build("1.chain=0 2.chain=1 3.chain=1")), "ok");
+  Binary joined = build("1.chain=0 2.chain=1 3.chain=0");
+  EXPECT_EQ(compiles, 5);
   EXPECT_EQ(verdictOn(joined), "ok");
   joined.pieces.erase(joined.pieces.begin());
   EXPECT_NE(verdictOn(joined), "ok");

@@ -39,7 +39,7 @@ protected:
   }
   Contender pieceOf(const frontend::Program &source, std::size_t launch) const {
     compiler::Compiled compiled =
-        compiler::PlannedProgram(requestFor(source)).compileLaunch(launch, {});
+        compiler::PlannedProgram(requestFor(source)).compileAlike(std::array{launch}, {}).front();
     return std::make_shared<Binary>(Binary{compiled.plan, compiled.ptx});
   }
   Binary withFlaw(std::size_t launch, std::string_view flaw) const {

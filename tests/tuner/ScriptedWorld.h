@@ -54,12 +54,19 @@ public:
   }
 
   SearchSetup setup(const std::string &sizes = "M=1024") {
-    return {.key = {"program", sizes, "dense", "", "sm_90a", "Scripted card", 132, "f", sizes},
-            .compilerBuild = "build",
-            .space = space,
-            .queue = *this,
-            .startMeasurer = [this]() -> Measurer & { return *this; },
-            .now = [this] { return clock; }};
+    SearchSetup setup{
+        .key = {"program", sizes, "dense", "", "sm_90a", "Scripted card", 132, "f", sizes},
+        .compilerBuild = "build",
+        .space = space,
+        .queue = *this,
+        .startMeasurer = [this]() -> Measurer & { return *this; },
+        .now = [this] { return clock; }};
+    for (std::size_t launch = 0; launch < space.size(); ++launch) {
+      setup.firstAlike.push_back(launch % period);
+      setup.launchKeys.push_back(setup.key);
+      setup.launchKeys.back().program = concat("launch ", launch % period);
+    }
+    return setup;
   }
 
   std::size_t width() const override { return cores; }
@@ -127,6 +134,8 @@ public:
   double clock = 0, compileSeconds = 0.5, noise = 0.01;
   double energyOverhead = 1.1;
   std::size_t cores = 8;
+  /// Launches that are this far apart are alike.
+  std::size_t period = SIZE_MAX;
   std::function<Outcome(const std::string &)> fateOf = [](auto &) { return Outcome::Ok; };
   std::string failsInFinals;
   bool piecesIdleAlone = false;

@@ -179,6 +179,29 @@ TEST_F(SearchTest, EachLaunchIsTunedByItselfAndTheWinnersJoined) {
   EXPECT_EQ(configurationOf(recording.space, Choice(3)), result.defaultConfiguration);
 }
 
+TEST_F(SearchTest, LikeLaunchesShareOneSearch) {
+  ScriptedWorld deep(24);
+  deep.period = 2;
+  TuneResult result = run(deep);
+  EXPECT_EQ(result.best.candidatesLegal, 2 * 360);
+  double seconds = deep.trueSeconds(result.best.configuration);
+  EXPECT_LT(seconds, 24 * 17e-6 * 1.03);
+  EXPECT_NEAR(result.best.relative(), seconds / deep.trueSeconds(result.defaultConfiguration),
+              0.015);
+}
+
+TEST_F(SearchTest, ALaunchThatWasNotSearchedKeepsTheWinnerOfAnotherProgram) {
+  run(world);
+  ScriptedWorld hurried;
+  hurried.fateOf = [&](const std::string &configuration) {
+    return configuration == hurried.space[0][0].configuration ? Outcome::Ok : Outcome::CompileError;
+  };
+  SearchSetup setup = hurried.setup();
+  setup.key.program = "another program";
+  EXPECT_GT(search(setup, cache, {.budgetSeconds = 2}).best.budgetSeconds, 0);
+  EXPECT_EQ(cache.findTuned(setup.launchKeys[0]).value().configuration, ScriptedWorld::fastest);
+}
+
 TEST_F(SearchTest, LaunchesThatDoNothingAloneAreTimedInTheirProgram) {
   ScriptedWorld three(3);
   three.noise = 0.003;
@@ -187,12 +210,9 @@ TEST_F(SearchTest, LaunchesThatDoNothingAloneAreTimedInTheirProgram) {
 }
 
 TEST_F(SearchTest, ALaunchsWinnerIsTriedFirstInOtherPrograms) {
-  CaseKey shared = world.setup().key, other = shared;
-  shared.program = "launch one";
-  other.program = "launch two";
-  SearchSetup first = world.setup();
-  first.launchKeys = {shared};
-  search(first, cache, {});
+  CaseKey shared = world.setup().launchKeys[0], other = shared;
+  other.program = "another launch";
+  run(world);
   EXPECT_EQ(cache.findTuned(shared).value().configuration, ScriptedWorld::fastest);
 
   ScriptedWorld two(2);

@@ -241,7 +241,15 @@ TEST_P(WorkerTest, ASearchCachesOnlyWhatIsRight) {
   Scratch scratch;
   Cache cache(scratch / "cache.sqlite");
   CaseKey key{.program = "scale"};
-  TuneResult result = search({key, "build", space, *queue, [&]() -> Measurer & { return biased; }},
+  CaseKey launchKey = key;
+  launchKey.program = "its launch";
+  TuneResult result = search({.key = key,
+                              .compilerBuild = "build",
+                              .space = space,
+                              .firstAlike = {0},
+                              .queue = *queue,
+                              .startMeasurer = [&]() -> Measurer & { return biased; },
+                              .launchKeys = {launchKey}},
                              cache, {.isExhaustive = true});
   EXPECT_EQ(result.failed, 4);
   EXPECT_EQ(cache.findTuned(key).value().configuration, "flaw=rounding");

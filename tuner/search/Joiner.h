@@ -5,12 +5,12 @@
 
 namespace heddle::tuner {
 
-/// Compiles one launch, under fields that have no number before them.
-using CompileLaunch =
-    std::function<Binary(std::size_t launch, const compiler::Configuration &fields)>;
+/// Compiles like launches, a binary for each, under fields that have no number before them.
+using CompileAlike = std::function<std::vector<Binary>(std::span<const std::size_t> launches,
+                                                       const compiler::Configuration &fields)>;
 
 /// Builds a program of several launches from pieces, each compiled once and then shared. So a
-/// candidate that changes one launch costs the compile of one launch, and joined winners cost none.
-Compile joinLaunches(std::size_t launches, CompileLaunch compileLaunch);
+/// candidate that changes like launches costs the compile of one, and joined winners cost none.
+Compile joinLaunches(const std::vector<std::size_t> &firstAlike, CompileAlike compileAlike);
 
 } // namespace heddle::tuner

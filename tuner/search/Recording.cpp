@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <random>
+#include <set>
 
 namespace heddle::tuner {
 namespace {
@@ -59,8 +61,11 @@ std::string recordingOf(const TuneResult &result) {
   text.precision(4);
   text << firstLine << "\nabout " << result.key.kernel << ' ' << result.key.sizes << " on "
        << result.key.card << '\n';
+  // Of like launches only the first is measured, and a recording's numbers have no gaps.
+  std::set<int> launches;
   for (const Measurement &line : lines) {
-    text << line.launch << ' ' << line.predictedSeconds * 1e6 << ' ';
+    launches.insert(line.launch);
+    text << launches.size() - 1 << ' ' << line.predictedSeconds * 1e6 << ' ';
     (line.outcome == Outcome::Ok ? text << line.relative : text << '-')
         << ' ' << line.configuration << '\n';
   }
@@ -93,7 +98,9 @@ Recording parseRecording(std::string_view text) {
 }
 
 double replayStrategy(const Recording &recording, std::size_t trials, std::size_t width) {
-  Strategy strategy(recording.space, Choice(recording.space.size()));
+  std::vector<std::size_t> allDistinct(recording.space.size());
+  std::iota(allDistinct.begin(), allDistinct.end(), 0);
+  Strategy strategy(recording.space, allDistinct, Choice(recording.space.size()));
   std::vector<Trial> proposed;
   while (proposed.size() < trials) {
     if (proposed.size() >= width) {

@@ -30,13 +30,14 @@ class Session {
 public:
   Session(const SearchSetup &setup, Cache &cache, const TuneOptions &options)
       : setup(setup), space(setup.space), cache(cache), options(options),
+        distinct(setup.firstAlike.begin(), setup.firstAlike.end()),
         end(options.isExhaustive ? INFINITY : setup.start + options.budgetSeconds), deadline(end) {
     result.key = setup.key;
     result.defaultConfiguration = configurationOf(space, Choice(space.size()));
     result.best = {result.defaultConfiguration, options.objective, setup.key.sizes};
     result.best.launches = describeLaunches(setup.launchKeys);
 
-    for (std::size_t launch = 0; launch < space.size(); ++launch) {
+    for (std::size_t launch : distinct) {
       result.best.candidatesLegal += static_cast<int>(space[launch].size());
       for (std::size_t c = 0; c < space[launch].size(); ++c)
         trialNamed.emplace(std::pair(launch, space[launch][c].configuration), Trial{launch, c});
@@ -147,7 +148,7 @@ private:
     }
     baseline = built.binary;
     result.defaultConfiguration = configuration;
-    for (std::size_t launch = 0; launch < space.size(); ++launch) {
+    for (std::size_t launch : distinct) {
       measurement = blank({launch, baselineChoice[launch]});
       measurement.seconds = baselineSeconds;
       measurement.relative = 1;
@@ -157,7 +158,7 @@ private:
       std::vector<std::pair<std::string, Trial>> begun = trials;
       startStrategy();
       for (const auto &[name, trial] : begun)
-        strategy->suggest(strategy->choiceOf(trial));
+        strategy->suggest(trial);
     }
     adoptBestMeasured();
     return "";
@@ -166,7 +167,7 @@ private:
   void startStrategy() {
     backlog.dropWaiting();
     trials.clear();
-    strategy.emplace(space, baselineChoice, shares);
+    strategy.emplace(space, setup.firstAlike, baselineChoice, shares);
     for (const Measurement &earlier : result.measurements)
       if (auto named = trialNamed.find({earlier.launch, earlier.configuration});
           named != trialNamed.end())
@@ -174,13 +175,14 @@ private:
     if (options.ignoresCache)
       return;
     for (const Tuned &neighbour : cache.findNearest(setup.key, neighbourLimit))
-      strategy->suggest(nearestChoice(space, neighbour.configuration));
-    for (std::size_t launch = 0; launch < setup.launchKeys.size(); ++launch)
+      for (std::size_t launch : distinct)
+        strategy->suggest({launch, nearestCandidate(space[launch], neighbour.configuration)});
+    for (std::size_t launch : distinct)
       for (const Tuned &neighbour : cache.findNearest(setup.launchKeys[launch], neighbourLimit)) {
         std::vector<Configuration> fields(space.size());
         fields[launch] = Configuration::parseOrEmpty(neighbour.configuration);
-        strategy->suggest(strategy->choiceOf(
-            {launch, nearestChoice(space, Configuration::join(fields).str())[launch]}));
+        strategy->suggest(
+            {launch, nearestCandidate(space[launch], Configuration::join(fields).str())});
       }
   }
 
@@ -242,7 +244,8 @@ private:
   Screening screenBesideBaseline(const Contender &candidate, std::size_t launch) {
     if (shares.empty())
       return screen(*measurer, candidate, baseline, strategy->bestMeasured().second);
-    double share = shares[launch], best = 1 + (strategy->bestRelative(launch) - 1) / share;
+    double share = strategy->shareOf(launch),
+           best = 1 + (strategy->bestRelative(launch) - 1) / share;
     Screening alone = screen(*measurer, candidate->pieces[launch], baseline->pieces[launch], best);
     double relative = 1 + share * (alone.relative - 1);
     return {baselineSeconds * relative, relative};
@@ -371,7 +374,10 @@ private:
   /// are cut into other launches, will find it. The times are the whole program's.
   void shareWinners() {
     Configuration winner(result.best.configuration);
-    for (std::size_t launch = 0; launch < setup.launchKeys.size(); ++launch) {
+    for (std::size_t launch : distinct) {
+      // A default that met no rival must not replace the winner of another search.
+      if (!strategy->hasRival(launch))
+        continue;
       Tuned tuned = result.best;
       tuned.configuration = winner.ofLaunch(launch).str();
       tuned.launches.clear();
@@ -481,6 +487,8 @@ private:
   const Space &space;
   Cache &cache;
   const TuneOptions &options;
+  /// The first of each set of like launches, which stands for them all.
+  std::set<std::size_t> distinct;
   std::map<std::pair<int, std::string>, Trial> trialNamed;
 
   /// Of the budget, and of the step in hand.

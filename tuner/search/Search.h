@@ -13,6 +13,8 @@ struct SearchSetup {
   CaseKey key;
   std::string compilerBuild;
   Space space;
+  /// For each launch, the first that is like it. Like launches list the same schedules.
+  std::vector<std::size_t> firstAlike;
   CompileQueue &queue;
   /// Called at most once, when the first compiles are under way, and never for a cache hit.
   std::function<Measurer &()> startMeasurer;

@@ -28,16 +28,20 @@ std::string configurationOf(const Space &space, const Choice &choice) {
   return joinWords(parts);
 }
 
-Choice nearestChoice(const Space &space, std::string_view configuration) {
+std::size_t nearestCandidate(const std::vector<compiler::Candidate> &candidates,
+                             std::string_view configuration) {
   Fields wanted = parseFields(configuration);
+  std::vector<int> shared(candidates.size());
+  for (std::size_t c = 0; c < candidates.size(); ++c)
+    for (const auto &[key, value] : parseFields(candidates[c].configuration))
+      shared[c] += wanted.contains(key) && wanted[key] == value;
+  return std::ranges::max_element(shared) - shared.begin();
+}
+
+Choice nearestChoice(const Space &space, std::string_view configuration) {
   Choice choice;
-  for (const std::vector<compiler::Candidate> &candidates : space) {
-    std::vector<int> shared(candidates.size());
-    for (std::size_t c = 0; c < candidates.size(); ++c)
-      for (const auto &[key, value] : parseFields(candidates[c].configuration))
-        shared[c] += wanted.contains(key) && wanted[key] == value;
-    choice.push_back(std::ranges::max_element(shared) - shared.begin());
-  }
+  for (const std::vector<compiler::Candidate> &candidates : space)
+    choice.push_back(nearestCandidate(candidates, configuration));
   return choice;
 }
 
@@ -60,34 +64,32 @@ double Strategy::Launch::expectedSaving(std::size_t candidate) const {
   return share * std::exp(best - origin) * open * improvement / (1 + near - z);
 }
 
-Strategy::Strategy(const Space &space, const Choice &baseline, const std::vector<double> &shares)
-    : baseline(baseline) {
-  auto predicted = [&](std::size_t launch) {
-    return std::max(space[launch][baseline[launch]].predictedSeconds, 1e-9);
-  };
+Strategy::Strategy(const Space &space, const std::vector<std::size_t> &firstAlike,
+                   const Choice &baseline, const std::vector<double> &shares)
+    : firstAlike(firstAlike), baseline(baseline) {
+  std::map<std::size_t, double> parts;
   double total = 0;
-  for (std::size_t launch = 0; launch < space.size(); ++launch)
-    total += predicted(launch);
   for (std::size_t launch = 0; launch < space.size(); ++launch) {
-    double share = shares.empty() ? std::max(predicted(launch) / total, 0.02) : shares[launch];
+    double part = shares.empty() ? std::max(space[launch][baseline[launch]].predictedSeconds, 1e-9)
+                                 : shares[launch];
+    parts[firstAlike[launch]] += part;
+    total += part;
+  }
+  for (auto [launch, part] : parts) {
+    double share = shares.empty() ? std::max(part / total, 0.02) : part;
     Surrogate surrogate(space[launch], measurementNoise / (shares.empty() ? share : 1));
     double origin = surrogate.mean(baseline[launch]);
-    launches.push_back({.surrogate = std::move(surrogate),
-                        .share = share,
-                        .status = std::vector(space[launch].size(), Status::Untried),
-                        .origin = origin});
+    launches.emplace(launch, Launch{.surrogate = std::move(surrogate),
+                                    .share = share,
+                                    .status = std::vector(space[launch].size(), Status::Untried),
+                                    .origin = origin});
     report({launch, baseline[launch]}, 1);
   }
 }
 
-void Strategy::suggest(const Choice &choice) {
-  for (std::size_t launch = 0; launch < choice.size(); ++launch)
-    suggestions.push_back({launch, choice[launch]});
-}
-
 std::optional<Trial> Strategy::propose() {
   auto isUntried = [&](Trial trial) {
-    return launches[trial.launch].status[trial.candidate] == Status::Untried;
+    return launches.at(trial.launch).status[trial.candidate] == Status::Untried;
   };
   while (!suggestions.empty() && !isUntried(suggestions.front()))
     suggestions.pop_front();
@@ -97,25 +99,26 @@ std::optional<Trial> Strategy::propose() {
     chosen = suggestions.front();
   } else {
     double most = 0;
-    for (std::size_t l = 0; l < launches.size(); ++l)
-      for (std::size_t c = 0; c < launches[l].status.size(); ++c) {
+    for (const auto &[l, launch] : launches)
+      for (std::size_t c = 0; c < launch.status.size(); ++c) {
         if (!isUntried({l, c}))
           continue;
-        if (double saving = launches[l].expectedSaving(c); !chosen || saving > most) {
+        if (double saving = launch.expectedSaving(c); !chosen || saving > most) {
           chosen = {l, c};
           most = saving;
         }
       }
   }
   if (chosen) {
-    launches[chosen->launch].status[chosen->candidate] = Status::Pending;
-    launches[chosen->launch].pending.push_back(chosen->candidate);
+    Launch &launch = launches.at(chosen->launch);
+    launch.status[chosen->candidate] = Status::Pending;
+    launch.pending.push_back(chosen->candidate);
   }
   return chosen;
 }
 
 void Strategy::report(Trial trial, std::optional<double> relative) {
-  Launch &launch = launches[trial.launch];
+  Launch &launch = launches.at(trial.launch);
   if (std::exchange(launch.status[trial.candidate], Status::Reported) == Status::Reported)
     return;
   std::erase(launch.pending, trial.candidate);
@@ -128,35 +131,35 @@ void Strategy::report(Trial trial, std::optional<double> relative) {
                            std::min(logCost, std::max(best + farBehind, expected)));
 }
 
-Choice Strategy::choiceOf(Trial trial) const {
-  Choice choice = baseline;
-  choice[trial.launch] = trial.candidate;
+Choice Strategy::changed(Choice choice, Trial trial) const {
+  for (std::size_t launch = 0; launch < choice.size(); ++launch)
+    if (firstAlike[launch] == trial.launch)
+      choice[launch] = trial.candidate;
   return choice;
 }
 
 std::pair<Choice, double> Strategy::bestMeasured() const {
   std::pair<Choice, double> best{baseline, 1};
-  for (std::size_t l = 0; l < launches.size(); ++l)
-    if (auto [relative, candidate] = *launches[l].ranking.begin(); relative < best.second)
+  for (const auto &[l, launch] : launches)
+    if (auto [relative, candidate] = *launch.ranking.begin(); relative < best.second)
       best = {choiceOf({l, candidate}), relative};
   return best;
 }
 
 std::vector<Choice> Strategy::finalists(std::size_t limit) const {
   Choice combined;
-  for (const Launch &launch : launches)
-    combined.push_back(launch.ranking.begin()->second);
+  for (std::size_t first : firstAlike)
+    combined.push_back(launches.at(first).ranking.begin()->second);
 
   std::multimap<double, Choice> byLoss;
-  for (std::size_t l = 0; l < launches.size(); ++l)
-    for (auto [relative, candidate] : launches[l].ranking) {
-      double best = launches[l].ranking.begin()->first;
+  for (const auto &[l, launch] : launches)
+    for (auto [relative, candidate] : launch.ranking) {
+      double best = launch.ranking.begin()->first;
       if (relative > best * (1 + finalistMargin))
         break;
-      Choice choice = combined;
-      choice[l] = candidate;
       // Near ties in a short launch matter less than those in a long one.
-      byLoss.emplace((relative - best) / std::pow(launches[l].share, 2), std::move(choice));
+      byLoss.emplace((relative - best) / std::pow(launch.share, 2),
+                     changed(combined, {l, candidate}));
     }
   std::vector<Choice> chosen;
   for (const auto &[loss, choice] : byLoss)
