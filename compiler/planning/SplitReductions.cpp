@@ -305,12 +305,41 @@ static void nestPairs(EquationOp equation, const Facts &facts) {
 
 /// The estimate that fills the GPU comes first, and then what the mapper may prefer to it.
 constexpr std::array eagernesses{1.0, 0.0, 0.25, 2.0, 4.0, 6.0, 8.0};
+/// One more alternative, which has two parts.
+constexpr int halves = eagernesses.size();
 
 static void splitWith(Operation *work, int number, Context &context) {
   auto equation = cast<EquationOp>(work);
   ReduceOp loop = *equation.getOps<ReduceOp>().begin();
-  if (Split how = proposeSplit(equation, loop, context, eagernesses[number]); how.parts > 1)
+  Split how = proposeSplit(equation, loop, context, eagernesses[std::min(number, halves - 1)]);
+  if (number == halves)
+    how.parts = 2;
+  if (how.parts > 1)
     split(equation, loop, how);
+}
+
+/// A product of a few hundred rows fills the GPU only with tiles so small that their loads bound
+/// it. Halves of its sum allow tiles twice as large. The model is fitted to such products, and so
+/// needs no margin, but it counts a whole launch for a merge that starts early.
+static bool gainsByHalves(EquationOp equation, int whole, Context &context) {
+  constexpr double leastSide = 64, hiddenSeconds = 0.75 * launchSeconds;
+  LoopNest nest(equation, context);
+  auto orientations = nest.orientations();
+  if (orientations.empty() || orientations.front().mainloop)
+    return false;
+  const Orientation &orientation = orientations.front();
+  auto isPlain = [&](const Product &product) {
+    return usesTensorCores(product.type()) && nest.findPlainRead(product, product.a()) &&
+           nest.findPlainRead(product, product.b());
+  };
+  auto isWide = [&](Value index) { return index && nest.pointsOf(index) >= leastSide; };
+  if (!isWide(orientation.rows) || !isWide(orientation.columns) ||
+      !llvm::all_of(orientation.products, isPlain))
+    return false;
+  auto secondsOf = [&](int number) {
+    return context.estimator->estimate(equation, splitReductions, splitWith, number).seconds;
+  };
+  return secondsOf(halves) - hiddenSeconds < secondsOf(whole);
 }
 
 void splitReductions(KernelOp kernel, Context &context) {
@@ -333,8 +362,11 @@ void splitReductions(KernelOp kernel, Context &context) {
     for (auto [number, eagerness] : llvm::enumerate(eagernesses))
       if (counts.insert(proposeSplit(equation, *loops.begin(), context, eagerness).parts).second)
         numbers.push_back(number);
-    splitWith(equation, context.estimator->choose(equation, splitReductions, numbers, splitWith),
-              context);
+    int best = context.estimator->choose(equation, splitReductions, numbers, splitWith);
+    if (proposeSplit(equation, *loops.begin(), context, eagernesses[best]).parts == 1 &&
+        gainsByHalves(equation, best, context))
+      best = halves;
+    splitWith(equation, best, context);
   }
 }
 
