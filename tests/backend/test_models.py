@@ -2,6 +2,8 @@
 
 import copy
 import logging
+import re
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -126,6 +128,18 @@ def test_a_float_that_changes_is_an_argument(device: str, folder: Path) -> None:
         x = torch.randn(rows, 8, device=device)
         assert_near(ours(x, temperature), scale(x, temperature), 1e-5)
     assert len([*folder.glob("*.hd")]) == 1
+
+
+@pytest.mark.parametrize("activations", ["SiLU Hardswish", "SiLU ReLU6", "SiLU LeakyReLU", "ELU"])
+def test_a_bend_leaves_the_divisions_before_it_cheap(root: Path, folder: Path, activations: str) -> None:
+    bends = (getattr(nn, name)() for name in activations.split())
+    model = nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64), *bends).bfloat16().eval()
+    x = 8 * torch.randn(128, 64).bfloat16()
+    with torch.no_grad():
+        assert_near(compiled(model, dump=folder)(x), model(x), 0.02)
+    (file,) = folder.glob("*.hd")
+    ptx = subprocess.check_output([root / "bin/heddle", "compile", file, "--emit", "ptx", "-o", "-"], text=True)
+    assert "rsqrt.approx" in ptx and not re.search(r"(sqrt|div|rcp)\.rn", ptx)
 
 
 def test_the_gradient_of_a_tail_of_any_length(device: str) -> None:

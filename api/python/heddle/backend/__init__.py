@@ -17,7 +17,7 @@ from . import _attention, _indexing, _pointwise, _products, _reductions, _views,
 from ._graph import translate
 from ._launch import Settings
 from ._replay import Replayer
-from ._rewrites import drop_clones, restore_masks, restore_numbers, show_views
+from ._rewrites import drop_clones, restore_masks, restore_numbers, restore_roots, show_views
 from ._scores import recompute_scores
 from ._table import decompositions
 from ._unfused import keep_attention_whole
@@ -57,6 +57,7 @@ def compile(
     def compile_pass(stage: str, module: Any, examples: Sequence[Any]) -> Any:
         restore_masks(module.graph)
         restore_numbers(module)
+        restore_roots(module.graph)
 
         translated, fallbacks = translate(module, stage, settings)
         # It empties its list of inputs, so that each is freed after its last use. A replay insists on that.

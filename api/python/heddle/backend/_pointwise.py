@@ -14,8 +14,8 @@ _ARITHMETIC = {
     "mul": "x * y",
     "neg": "-x",
     "abs": "abs(x)",
-    "maximum": "max(x, y)",
-    "minimum": "min(x, y)",
+    "maximum clamp_min": "max(x, y)",
+    "minimum clamp_max": "min(x, y)",
     "fmax": "if isnan(x) then y else if isnan(y) then x else max(x, y)",
     "fmin": "if isnan(x) then y else if isnan(y) then x else min(x, y)",
     "relu": "relu(x)",
@@ -163,6 +163,19 @@ def _add(p: Program, out: Meta, x: Any, y: Any, alpha: Any = 1) -> Value:
 @lowers("sub prims.sub")
 def _subtract(p: Program, out: Meta, x: Any, y: Any, alpha: Any = 1) -> Value:
     return pointwise(p, out, "x - y", x, y) if alpha == 1 else pointwise(p, out, "x - y * z", x, y, alpha)
+
+
+# PyTorch's rules for these two compare, which would keep every division before them exact, and so slow.
+@lowers("clamp")
+def _clamp(p: Program, out: Meta, x: Value, min: Any = None, max: Any = None) -> Value:
+    for formula, bound in (("max(x, y)", min), ("min(x, y)", max)):
+        x = x if bound is None else pointwise(p, out, formula, x, bound)
+    return x
+
+
+@lowers("leaky_relu")
+def _leaky_relu(p: Program, out: Meta, x: Value, negative_slope: Any = 0.01) -> Value:
+    return pointwise(p, out, "max(x, 0) + y * min(x, 0)", x, negative_slope, name="leaky_relu")
 
 
 @lowers("div true_divide")

@@ -66,6 +66,14 @@ def restore_numbers(module: Any) -> None:
     module.graph.eliminate_dead_code()
 
 
+def restore_roots(graph: fx.Graph) -> None:
+    """A batch norm's rule divides by a root, where eager's kernel takes `rsqrt`. Before a comparison that is slow."""
+    for node in graph.find_nodes(op="call_function", target=aten.reciprocal.default):
+        if "batch_norm" in str(node.meta.get("original_aten")) and (root := node.args[0]).target is aten.sqrt.default:
+            node.target, node.args = aten.rsqrt.default, root.args
+    graph.eliminate_dead_code()
+
+
 def show_views(graph: fx.Graph) -> None:
     """The partitioner would take these for operators whose inputs must be saved."""
     for node in graph.find_nodes(op="call_function", target=aten.detach.default):
