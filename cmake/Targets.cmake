@@ -42,6 +42,7 @@ endfunction()
 # heddle_pytest(NAME): the Python tests of this folder, run by CTest against the build tree.
 function(heddle_pytest name)
   add_test(NAME ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    COMMAND ${HEDDLE_PYTHON} -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR})
+    COMMAND ${HEDDLE_PYTHON} -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}
+      ${ARGN})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT HEDDLE_ROOT=${PROJECT_BINARY_DIR})
 endfunction()
