@@ -120,6 +120,15 @@ def test_illegal_schedules(
     assert re.search(reason, refusal.value.message)
 
 
+@pytest.mark.parametrize(("varies", "swap"), [("m", 0), ("n", 1)])
+def test_a_norm_s_channels_become_the_rows(tool_for: Callable[[str], Tool], varies: str, swap: int) -> None:
+    """A thread holds few rows and many columns, so it has less to work out for the former."""
+    tool = tool_for(f"""kernel f(X: bf16[M, K], W: bf16[N, K], P: bf16[4, {varies.upper()}]) -> (Y: bf16[M, N]) {{
+        s[m, n] = (sum[k](X[m, k] * W[n, k]) - P[0, {varies}]) / sqrt(P[1, {varies}] + 1e-5)
+        Y[m, n] = relu(s[m, n] * P[2, {varies}] + P[3, {varies}]) }}""")
+    assert f"swap={swap}" in tool.explain({"M": 100352, "N": 128, "K": 512}, "--arch", "sm_90a")["configuration"]
+
+
 def test_a_window_takes_its_own_listed_schedules(tool_for: Callable[[str], Tool]) -> None:
     tool = tool_for("""kernel f(X: f16[J, M], F: f16[J, J, 3]) -> (Y: bf16[M, J]) {
         Y[m, n] = sum[j, t]((X[j, m - t + 2] ?? 0) * F[n, j, t]) }""")

@@ -354,6 +354,10 @@ double ProductCost::endingClocks(const Fit &fit) const {
   // An epilogue is written out, and this one is too long for the instruction cache.
   bool isLong = outputs * shape.finalOperations / (schedule.warps * tile::lanesPerWarp) > 8192;
   ending += outputs * shape.finalOperations / 128 * (isLong ? 2 : 1);
+  // Eight threads of each warp hold a column, and all of them do its work, unless that can hide
+  // behind the loads of whole tiles.
+  if (orientation.columns && shape.finalLoadRegisters == 0)
+    ending += 8 * schedule.warps * width(orientation.columns) * shape.columnOperations / 128;
   bool spills =
       schedule.mma == Mma::Wgmma && shape.spillsLoads(schedule, shape.sliceWidth(schedule));
   return ending * (spills ? 2 : 1);

@@ -117,6 +117,9 @@ static void countWork(ProductShape &shape, LoopNest &nest) {
       shape.finalOperations += isa<ReadOp>(op) ? 8 : cost;
     else if (isFull && !isa<ReadOp>(op))
       shape.stepOperations += cost == 16 ? 4 : cost;
+    else if (op->getParentOp() == equation && orientation.columns &&
+             dependence.uses(op->getResult(0), orientation.columns))
+      shape.columnOperations += isa<ReadOp>(op) ? 4 : cost;
   });
   for (Value index : equation.getIndices()) {
     shape.lengths[index] = nest.pointsOf(index);

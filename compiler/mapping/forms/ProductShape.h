@@ -131,6 +131,8 @@ struct ProductShape {
   bool shrinks = true;
   /// Scalar operations on each element of a step's tile, and of the output's.
   int stepOperations = 0, finalOperations = 0;
+  /// Those at the end that vary only with the column, such as a batch norm's factors.
+  int columnOperations = 0;
   /// For each element of a slice of the epilogue: what it loads, and the next slice's load.
   double finalLoadRegisters = 0;
   /// Each step loads, or tests, something for each element of its tile.
