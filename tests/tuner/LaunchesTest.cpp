@@ -117,39 +117,69 @@ TEST(Launches, AResultServesOnlyTheLaunchesThatItWasMeasuredFor) {
   EXPECT_EQ(recalled("1.chain=0 2.stages=2", {}), "shared: 2.stages=2");
 }
 
-TEST(Launches, PiecesAreCompiledOnceAndTogetherGiveTheRightResult) {
-  runtime::Device device(runtime::emulatorDriver());
-  runtime::Device::Scope scope(device);
-  runtime::DeviceBuffer x(device, runtime::HostTensor::random(DType::f32, {72, 72}, 1).bytes());
-  runtime::DeviceBuffer w(device, runtime::HostTensor::random(DType::f32, {72, 72}, 2).bytes());
-  plan::Bindings call{{"N", 72}};
-  call[plan::addressOf("x").str()] = static_cast<std::int64_t>(x.address());
-  call[plan::addressOf("W").str()] = static_cast<std::int64_t>(w.address());
-  Subject subject(chain, {}, call);
-  call = compiler::compile(subject.request).example;
+/// Builds a program of `x` and `W` from pieces, and has the real worker check it.
+class Pieces : public testing::Test {
+protected:
+  void start(std::string_view source, plan::Bindings call, DType type, const runtime::Shape &xShape,
+             const runtime::Shape &wShape, bool requireFast) {
+    x.emplace(device, runtime::HostTensor::random(type, xShape, 1).bytes());
+    w.emplace(device, runtime::HostTensor::random(type, wShape, 2).bytes());
+    call[plan::addressOf("x").str()] = static_cast<std::int64_t>(x->address());
+    call[plan::addressOf("W").str()] = static_cast<std::int64_t>(w->address());
+    subject = std::make_unique<Subject>(source, plan::Bindings(), call);
+    subject->request.options.requireFast = requireFast;
+    planned = std::make_unique<compiler::PlannedProgram>(subject->request);
+    build = joinLaunches(planned->firstAlike({}), [this](auto alike, auto &fields) {
+      ++compiles;
+      std::vector<Binary> binaries;
+      for (const compiler::Compiled &each : planned->compileAlike(alike, fields))
+        binaries.push_back({each.plan, each.ptx, each.configuration});
+      return binaries;
+    });
+    measurer = std::make_unique<WorkerMeasurer>(
+        subject->program, compiler::compile(subject->request).example,
+        std::map<std::string, double>(), device.driver(),
+        WorkerSettings{.device = {true}, .referenceSeconds = 60, .patienceSeconds = 60});
+  }
 
-  compiler::PlannedProgram planned(subject.request);
-  using Numbers = std::vector<std::size_t>;
-  ASSERT_EQ(planned.firstAlike({}), (Numbers{0, 1, 1, 3}));
-  EXPECT_EQ(planned.firstAlike(Configuration("2.stages=2")), (Numbers{0, 1, 2, 3}));
-  std::atomic<int> compiles = 0;
-  Compile build = joinLaunches(planned.firstAlike({}), [&](auto alike, auto &fields) {
-    ++compiles;
-    std::vector<Binary> binaries;
-    for (const compiler::Compiled &each : planned.compileAlike(alike, fields))
-      binaries.push_back({each.plan, each.ptx, each.configuration});
-    return binaries;
-  });
-  WorkerMeasurer measurer(subject.program, call, {}, device.driver(),
-                          {.device = {true}, .referenceSeconds = 60, .patienceSeconds = 60});
-  auto verdictOn = [&](const Binary &binary) -> std::string {
+  std::string verdictOn(const Binary &binary) {
     try {
-      measurer.check(std::make_shared<Binary>(binary));
+      measurer->check(std::make_shared<Binary>(binary));
       return "ok";
     } catch (const Rejection &rejection) {
       return rejection.message;
     }
-  };
+  }
+
+  runtime::Device device{runtime::emulatorDriver()};
+  runtime::Device::Scope scope{device};
+  std::optional<runtime::DeviceBuffer> x, w;
+  std::unique_ptr<Subject> subject;
+  std::unique_ptr<compiler::PlannedProgram> planned;
+  std::atomic<int> compiles = 0;
+  Compile build;
+  std::unique_ptr<WorkerMeasurer> measurer;
+};
+
+TEST_F(Pieces, AreCompiledOnceAndTogetherGiveTheRightResult) {
+  start(layer, {{"M", 70}, {"N", 72}, {"K", 64}}, DType::bf16, {70, 64}, {72, 64},
+        /*requireFast=*/true);
+  EXPECT_EQ(verdictOn(build("1.chain=1 2.stages=2")), "ok");
+  EXPECT_EQ(verdictOn(build("1.chain=1 2.stages=3")), "ok");
+  EXPECT_EQ(verdictOn(build("1.chain=0 2.stages=2")), "ok");
+  Binary joined = build("1.chain=0 2.stages=3");
+  EXPECT_EQ(compiles, 4);
+  EXPECT_EQ(verdictOn(joined), "ok");
+  joined.pieces.erase(joined.pieces.begin());
+  EXPECT_NE(verdictOn(joined), "ok");
+  EXPECT_TRUE(has(errorOf([&] { build("2.warps=5"); }), "warps"));
+}
+
+TEST_F(Pieces, OfLikeLaunchesShareACompile) {
+  start(chain, {{"N", 72}}, DType::f32, {72, 72}, {72, 72}, /*requireFast=*/false);
+  using Numbers = std::vector<std::size_t>;
+  ASSERT_EQ(planned->firstAlike({}), (Numbers{0, 1, 1, 3}));
+  EXPECT_EQ(planned->firstAlike(Configuration("2.stages=2")), (Numbers{0, 1, 2, 3}));
   EXPECT_EQ(verdictOn(build("1.chain=1 2.chain=1 3.chain=1")), "ok");
   EXPECT_EQ(verdictOn(build("1.chain=1 2.chain=0 3.chain=0")), "ok");
   EXPECT_EQ(verdictOn(build("1.chain=0 2.chain=1 3.chain=1")), "ok");

@@ -190,6 +190,15 @@ TEST_F(SearchTest, LikeLaunchesShareOneSearch) {
               0.015);
 }
 
+TEST_F(SearchTest, ARecordingHasOneOfLikeLaunches) {
+  ScriptedWorld three(3);
+  SearchSetup setup = three.setup();
+  setup.firstAlike = {0, 0, 2};
+  Recording recording = parseRecording(recordingOf(search(setup, cache, {.isExhaustive = true})));
+  ASSERT_EQ(recording.space.size(), 2u);
+  EXPECT_EQ(recording.space[1].at(0).configuration, three.space[2][0].configuration);
+}
+
 TEST_F(SearchTest, ALaunchThatWasNotSearchedKeepsTheWinnerOfAnotherProgram) {
   run(world);
   ScriptedWorld hurried;
